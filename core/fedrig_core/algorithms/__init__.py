@@ -1,0 +1,21 @@
+"""The algorithms. Each file holds both halves of one, as arithmetic that knows nothing of Flower."""
+
+from fedrig_core.algorithms.fedavg import FedAvg
+from fedrig_core.algorithms.fedmed import FedMed
+from fedrig_core.algorithms.fedpd import FedPD
+from fedrig_core.algorithms.fedpd_faithful import FaithfulFedPD
+from fedrig_core.algorithms.fedprox import FedProx
+from fedrig_core.algorithms.qfedavg import QFedAvg
+from fedrig_core.algorithms.scaffold import Scaffold
+from fedrig_core.experiment.schema import Experiment
+
+Algorithm = FedAvg
+
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    algorithm.name: algorithm
+    for algorithm in (FedAvg, FedProx, QFedAvg, Scaffold, FedPD, FaithfulFedPD, FedMed)
+}
+
+
+def build_algorithm(experiment: Experiment) -> Algorithm:
+    return ALGORITHMS[experiment.algorithm.name](experiment)

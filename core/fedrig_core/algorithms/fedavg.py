@@ -1,0 +1,132 @@
+"""FedAvg (McMahan et al., 2017), written as the steps that the other algorithms vary.
+
+The server broadcasts the model x. A device turns that, and its own state, into a local problem; trains
+y on it; and replies. The server combines the accepted replies. An algorithm never changes a device's
+state: it proposes a pending one, which counts only if the update is accepted in a successful round.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.training import LocalProblem, Trained
+from fedrig_core.learning.weights import Weights
+
+State = Mapping[str, Tensor]  # empty until a device's first update is accepted
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    model: Weights | None
+    vectors: Mapping[str, Tensor] = field(default_factory=dict)
+    wants_model: bool = True
+
+
+@dataclass(frozen=True)
+class Reply:
+    model: Weights | None
+    vectors: Mapping[str, Tensor] = field(default_factory=dict)
+    loss_before: float | None = None
+
+
+@dataclass(frozen=True)
+class Update:
+    reply: Reply
+    samples: int
+
+
+class FedAvg:
+    name: ClassVar[str] = "fedavg"
+    label: ClassVar[str] = "FedAvg"
+    reply_vectors: ClassVar[tuple[str, ...]] = ()  # sent up beside the model
+    state_vectors: ClassVar[int] = 0  # kept on each device
+    measures_loss: ClassVar[bool] = False  # a pass over all local data, before training
+    needs_everyone: ClassVar[bool] = False
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.settings = experiment.algorithm
+        self.server_state: dict[str, Tensor] = {}
+        self.diagnostics: dict[str, float] = {}
+        self.scratch_dir: Path | None = None  # for what does not fit in memory
+
+    # The device's half.
+
+    def local_problem(self, broadcast: Broadcast, state: State) -> LocalProblem:
+        return LocalProblem(model_of(broadcast), measure_loss=self.measures_loss)
+
+    def reply(self, broadcast: Broadcast, state: State, trained: Trained) -> tuple[Reply, State]:
+        """What to send, and the pending state."""
+        return Reply(trained.weights, loss_before=trained.loss_before), {}
+
+    # The server's half.
+
+    def broadcast(self, model: Weights, round_number: int) -> Broadcast:
+        return Broadcast(model)
+
+    def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
+        """The next model. `updates` is read once, in device order, so it may come from disk."""
+        buffers = _BufferMean()
+
+        def weighted() -> Iterator[tuple[float, Reply]]:
+            for update in updates:
+                weight = self.weight(update.samples)
+                buffers.add(model_of(update.reply).buffers, weight)
+                yield weight, update.reply
+
+        parameters = self.combine(model.parameters.double(), weighted(), population_weight)
+        return Weights(parameters.to(model.parameters.dtype), buffers.result(model.buffers))
+
+    def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
+        """The next trainable parameters, in float64, from (a_i, reply) pairs."""
+        moved, accepted_weight = summed_moves(x, replies)
+        return x + moved / accepted_weight
+
+    def weight(self, samples: int) -> float:
+        """a_i: what a device with this many samples in use counts for."""
+        return samples if self.settings.weighting == "samples" else 1
+
+    def reset_state(self) -> None:
+        self.server_state.clear()
+
+
+def model_of(message: Broadcast | Reply) -> Weights:
+    if message.model is None:
+        raise ValueError("the message carries no model")
+    return message.model
+
+
+def summed_moves(x: Tensor, replies: Iterable[tuple[float, Reply]]) -> tuple[Tensor, float]:
+    """Σ a_i (y_i − x), and Σ a_i."""
+    total, total_weight = torch.zeros_like(x), 0.0
+    for weight, reply in replies:
+        total.add_(model_of(reply).parameters, alpha=weight)
+        total_weight += weight
+    return total.sub_(x, alpha=total_weight), total_weight
+
+
+class _BufferMean:
+    """Float buffers, such as BatchNorm's statistics, take the weighted mean; counters the maximum."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, Tensor] = {}
+        self._weight = 0.0
+
+    def add(self, buffers: Mapping[str, Tensor], weight: float) -> None:
+        self._weight += weight
+        for name, value in buffers.items():
+            if value.is_floating_point():
+                self._totals[name] = self._totals.get(name, 0) + weight * value.double()
+            else:
+                self._totals[name] = torch.maximum(self._totals.get(name, value), value)
+
+    def result(self, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            name: (total / self._weight).to(like[name].dtype) if total.is_floating_point() else total
+            for name, total in self._totals.items()
+        }

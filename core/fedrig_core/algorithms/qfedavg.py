@@ -1,0 +1,34 @@
+"""q-FedAvg (Li et al., 2020): devices with a higher loss F_i count for more.
+
+With L = 1/γ and d_i = L(x − y_i):  h_i = q F_i^(q−1) ‖d_i‖² + L F_i^q,  x ← x − Σ r_i F_i^q d_i / Σ r_i h_i.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from fedrig_core.algorithms.fedavg import FedAvg, Reply, model_of
+
+LOSS_EPSILON = 1e-10
+
+
+class QFedAvg(FedAvg):
+    name = "qfedavg"
+    label = "q-FedAvg"
+    measures_loss = True
+
+    def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
+        q, lipschitz = self.settings.q, 1 / self.experiment.training.learning_rate
+        direction = torch.zeros_like(x)
+        curvature = plain_curvature = 0.0
+        for weight, reply in replies:
+            assert reply.loss_before is not None
+            loss = reply.loss_before + LOSS_EPSILON
+            step = (x - model_of(reply).parameters).mul_(lipschitz)
+            direction.add_(step, alpha=weight * loss**q)
+            plain_curvature += weight * lipschitz * loss**q
+            curvature += weight * (q * loss ** (q - 1) * float(step.dot(step)) + lipschitz * loss**q)
+        # Long local runs, or a loss near zero, shrink the step. This shows by how much.
+        self.diagnostics = {"step_scale": plain_curvature / curvature}
+        return x - direction / curvature

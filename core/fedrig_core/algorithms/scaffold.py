@@ -1,0 +1,47 @@
+"""SCAFFOLD (Karimireddy et al., 2020): each gradient is corrected by c − c_i.
+
+The next c_i is the mean of the task's raw gradients. Under plain SGD that is the paper's option II, and
+unlike option II it stays right under momentum.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, model_of, summed_moves
+from fedrig_core.learning.training import LocalProblem, Trained
+from fedrig_core.learning.weights import Weights
+
+
+class Scaffold(FedAvg):
+    name = "scaffold"
+    label = "SCAFFOLD"
+    reply_vectors = ("control_change",)
+    state_vectors = 1
+
+    def local_problem(self, broadcast: Broadcast, state: State) -> LocalProblem:
+        shift = broadcast.vectors["control"] - state.get("control", 0)
+        return LocalProblem(model_of(broadcast), shift=shift, average_gradients=True)
+
+    def reply(self, broadcast: Broadcast, state: State, trained: Trained) -> tuple[Reply, State]:
+        assert trained.mean_gradient is not None
+        change = trained.mean_gradient - state.get("control", 0)
+        return Reply(trained.weights, {"control_change": change}), {"control": trained.mean_gradient}
+
+    def broadcast(self, model: Weights, round_number: int) -> Broadcast:
+        control = self.server_state.get("control", torch.zeros_like(model.parameters))
+        return Broadcast(model, {"control": control.to(model.parameters.dtype)})
+
+    def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
+        control = self.server_state.get("control", torch.zeros_like(x)).clone()
+
+        def moving_control() -> Iterator[tuple[float, Reply]]:
+            for weight, reply in replies:
+                # Shares of the population, not of the round: c must stay the mean of every c_i.
+                control.add_(reply.vectors["control_change"], alpha=weight / population_weight)
+                yield weight, reply
+
+        moved, accepted_weight = summed_moves(x, moving_control())
+        self.server_state["control"] = control
+        return x + self.settings.server_learning_rate * moved / accepted_weight

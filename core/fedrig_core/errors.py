@@ -1,0 +1,24 @@
+"""The failures that users see as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FedrigError(Exception):
+    """The run could not go on."""
+
+    exit_status = 1
+
+
+class InputError(FedrigError):
+    """Something the user gave is wrong. The message names the file, the place and the mend."""
+
+    exit_status = 2
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else lists them."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}."

@@ -1,0 +1,1 @@
+"""An experiment: its keys, and how it is read and written."""

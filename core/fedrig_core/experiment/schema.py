@@ -1,0 +1,176 @@
+"""The keys of an experiment file, with their defaults and ranges. `docs/experiments.md` explains them."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fedrig_core.userfiles import Table
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Positive = Annotated[float, Field(gt=0, le=1e12)]
+NonNegative = Annotated[float, Field(ge=0, le=1e12)]
+Share = Annotated[float, Field(ge=0, le=1)]
+ProperShare = Annotated[float, Field(ge=0, lt=1)]
+
+DEFAULT_WORKERS = 8
+
+
+class Data(Table):
+    partition: Literal["natural", "iid", "shards", "dirichlet"] = "iid"
+    devices: Annotated[int, Field(ge=1, le=1_000_000)] = 8
+    shards_per_device: Count = 2
+    alpha: Positive = 0.5
+
+
+class AlgorithmSettings(Table):
+    name: str = "fedavg"
+    weighting: Literal["samples", "uniform"] = "samples"
+    mu: NonNegative = 0.1
+    q: Annotated[float, Field(ge=0, le=20)] = 1.0
+    server_learning_rate: Positive = 1.0
+    eta: Positive = 10.0
+    skip_probability: ProperShare = 0.0
+
+
+class Training(Table):
+    epochs: Annotated[int, Field(ge=1, le=10_000)] = 1
+    batch_size: Count = 10
+    optimizer: Literal["sgd", "momentum", "adam"] = "sgd"
+    learning_rate: Positive = 0.01
+    momentum: ProperShare = 0.9
+    nesterov: bool = False
+    weight_decay: NonNegative = 0.0
+    loss_reduction: Literal["mean", "sum"] = "mean"
+    max_samples: Count | None = None
+
+    def samples_used(self, samples_held: int) -> int:
+        return min(samples_held, self.max_samples or samples_held)
+
+    def steps_per_epoch(self, samples_held: int) -> int:
+        return math.ceil(self.samples_used(samples_held) / self.batch_size)
+
+
+class RoundRules(Table):
+    window_s: NonNegative = 20.0
+    select: Count | None = None
+    min_select: Count = 1
+    deadline_s: Positive | None = None
+    update_fraction: Share = 0.8
+    partial_work: Literal["drop", "accept", "wait"] = "drop"
+    safety_margin: ProperShare = 0.1
+
+
+class PopulationSettings(Table):
+    scenario: Literal["U", "DH", "BH", "H"] = "U"
+    mix: dict[str, Share] = Field(default={"le": 0.55, "m": 0.44, "he": 0.01})
+    links: Annotated[list[str], Field(min_length=1)] | None = None
+    uniform_class: str = "m"
+    uniform_link: str = "flash-15"
+    profiles: list[str] = Field(default=[])
+    trace: str = "phones"
+    start_s: NonNegative = 0.0
+    on_offline: Literal["pause", "drop"] = "pause"
+    stragglers: Share = 0.0
+
+    @field_validator("scenario", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.upper() if isinstance(value, str) else value
+
+    @field_validator("links", "profiles", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("mix")
+    @classmethod
+    def _adds_up(cls, mix: dict[str, float]) -> dict[str, float]:
+        if abs(sum(mix.values()) - 1) > 0.0101:  # three thirds are often written as 0.33
+            raise ValueError(f"the shares add up to {sum(mix.values()):g}, and should add up to 1")
+        return mix
+
+    @property
+    def devices_differ(self) -> bool:
+        return self.scenario in ("DH", "H")
+
+    @property
+    def follows_trace(self) -> bool:
+        return self.scenario in ("BH", "H")
+
+
+class FleetSettings(Table):
+    workers: Annotated[int, Field(ge=1, le=1000)] | None = None
+    speed: float | Literal["auto"] = "auto"
+    cpu: Literal["auto", "cgroup", "pacing"] = "auto"
+    link: Literal["auto", "tc", "pacing"] = "auto"
+    cores: Count | None = None
+    gpu: bool = True
+    timing_only: bool = False
+
+    @field_validator("speed", mode="before")
+    @classmethod
+    def _auto_or_positive(cls, value: Any) -> Any:
+        if value != "auto" and not (isinstance(value, int | float) and 1e-3 <= value <= 1e6):
+            raise ValueError('it should be "auto", or a number from 0.001 to 1,000,000')
+        return value
+
+
+class Experiment(Table):
+    format: Literal[1] = 1
+    task: str
+    model: str | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
+    rounds: Count = 10
+    evaluate_every: Count = 1
+    data: Data = Data()
+    algorithm: AlgorithmSettings = AlgorithmSettings()
+    training: Training = Training()
+    round: RoundRules = RoundRules()
+    population: PopulationSettings = PopulationSettings()
+    fleet: FleetSettings = FleetSettings()
+
+    @property
+    def select(self) -> int:
+        return self.round.select or self.data.devices
+
+    @property
+    def workers(self) -> int:
+        """How many workers a networked run uses. More than one for each device would stand idle."""
+        return min(self.fleet.workers or DEFAULT_WORKERS, self.data.devices)
+
+    @property
+    def cutoff_s(self) -> float | None:
+        """How long a round waits for its tasks, or None if it waits for them all."""
+        has_deadline = self.population.scenario != "U" or self.population.stragglers > 0
+        return self.round.deadline_s if has_deadline and self.round.partial_work != "wait" else None
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        rules, population = self.round, self.population
+        if self.select > self.data.devices:
+            raise ValueError(
+                f"round.select = {self.select} is more than the {self.data.devices} devices that exist. "
+                "Lower it, or raise data.devices"
+            )
+        if rules.min_select > self.select:
+            raise ValueError(
+                f"round.min_select = {rules.min_select} is more than the {self.select} devices that a round "
+                "selects. Lower it, or raise round.select"
+            )
+        if rules.deadline_s is None and population.stragglers > 0:
+            raise ValueError("stragglers are slowed to miss a deadline. Set round.deadline_s")
+        if rules.deadline_s is None and population.scenario != "U" and rules.partial_work != "wait":
+            raise ValueError(
+                f"scenario {population.scenario} has a deadline. Set round.deadline_s, "
+                'or round.partial_work = "wait" to do without one'
+            )
+        if population.stragglers > 0 and self.training.epochs < 2:
+            raise ValueError("a straggler finishes 1 to E−1 epochs, so training.epochs should be 2 or more")
+        if population.follows_trace and rules.window_s == 0:
+            raise ValueError(
+                "with a trace, round.window_s should be above 0, or an empty round takes no time"
+            )
+        if self.training.nesterov and (self.training.optimizer != "momentum" or not self.training.momentum):
+            raise ValueError('training.nesterov needs training.optimizer = "momentum" and a momentum above 0')
+        return self

@@ -1,0 +1,1 @@
+"""Models as vectors, local training and evaluation."""

@@ -1,0 +1,1 @@
+"""What crosses the network, and how a link is shaped."""

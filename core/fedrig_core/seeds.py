@@ -1,0 +1,72 @@
+"""Every random draw is a function of (seed, purpose, round, device).
+
+So a draw never depends on the fleet, on the order of work, or on which other devices exist.
+"""
+
+import hashlib
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MASK = 2**64 - 1
+# SplitMix64's constants (Steele, Lea and Flood, 2014).
+_STRIDE, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_STANDARD_NORMAL = NormalDist()
+
+
+@lru_cache(maxsize=64)
+def _stream(seed: int, purpose: str, round_number: int) -> int:
+    digest = hashlib.blake2b(f"{seed}/{purpose}/{round_number}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
+
+
+def draw_bits(seed: int, purpose: str, round_number: int = 0, device: int = 0) -> int:
+    """64 random bits."""
+    bits = (_stream(seed, purpose, round_number) + device * _STRIDE) & _MASK
+    bits = ((bits ^ (bits >> 30)) * _MIX_1) & _MASK
+    bits = ((bits ^ (bits >> 27)) * _MIX_2) & _MASK
+    return bits ^ (bits >> 31)
+
+
+def draw_bits_for(
+    seed: int, purpose: str, round_number: int, devices: NDArray[np.int64]
+) -> NDArray[np.uint64]:
+    """`draw_bits` for many devices at once."""
+    bits = devices.astype(np.uint64)
+    bits *= np.uint64(_STRIDE)
+    bits += np.uint64(_stream(seed, purpose, round_number))
+    for shift, factor in ((30, _MIX_1), (27, _MIX_2)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def lowest_draws(
+    seed: int, purpose: str, round_number: int, devices: NDArray[np.int64], count: int
+) -> list[int]:
+    """A uniform choice of up to `count` devices, in device order. One device more changes one place."""
+    if count < len(devices):
+        devices = devices[np.argpartition(draw_bits_for(seed, purpose, round_number, devices), count)[:count]]
+    return sorted(devices.tolist())
+
+
+def draw_uniform(seed: int, purpose: str, round_number: int = 0, device: int = 0) -> float:
+    """A number strictly between 0 and 1."""
+    return ((draw_bits(seed, purpose, round_number, device) >> 12) + 0.5) / 2**52
+
+
+def positive_normal(mean: float, sd: float, quantile: float) -> float:
+    """The value at `quantile` of a normal distribution that is drawn again whenever it is not positive."""
+    if sd == 0:
+        return mean
+    negative_share = _STANDARD_NORMAL.cdf(-mean / sd)
+    value = mean + sd * _STANDARD_NORMAL.inv_cdf(negative_share + quantile * (1 - negative_share))
+    return max(value, mean * 1e-9)  # rounding can reach zero at the very edge
+
+
+def generator(seed: int, purpose: str, round_number: int = 0, device: int = 0) -> np.random.Generator:
+    """For draws of many numbers, such as a batch order."""
+    return np.random.Generator(np.random.PCG64(draw_bits(seed, purpose, round_number, device)))

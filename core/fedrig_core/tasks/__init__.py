@@ -1,0 +1,8 @@
+"""The learning tasks, one to a file. Fetching and converting their data is the lab's job."""
+
+from fedrig_core.tasks.base import LearningTask
+from fedrig_core.tasks.digits import DIGITS
+from fedrig_core.tasks.mnist import MNIST
+from fedrig_core.tasks.synthetic import SYNTHETIC
+
+TASKS: dict[str, LearningTask] = {task.name: task for task in (DIGITS, MNIST, SYNTHETIC)}

@@ -1,0 +1,35 @@
+"""What fedrig needs to know about a learning task."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from fedrig_core import seeds
+from fedrig_core.data.federated import FederatedData, ToInputs, federate
+from fedrig_core.data.partition import Indices
+from fedrig_core.data.prepared import open_prepared
+from fedrig_core.experiment.schema import Experiment
+
+
+@dataclass(frozen=True)
+class LearningTask:
+    name: str
+    models: Mapping[str, Callable[[], nn.Module]]  # the first is the default
+    sample_shape: tuple[int, ...]
+    to_inputs: ToInputs
+    folder_name: Callable[[int], str]  # of the prepared data, given the number of devices
+    train_counts: Callable[[Experiment], Indices]  # each device's training samples, without the data
+    has_owners: bool = False
+    timed_as: str | None = None  # a row of measured step times; without one, the model's work is counted
+
+    def build_model(self, experiment: Experiment) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seeds.draw_bits(experiment.seed, "initial weights"))
+            return self.models[experiment.model or next(iter(self.models))]()
+
+    def load_data(self, experiment: Experiment, data_root: Path) -> FederatedData:
+        prepared = open_prepared(data_root / self.folder_name(experiment.data.devices))
+        return federate(prepared, experiment.data, experiment.seed, self.to_inputs)

@@ -1,0 +1,56 @@
+"""LEAF's Synthetic task (Caldas et al., 2018): 60 features, 10 classes, a few samples on each device."""
+
+import numpy as np
+from torch import nn
+
+from fedrig_core.data.partition import Indices
+from fedrig_core.errors import InputError
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.tasks.base import LearningTask
+
+FEATURES, CLASSES = 60, 10
+LEAF_SEED = 931231
+MIN_SAMPLES = 6  # smaller clients are generated, but are no devices
+PAPER_DEVICES = 9367  # what that leaves of LEAF's 10,000 clients
+
+
+def client_sizes(clients: int) -> Indices:
+    draws = np.random.RandomState(LEAF_SEED).lognormal(3, 2, clients)
+    return np.minimum(draws.astype(np.int64) + 5, 1000)
+
+
+def sizes_for(devices: int) -> Indices:
+    """The sizes of as many clients as it takes to get `devices` devices."""
+    sizes = client_sizes(2 * devices + 100)
+    return sizes[: np.flatnonzero(sizes >= MIN_SAMPLES)[devices - 1] + 1]
+
+
+def training_part(sizes: Indices) -> Indices:
+    return sizes * 9 // 10
+
+
+def _train_counts(experiment: Experiment) -> Indices:
+    devices = experiment.data.devices
+    sizes = sizes_for(devices)
+    counts = training_part(sizes[sizes >= MIN_SAMPLES])
+    if experiment.data.partition == "iid":
+        return np.bincount(np.arange(counts.sum()) * devices // counts.sum())
+    if experiment.data.partition != "natural":
+        raise InputError('Without its data, Synthetic has only the partitions "natural" and "iid".')
+    return counts
+
+
+SYNTHETIC = LearningTask(
+    name="synthetic",
+    models={
+        "logistic": lambda: nn.Linear(FEATURES, CLASSES),
+        # FLASH squashes the logits before the softmax, which costs about ten points of accuracy.
+        "flash": lambda: nn.Sequential(nn.Linear(FEATURES, CLASSES), nn.Sigmoid()),
+    },
+    sample_shape=(FEATURES,),
+    to_inputs=lambda features: features,
+    folder_name=lambda devices: f"synthetic-{max(devices, PAPER_DEVICES)}",
+    train_counts=_train_counts,
+    has_owners=True,
+    timed_as="reddit",
+)

@@ -1,0 +1,1 @@
+"""Behaviour traces: when each device is online."""

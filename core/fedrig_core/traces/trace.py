@@ -1,0 +1,75 @@
+"""A set of looping online intervals, one list for each named device."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Device `i` owns `edges_s[offsets[i]:offsets[i + 1]]`, which reads start, end, start, end, ...
+
+    A device's edges rise strictly and lie within [0, its period]. It is online from each start up to,
+    but not at, the following end, and the whole pattern repeats with its period.
+    """
+
+    names: Sequence[str]
+    edges_s: NDArray[np.float64]
+    offsets: NDArray[np.int64]
+    periods_s: NDArray[np.float64]
+
+    def online_shares(self) -> NDArray[np.float64]:
+        """The share of its period that each device is online."""
+        owners = np.repeat(np.arange(len(self.names)), np.diff(self.offsets) // 2)
+        lengths_s = self.edges_s[1::2] - self.edges_s[::2]
+        return np.bincount(owners, lengths_s, minlength=len(self.names)) / self.periods_s
+
+    def outages(self, index: int, after_s: float) -> Iterator[tuple[float, float]]:
+        """Device `index`'s offline spans that end after `after_s`, in order and perhaps without end.
+
+        The first starts at or before `after_s` if the device is offline then.
+        """
+        edges_s: list[float] = self.edges_s[self.offsets[index] : self.offsets[index + 1]].tolist()
+        period_s = float(self.periods_s[index])
+        if not edges_s:
+            yield -math.inf, math.inf
+            return
+        if edges_s == [0, period_s]:
+            return
+        lap, phase_s = divmod(after_s, period_s)
+        # The search starts one span early, so that rounding in `phase_s` cannot skip one.
+        end_edge = int(lap) * len(edges_s) + bisect_right(edges_s, phase_s) // 2 * 2 - 1
+        while True:
+            lap, position = divmod(end_edge, len(edges_s))
+            end_edge += 2
+            wraps = position + 1 == len(edges_s)
+            if wraps and edges_s[0] == 0 and edges_s[-1] == period_s:
+                continue  # online straight through the loop's seam
+            back_s = (lap + 1) * period_s + edges_s[0] if wraps else lap * period_s + edges_s[position + 1]
+            if back_s > after_s:
+                yield lap * period_s + edges_s[position], back_s
+
+
+class Presence:
+    """Which devices of a trace are online. A query looks again only at those that may have changed."""
+
+    def __init__(self, trace: Trace, used: NDArray[np.int64]) -> None:
+        self._trace = trace
+        self._used = used
+        self._online = np.zeros(len(trace.names), dtype=bool)
+        self._holds_until_s = np.full(len(trace.names), math.inf)
+        self._asked_s = math.inf
+
+    def at(self, time_s: float) -> NDArray[np.bool_]:
+        if time_s < self._asked_s:
+            self._holds_until_s[self._used] = -math.inf
+        self._asked_s = time_s
+        for index in np.flatnonzero(self._holds_until_s <= time_s).tolist():
+            leaves_s, returns_s = next(self._trace.outages(index, time_s), (math.inf, math.inf))
+            self._online[index] = time_s < leaves_s
+            self._holds_until_s[index] = leaves_s if time_s < leaves_s else returns_s
+        return self._online
