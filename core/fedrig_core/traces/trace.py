@@ -54,6 +54,27 @@ class Trace:
                 yield lap * period_s + edges_s[position], back_s
 
 
+def from_intervals(
+    names: Sequence[str],
+    owners: NDArray[np.int64],
+    starts_s: NDArray[np.float64],
+    ends_s: NDArray[np.float64],
+    periods_s: NDArray[np.float64],
+) -> Trace:
+    """The union of each owner's intervals, which may be unsorted, touching, overlapping or empty."""
+    lasting = ends_s > starts_s
+    owners, starts_s, ends_s = owners[lasting], starts_s[lasting], ends_s[lasting]
+    # With starts and ends sorted apart, a gap is wherever a start comes after the previous end.
+    starts_s = starts_s[np.lexsort((starts_s, owners))]
+    ends_s = ends_s[np.lexsort((ends_s, owners))]
+    owners = np.sort(owners)
+    opens = np.ones(len(owners), dtype=bool)
+    opens[1:] = (owners[1:] != owners[:-1]) | (starts_s[1:] > ends_s[:-1])
+    edges_s = np.column_stack((starts_s[opens], ends_s[np.roll(opens, -1)])).ravel()
+    offsets = 2 * np.searchsorted(owners[opens], np.arange(len(names) + 1))
+    return Trace(names, edges_s, offsets.astype(np.int64), periods_s)
+
+
 class Presence:
     """Which devices of a trace are online. A query looks again only at those that may have changed."""
 

@@ -1,0 +1,54 @@
+"""Finds the trace that an experiment names, and deals it out to the devices."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrig_core import resources, seeds
+from fedrig_core.errors import InputError, suggest
+from fedrig_core.traces.csv_file import read_csv
+from fedrig_core.traces.generator import generate
+from fedrig_core.traces.recipe import read_recipe
+from fedrig_core.traces.trace import Trace
+
+
+def is_shipped_name(name_or_path: str) -> bool:
+    """Whether this is a bare word, with neither a folder nor a suffix."""
+    return not any(mark in name_or_path for mark in "./\\")
+
+
+def load_trace(name_or_path: str, seed: int) -> Trace:
+    """A shipped recipe by its name, a recipe in a `.toml` file, or a CSV file. Only recipes use `seed`."""
+    path = _shipped_recipe(name_or_path) if is_shipped_name(name_or_path) else Path(name_or_path)
+    if path.suffix.lower() == ".toml":
+        trace, mend = generate(read_recipe(path), seed), "Raise online_share, traces or period_s."
+    else:
+        trace, mend = read_csv(path), "Add a row whose end_s is after its start_s."
+    if not len(trace.edges_s):
+        raise InputError(f"{path}: no device is ever online in this trace. {mend}")
+    return trace
+
+
+def assign_traces(trace: Trace, device_names: Sequence[str], seed: int) -> tuple[NDArray[np.int64], bool]:
+    """Each device's index into `trace`, and whether they went by name.
+
+    Unless every device finds its own name, all draw with replacement. They draw traces that are never
+    online too, so that the share online stays the trace's.
+    """
+    index_of = {name: index for index, name in enumerate(trace.names)}
+    if all(name in index_of for name in device_names):
+        return np.array([index_of[name] for name in device_names], dtype=np.int64), True
+    bits = seeds.draw_bits_for(seed, "trace", 0, np.arange(len(device_names), dtype=np.int64))
+    return (bits % np.uint64(len(trace.names))).astype(np.int64), False
+
+
+def _shipped_recipe(name: str) -> Path:
+    recipes = resources.shipped("traces")
+    if name not in recipes:
+        raise InputError(
+            f"No trace is called '{name}'. {suggest(name, recipes)} "
+            "For a file of your own, give its path, such as ./mine.csv."
+        )
+    return recipes[name]

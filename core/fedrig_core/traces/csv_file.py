@@ -1,0 +1,151 @@
+"""Reads a trace from a CSV file of online intervals: device, start_s, end_s and perhaps period_s."""
+
+import re
+from array import array
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrig_core.errors import InputError
+from fedrig_core.traces.csv_table import CsvTable, line_error, quoted
+from fedrig_core.traces.csv_times import TimeCells
+from fedrig_core.traces.trace import Trace, from_intervals
+
+MAX_CSV_BYTES = 500_000_000
+
+_COLUMNS = {
+    "device": ("device", "deviceid"),
+    "start_s": ("starts", "start"),
+    "end_s": ("ends", "end"),
+    "period_s": ("periods", "period"),
+}
+# What spreadsheets make of numeric names: 3 becomes 3.0, and a long one loses its last digits.
+_WHOLE_NUMBER = re.compile(r"(\d+)[.,]00?")
+_ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+")
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The file's rows, as columns. An empty time is NaN."""
+
+    path: Path
+    names: list[str]
+    lines: NDArray[np.int64]
+    owners: NDArray[np.int64]
+    starts_s: NDArray[np.float64]
+    ends_s: NDArray[np.float64]
+    periods_s: NDArray[np.float64]
+
+    def error(self, row: int, message: str) -> InputError:
+        return line_error(self.path, int(self.lines[row]), message)
+
+    def device(self, row: int) -> str:
+        return f"device {quoted(self.names[self.owners[row]])}"
+
+
+def read_csv(path: Path) -> Trace:
+    """Devices are sorted by name, so that the order of the rows changes no draw."""
+    rows = _read_rows(path)
+    _check_intervals(rows)
+    return from_intervals(rows.names, rows.owners, rows.starts_s, rows.ends_s, _device_periods_s(rows))
+
+
+def _read_rows(path: Path) -> _Rows:
+    table = CsvTable(path, MAX_CSV_BYTES, _COLUMNS, required=("device", "start_s", "end_s"))
+    _refuse_misnamed_period(path, table)
+    times = TimeCells(path, table.delimiter)
+    spellings: dict[str, int] = {}
+    name_of_spelling: list[str] = []
+    lines, spelling_of_row = array("q"), array("q")
+    for line, (device, start, end, period) in table.rows():
+        if device not in spellings:
+            spellings[device] = len(spellings)
+            name_of_spelling.append(_device_name(path, line, device))
+        lines.append(line)
+        spelling_of_row.append(spellings[device])
+        times.add_instant(line, "start_s", start)
+        times.add_instant(line, "end_s", end)
+        times.add_duration(line, "period_s", period)
+    if not lines:
+        raise line_error(path, table.header_line, "no rows follow the header. Add one for each interval.")
+    names = sorted(set(name_of_spelling), key=lambda name: (len(name), name))  # 2 before 10
+    index_of = {name: index for index, name in enumerate(names)}
+    owners = np.array([index_of[name] for name in name_of_spelling])[np.asarray(spelling_of_row)]
+    return _Rows(path, names, np.asarray(lines), owners, *times.settle().reshape(-1, 3).T)
+
+
+def _refuse_misnamed_period(path: Path, table: CsvTable) -> None:
+    """Passing over `period_h` as an extra column would quietly change when the trace loops."""
+    for heading in table.header:
+        if table.positions["period_s"] is None and heading.strip().lower().startswith("period"):
+            raise line_error(
+                path,
+                table.header_line,
+                f"the column {quoted(heading)} would not be read. Call it period_s and give seconds, or "
+                "give it a name that does not start with 'period'.",
+            )
+
+
+def _device_name(path: Path, line: int, cell: str) -> str:
+    if not cell:
+        raise line_error(path, line, "the device is missing. Name it on every row.")
+    if _ROUNDED_NUMBER.fullmatch(cell):
+        message = f"a spreadsheet has rounded the device {quoted(cell)}. Export that column again, as text."
+        raise line_error(path, line, message)
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(cell)) else cell
+
+
+def _check_intervals(rows: _Rows) -> None:
+    no_start = np.isnan(rows.starts_s)
+    if (row := _first(no_start != np.isnan(rows.ends_s))) is not None:
+        raise rows.error(
+            row,
+            f"{'start_s' if no_start[row] else 'end_s'} is missing. Give both times, or neither for a device "
+            "that is never online.",
+        )
+    if (row := _first(rows.ends_s < rows.starts_s)) is not None:
+        raise rows.error(
+            row,
+            f"the interval ends at {rows.ends_s[row]:.12g} s, before it starts at "
+            f"{rows.starts_s[row]:.12g} s. Swap the times, or split it in two if it crosses the loop's end.",
+        )
+    ever_online = np.zeros(len(rows.names), dtype=bool)
+    ever_online[rows.owners[rows.ends_s > rows.starts_s]] = True
+    if (row := _first(no_start & ever_online[rows.owners])) is not None:
+        raise rows.error(
+            row,
+            f"empty times say that {rows.device(row)} is never online, but other rows give it intervals. "
+            "Fill in the times or remove this row.",
+        )
+
+
+def _device_periods_s(rows: _Rows) -> NDArray[np.float64]:
+    if (row := _first(rows.periods_s == 0)) is not None:
+        raise rows.error(row, "period_s is 0. Give the length of the loop, or leave it empty.")
+    # Where nobody is ever online there is no latest end, and any period will do.
+    latest_end_s = float(np.nanmax(rows.ends_s, initial=0)) or 1.0
+    periods_s = np.full(len(rows.names), latest_end_s)
+    stated = np.flatnonzero(~np.isnan(rows.periods_s))
+    devices, firsts = np.unique(rows.owners[stated], return_index=True)
+    periods_s[devices] = rows.periods_s[stated[firsts]]
+    row_periods_s = periods_s[rows.owners]
+    if (row := _first(~np.isnan(rows.periods_s) & (rows.periods_s != row_periods_s))) is not None:
+        earlier = stated[rows.owners[stated] == rows.owners[row]][0]
+        raise rows.error(
+            row,
+            f"{rows.device(row)} has a period_s of {rows.periods_s[row]:.12g} here, but of "
+            f"{row_periods_s[row]:.12g} on line {rows.lines[earlier]}. Give each device one period.",
+        )
+    if (row := _first(rows.ends_s > row_periods_s)) is not None:
+        raise rows.error(
+            row,
+            f"the interval ends at {rows.ends_s[row]:.12g} s, past the period_s of {rows.device(row)}, "
+            f"{row_periods_s[row]:.12g}. Lengthen the period, or move the excess to a row that starts at 0.",
+        )
+    return periods_s
+
+
+def _first(rows: NDArray[np.bool_]) -> int | None:
+    return int(rows.argmax()) if rows.any() else None

@@ -1,0 +1,141 @@
+"""Turns the time cells of a CSV file into seconds.
+
+One cell may not say what it means: 1,234 depends on the file's decimal mark, and a date on the file's
+earliest. So cells are collected first, and settled together.
+"""
+
+import math
+import re
+from array import array
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrig_core.traces.csv_table import line_error, quoted
+from fedrig_core.traces.recipe import DAY_S
+
+MAX_TIME_S = 3650 * DAY_S
+
+_OTHER_MARK = {".": ",", ",": "."}
+_UNGROUPED = re.compile(r"[+-]?(?=[.,]?\d)\d*(?P<decimal>[.,])?\d*(?:[eE][+-]?\d+)?")
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?P<group>[.,'’\s])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))(?P<decimal>[.,])\d+)?"
+)
+_EITHER = re.compile(r"\+?[1-9]\d{0,2}(?P<mark>[.,])\d{3}")
+# Any fixed instant serves. A recent one keeps the fractions of a second exact.
+_EPOCH = datetime(2020, 1, 1)
+
+
+class TimeCells:
+    """Every time cell of one file, in the order added. An empty cell becomes NaN."""
+
+    def __init__(self, path: Path, delimiter: str) -> None:
+        self._path = path
+        self._values = array("d")
+        # Where commas part the cells, the decimal mark is a point unless the file shows otherwise.
+        self._presumed_marks = {"."} if delimiter == "," else set()
+        self._shown_marks: set[str] = set()
+        self._unsettled = {mark: array("q") for mark in _OTHER_MARK}
+        self._first_unsettled: dict[str, tuple[int, str, str]] = {}
+        self._first_kind: tuple[str, int] | None = None
+        self._dates = array("q")
+        self._earliest: datetime | None = None
+
+    def add_duration(self, line: int, column: str, cell: str) -> None:
+        value = self._number(line, column, cell) if cell else math.nan
+        if value is None:
+            raise line_error(self._path, line, f"{column} is {quoted(cell)}. Write seconds, like 1234.5.")
+        self._values.append(value)
+
+    def add_instant(self, line: int, column: str, cell: str) -> None:
+        if not cell:
+            self._values.append(math.nan)
+            return
+        value, kind = self._number(line, column, cell), "seconds"
+        if value is None:
+            moment = self._date(line, column, cell)
+            kind = "a date with a time zone" if moment.tzinfo else "a date without a time zone"
+            self._check_kind(line, column, kind)
+            self._earliest = min(moment, self._earliest or moment)
+            self._dates.append(len(self._values))
+            value = _since_epoch_s(moment)
+        self._check_kind(line, column, kind)
+        self._values.append(value)
+
+    def settle(self) -> NDArray[np.float64]:
+        """All cells in seconds. Call it once, after the last cell."""
+        values_s = np.frombuffer(self._values, dtype=np.float64)
+        decimal_marks = self._shown_marks or self._presumed_marks
+        for mark, (line, column, cell) in self._first_unsettled.items():
+            if len(decimal_marks) != 1:
+                whole, fraction = cell.split(mark)
+                raise line_error(
+                    self._path,
+                    line,
+                    f"{column} is {quoted(cell)}, and the file does not show whether '{mark}' marks decimals "
+                    f"or thousands. Write {whole}{fraction} or {cell}0.",
+                )
+            if mark not in decimal_marks:
+                thousands = np.frombuffer(self._unsettled[mark], dtype=np.int64)
+                values_s[thousands] = (values_s[thousands] * 1000).round()
+        if self._earliest is not None:
+            midnight = self._earliest.replace(hour=0, minute=0, second=0, microsecond=0)
+            dates = np.frombuffer(self._dates, dtype=np.int64)
+            values_s[dates] = (values_s[dates] - _since_epoch_s(midnight)).round(6)
+        return values_s
+
+    def _number(self, line: int, column: str, cell: str) -> float | None:
+        if cell.isdecimal():
+            value = float(cell)
+        elif found := _EITHER.fullmatch(cell):
+            self._unsettled[found["mark"]].append(len(self._values))
+            self._first_unsettled.setdefault(found["mark"], (line, column, cell))
+            value = float(cell.replace(",", "."))
+        elif found := _UNGROUPED.fullmatch(cell):
+            self._show_mark(found["decimal"])
+            value = float(cell.replace(",", "."))
+        elif found := _GROUPED.fullmatch(cell):
+            self._show_mark(found["decimal"] or _OTHER_MARK.get(found["group"]))
+            value = float(cell.replace(found["group"], "").replace(",", "."))
+        else:
+            return None
+        if value < 0:
+            message = f"{column} is {quoted(cell)}, which is negative. Count from the trace's start, at 0."
+            raise line_error(self._path, line, message)
+        if value > MAX_TIME_S:
+            raise line_error(
+                self._path,
+                line,
+                f"{column} is {quoted(cell)}, which is over ten years. Count seconds from the trace's start, "
+                "not from 1970, or write dates like 2024-01-31 18:30:00.",
+            )
+        return value
+
+    def _show_mark(self, decimal_mark: str | None) -> None:
+        if decimal_mark:
+            self._shown_marks.add(decimal_mark)
+
+    def _date(self, line: int, column: str, cell: str) -> datetime:
+        try:
+            return datetime.fromisoformat(cell.upper().replace(" UTC", "Z"))
+        except ValueError:
+            raise line_error(
+                self._path,
+                line,
+                f"{column} is {quoted(cell)}. Write seconds, like 1234.5, or a date with the year first, "
+                "like 2024-01-31 18:30:00. For a device that is never online, leave both times empty.",
+            ) from None
+
+    def _check_kind(self, line: int, column: str, kind: str) -> None:
+        if self._first_kind is None:
+            self._first_kind = kind, line
+        elif kind != self._first_kind[0]:
+            first_kind, first_line = self._first_kind
+            message = f"{column} is {kind}, but line {first_line} has {first_kind}. Write all times one way."
+            raise line_error(self._path, line, message)
+
+
+def _since_epoch_s(moment: datetime) -> float:
+    return (moment - (_EPOCH.replace(tzinfo=UTC) if moment.tzinfo else _EPOCH)).total_seconds()
