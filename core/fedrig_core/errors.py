@@ -16,6 +16,13 @@ class InputError(FedrigError):
     exit_status = 2
 
 
+class ExperimentError(InputError):
+    """A fault in the experiment that shows only beside its data, profiles or trace.
+
+    The message names the key. Whoever read the experiment adds the file.
+    """
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     choices = list(known)

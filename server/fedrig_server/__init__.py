@@ -1,0 +1,1 @@
+"""The server: the round protocol, the fleets that it drives, and what they need."""

@@ -5,11 +5,13 @@ y on it; and replies. The server combines the accepted replies. An algorithm nev
 state: it proposes a pending one, which counts only if the update is accepted in a successful round.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +34,14 @@ class Reply:
     model: Weights | None
     vectors: Mapping[str, Tensor] = field(default_factory=dict)
     loss_before: float | None = None
+
+    def is_finite(self) -> bool:
+        tensors = [*self.vectors.values()]
+        if self.model is not None:
+            tensors += [self.model.parameters, *self.model.buffers.values()]
+        return math.isfinite(self.loss_before or 0) and all(
+            np.isfinite(each.numpy()).all() for each in tensors
+        )
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,9 @@ class FedAvg:
     def weight(self, samples: int) -> float:
         """a_i: what a device with this many samples in use counts for."""
         return samples if self.settings.weighting == "samples" else 1
+
+    def skip_aggregation(self) -> None:
+        """A timing-only round succeeded. Only what decides later rounds' payloads moves on."""
 
     def reset_state(self) -> None:
         self.server_state.clear()

@@ -20,7 +20,7 @@ class FedMed(FedAvg):
     def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
         size, item_bytes = model.parameters.numel(), model.parameters.element_size()
         buffers = []
-        # A hundred large models do not fit in memory, so they wait on disk and return a few columns at a time.
+        # A hundred large models outgrow memory, so they wait on disk and return a few columns at a time.
         with tempfile.SpooledTemporaryFile(_BLOCK_BYTES, dir=self.scratch_dir) as rows:
             for update in updates:
                 weights = model_of(update.reply)

@@ -55,6 +55,9 @@ class FaithfulFedPD(FedAvg):
         self._anchors_are_stale = self._exchanging
         return super().aggregate(model, updates, population_weight) if self._exchanging else model
 
+    def skip_aggregation(self) -> None:
+        self._anchors_are_stale = self._exchanging
+
     def reset_state(self) -> None:
         self._anchors_are_stale = True
 

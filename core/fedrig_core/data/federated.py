@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedrig_core.data.partition import Indices, deal_test, deal_training
 from fedrig_core.data.prepared import Prepared, Samples
-from fedrig_core.errors import InputError
+from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Data
 
 ToInputs = Callable[[Tensor], Tensor]  # from a batch as it is stored to what the model takes
@@ -85,7 +85,7 @@ def _first_owners(samples: Samples, devices: int) -> Samples:
 def _natural(samples: Samples, devices: int, to_inputs: ToInputs) -> Split:
     owners = 0 if samples.offsets is None else len(samples.offsets) - 1
     if samples.offsets is None or devices > owners:
-        raise InputError(f"data.devices = {devices}, but the data has {owners} natural owners.")
+        raise ExperimentError(f"data.devices = {devices}, but the data has {owners} natural owners.")
     return Split(samples.x, samples.y, samples.offsets[: devices + 1], None, to_inputs)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig_core import seeds
-from fedrig_core.errors import InputError
+from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Data
 
 Indices = NDArray[np.int64]
@@ -15,7 +15,7 @@ def deal_training(labels: Indices, settings: Data, seed: int) -> Indices:
     devices, random = settings.devices, seeds.generator(seed, "partition")
     pieces = devices * (settings.shards_per_device if settings.partition == "shards" else 1)
     if pieces > len(labels):
-        raise InputError(
+        raise ExperimentError(
             f"data.devices = {devices} needs at least {pieces:,} training samples, and the task has "
             f"{len(labels):,}. Use fewer devices."
         )

@@ -84,5 +84,5 @@ def open_prepared(folder: Path) -> Prepared:
         return Prepared(samples("train"), samples("test"))
     except (OSError, ValueError, KeyError, EOFError) as error:
         raise InputError(
-            f"The prepared data in {folder} is damaged ({error}). Delete that folder, and it is prepared again."
+            f"The prepared data in {folder} is damaged ({error}). Delete it to have it prepared again."
         ) from error

@@ -33,8 +33,8 @@ def load_experiment(source: str, overrides: Sequence[str] = ()) -> Experiment:
     return validate(Experiment, values, source_of)
 
 
-def save_experiment(experiment: Experiment, folder: Path) -> Path:
-    """Write every key, and copy the files it names, so that `folder` alone can repeat the run."""
+def save_experiment(experiment: Experiment, folder: Path) -> dict[str, Any]:
+    """Write and return every key, and copy the files named, so that `folder` alone can repeat the run."""
     values = experiment.model_dump(exclude_none=True)
     population = values["population"]
 
@@ -48,9 +48,8 @@ def save_experiment(experiment: Experiment, folder: Path) -> Path:
     population["profiles"] = [
         keep(source, f"profiles-{number}.toml") for number, source in enumerate(population["profiles"], 1)
     ]
-    path = folder / FILE_NAME
-    path.write_text(tomli_w.dumps(values), encoding="utf-8")
-    return path
+    (folder / FILE_NAME).write_text(tomli_w.dumps(values), encoding="utf-8")
+    return values
 
 
 def _locate(source: str) -> tuple[Path, str]:

@@ -4,7 +4,7 @@ import numpy as np
 from torch import nn
 
 from fedrig_core.data.partition import Indices
-from fedrig_core.errors import InputError
+from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.tasks.base import LearningTask
 
@@ -36,7 +36,7 @@ def _train_counts(experiment: Experiment) -> Indices:
     if experiment.data.partition == "iid":
         return np.bincount(np.arange(counts.sum()) * devices // counts.sum())
     if experiment.data.partition != "natural":
-        raise InputError('Without its data, Synthetic has only the partitions "natural" and "iid".')
+        raise ExperimentError('Without its data, Synthetic has only the partitions "natural" and "iid".')
     return counts
 
 

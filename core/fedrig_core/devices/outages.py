@@ -1,0 +1,35 @@
+"""When a device is offline during one task, and what that does to the task's times."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Outages:
+    """Ordered (leaves, returns) spans, in seconds from the task's start."""
+
+    spans: tuple[tuple[float, float], ...] = ()
+
+    def finish_s(self, start_s: float, work_s: float) -> float:
+        """When work that starts at `start_s` has had `work_s` of online time."""
+        for leaves_s, returns_s in self.spans:
+            if returns_s <= start_s:
+                continue
+            if start_s + work_s <= leaves_s:
+                break
+            work_s -= max(0.0, leaves_s - start_s)
+            start_s = returns_s
+        return start_s + work_s
+
+    def online_s(self, until_s: float) -> float:
+        """The online time from the task's start to `until_s`."""
+        offline_s = sum(min(returns, until_s) - leaves for leaves, returns in self.spans if leaves < until_s)
+        return until_s - offline_s
+
+    def on_the_wall(self, speed: float, longest_s: float) -> "Outages":
+        """The same outages in wall seconds, each cut short at `longest_s`."""
+        spans, device_s, wall_s = [], 0.0, 0.0
+        for leaves_s, returns_s in self.spans:
+            cut_s = wall_s + (leaves_s - device_s) / speed
+            device_s, wall_s = returns_s, cut_s + min((returns_s - leaves_s) / speed, longest_s)
+            spans.append((cut_s, wall_s))
+        return Outages(tuple(spans))

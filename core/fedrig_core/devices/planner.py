@@ -1,0 +1,130 @@
+"""Deciding, before it starts, what each task is meant to do and take. Every fleet gets the same plan."""
+
+import math
+import uuid
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fedrig_core import seeds
+from fedrig_core.devices.outages import Outages
+from fedrig_core.devices.population import Population
+from fedrig_core.devices.profiles import Normal
+from fedrig_core.devices.step_time import StepTimes
+from fedrig_core.devices.task import Payload, Task
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.training import Job, loss_pass_steps
+from fedrig_core.record.events import Phases
+
+BYTES_PER_MEGABIT = 125_000
+LUCKY_QUANTILE = 0.99
+_OVERRUN = 4  # without a deadline, outages are known for this many times a task's intended length
+
+
+class Planner:
+    def __init__(
+        self, experiment: Experiment, population: Population, step_times: StepTimes, measures_loss: bool
+    ) -> None:
+        self._experiment = experiment
+        self._population = population
+        self._step_times = step_times
+        self._measures_loss = measures_loss
+        # Ids are never reused, even by a run that repeats a round.
+        self._id_prefix = uuid.uuid4().hex[:8]
+
+    def plan(
+        self, round_number: int, cohort: Sequence[int], start_s: float, payload: Payload, model_version: int
+    ) -> list[Task]:
+        seed, share = self._experiment.seed, self._experiment.population.stragglers
+        count = math.floor(share * len(cohort) + 0.5)
+        stragglers = set(seeds.lowest_draws(seed, "straggler", round_number, np.array(cohort), count))
+        return [
+            self._plan(round_number, device, start_s, payload, model_version, device in stragglers)
+            for device in cohort
+        ]
+
+    def luckiest_s(self, device: int, payload: Payload) -> float:
+        """The least that counts as an update, with good draws and no outage."""
+        step_s, *rates = self._draw(
+            device, lambda purpose: 1 - LUCKY_QUANTILE if purpose == "step" else LUCKY_QUANTILE
+        )
+        steps = 1 if self._experiment.round.partial_work == "accept" else self._full_steps(device)
+        return sum(self._transfers_s(device, payload, *rates)) + (self.head_steps(device) + steps) * step_s
+
+    def head_steps(self, device: int) -> float:
+        """The work that comes before the first step."""
+        samples = int(self._population.train_counts[device])
+        return loss_pass_steps(self._experiment.training, samples) if self._measures_loss else 0.0
+
+    def _plan(
+        self, round_number: int, device: int, start_s: float, payload: Payload, version: int, straggler: bool
+    ) -> Task:
+        experiment, rules = self._experiment, self._experiment.round
+        step_s, down_rate, up_rate = self._draw(
+            device, lambda purpose: seeds.draw_uniform(experiment.seed, purpose, round_number, device)
+        )
+        download_s, upload_s = self._transfers_s(device, payload, down_rate, up_rate)
+        head, steps = self.head_steps(device), self._full_steps(device)
+        full_steps = steps
+        if straggler:
+            assert rules.deadline_s is not None
+            epochs = experiment.training.epochs
+            done = 1 + seeds.draw_bits(experiment.seed, "epochs", round_number, device) % (epochs - 1)
+            fitting_steps = head + done * full_steps / epochs
+            step_s = max(step_s, (rules.deadline_s - download_s - upload_s) / fitting_steps)
+
+        full_s = download_s + (head + full_steps) * step_s + upload_s
+        stop_s = math.inf if (cutoff_s := experiment.cutoff_s) is None else cutoff_s
+        outages = self._outages(device, start_s, stop_s, full_s)
+        dropped_s = math.inf
+        if outages.spans and experiment.population.on_offline == "drop":
+            dropped_s, outages = outages.spans[0][0], Outages()
+        if rules.partial_work == "accept" and full_s > outages.online_s(stop_s):
+            spare_s = outages.online_s(stop_s * (1 - rules.safety_margin)) - download_s - upload_s
+            steps = max(1, math.floor(spare_s / step_s - head + 1e-9))
+        return Task(
+            id=f"{self._id_prefix}-{round_number}-{device}",
+            job=Job(device, round_number, steps),
+            model_version=version,
+            start_s=start_s,
+            full_steps=full_steps,
+            straggler=straggler,
+            payload=payload,
+            link=self._population.links[self._population.link_of[device]],
+            downlink_bytes_per_s=down_rate,
+            uplink_bytes_per_s=up_rate,
+            intended=Phases(download_s, (head + steps) * step_s, upload_s),
+            outages=outages,
+            stop_s=min(stop_s, dropped_s),
+            drops=dropped_s < stop_s,
+        )
+
+    def _draw(self, device: int, quantile: Callable[[str], float]) -> tuple[float, float, float]:
+        """Seconds for a step, and bytes a second down and up."""
+        population = self._population
+        link = population.links[population.link_of[device]]
+        samples = int(population.train_counts[device])
+
+        def rate(mbps: Normal, purpose: str) -> float:
+            return seeds.positive_normal(mbps.mean, mbps.sd, quantile(purpose)) * BYTES_PER_MEGABIT
+
+        mean_s, sd_s = self._step_times.mean_and_sd_s(population.class_of[device], samples)
+        step_s = seeds.positive_normal(mean_s, sd_s, quantile("step"))
+        return step_s, rate(link.downlink_mbps, "downlink"), rate(link.uplink_mbps, "uplink")
+
+    def _transfers_s(self, device: int, payload: Payload, down: float, up: float) -> tuple[float, float]:
+        setup_s = self._population.links[self._population.link_of[device]].setup_s
+        return setup_s + payload.download_bytes / down, setup_s + payload.upload_bytes / up
+
+    def _full_steps(self, device: int) -> int:
+        training = self._experiment.training
+        return training.epochs * training.steps_per_epoch(int(self._population.train_counts[device]))
+
+    def _outages(self, device: int, start_s: float, stop_s: float, work_s: float) -> Outages:
+        spans, offline_s = [], 0.0
+        for leaves_s, returns_s in self._population.outages(device, start_s):
+            if leaves_s >= stop_s or (stop_s == math.inf and leaves_s - offline_s > _OVERRUN * work_s):
+                break
+            spans.append((leaves_s, returns_s))
+            offline_s += returns_s - leaves_s
+        return Outages(tuple(spans))

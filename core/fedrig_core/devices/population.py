@@ -1,0 +1,75 @@
+"""The devices of one experiment: each one's class, link, trace and amount of data."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from fedrig_core import seeds
+from fedrig_core.data.partition import Indices, apportion
+from fedrig_core.devices.profiles import default_links, load_profiles
+from fedrig_core.errors import ExperimentError, suggest
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.traces.catalog import assign_traces, load_trace
+from fedrig_core.traces.trace import Presence
+
+T = TypeVar("T")
+
+
+class Population:
+    def __init__(self, experiment: Experiment, train_counts: Indices) -> None:
+        settings, seed = experiment.population, experiment.seed
+        profiles = load_profiles(settings.profiles)
+        self.train_counts = train_counts
+        self.everyone = np.arange(len(train_counts))
+
+        if settings.devices_differ:
+            mix, link_names = settings.mix, settings.links or default_links()
+            class_key, link_key = "mix", "links"
+        else:
+            mix, link_names = {settings.uniform_class: 1.0}, [settings.uniform_link]
+            class_key, link_key = "uniform_class", "uniform_link"
+        self.classes = {name: _look_up(name, profiles.classes, class_key) for name in sorted(mix)}
+        self.links = {name: _look_up(name, profiles.links, link_key) for name in link_names}
+
+        # The shares are met exactly, since free draws would often leave a class out of a small run.
+        counts = apportion(np.array([mix[name] for name in self.classes]), len(train_counts))
+        ranks = np.argsort(np.argsort(seeds.draw_bits_for(seed, "class", 0, self.everyone)))
+        class_names = list(self.classes)
+        self.class_of = [class_names[index] for index in np.repeat(np.arange(len(counts)), counts)[ranks]]
+        self.class_counts: dict[str, int] = dict(zip(self.classes, counts.tolist(), strict=True))
+        link_draws = seeds.draw_bits_for(seed, "link", 0, self.everyone) % np.uint64(len(link_names))
+        self.link_of = [link_names[index] for index in link_draws.tolist()]
+
+        self._start_s = settings.start_s
+        self._trace = load_trace(settings.trace, seed) if settings.follows_trace else None
+        self.trace_assignment: Literal["by_name", "drawn"] | None = None
+        if self._trace is not None:
+            names = [str(device) for device in range(len(train_counts))]
+            self._trace_of, by_name = assign_traces(self._trace, names, seed)
+            self.trace_assignment = "by_name" if by_name else "drawn"
+            self._presence = Presence(self._trace, np.unique(self._trace_of))
+
+    def online(self, time_s: float) -> Indices:
+        if self._trace is None:
+            return self.everyone
+        return np.flatnonzero(self._presence.at(self._start_s + time_s)[self._trace_of])
+
+    def outages(self, device: int, time_s: float) -> Iterator[tuple[float, float]]:
+        """The device's offline spans, in seconds from `time_s`, perhaps without end."""
+        if self._trace is not None:
+            origin_s = self._start_s + time_s
+            for leaves_s, returns_s in self._trace.outages(int(self._trace_of[device]), origin_s):
+                yield max(0.0, leaves_s - origin_s), returns_s - origin_s
+
+    def is_online(self, device: int, time_s: float) -> bool:
+        return next(self.outages(device, time_s), (1.0, 1.0))[0] > 0
+
+
+def _look_up(name: str, profiles: Mapping[str, T], key: str) -> T:
+    if name not in profiles:
+        raise ExperimentError(
+            f"population.{key} names '{name}', which no profile defines. {suggest(name, profiles)} "
+            "Your own go in a file that population.profiles lists."
+        )
+    return profiles[name]

@@ -1,0 +1,63 @@
+"""Device classes and links, as the files in `device_profiles/` and the user's own describe them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from fedrig_core.experiment.schema import NonNegative, Positive, ProperShare
+from fedrig_core.resources import shipped
+from fedrig_core.userfiles import Table, read_toml, validate
+
+
+class Normal(Table):
+    mean: Positive
+    sd: NonNegative = 0.0
+
+
+def _number_is_constant(value: Any) -> Any:
+    return value if isinstance(value, dict | Normal) else {"mean": value}
+
+
+Varying = Annotated[Normal, BeforeValidator(_number_is_constant)]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=64)]
+
+
+class DeviceClass(Table):
+    step_ms: dict[str, Varying]
+
+
+class Link(Table):
+    downlink_mbps: Varying
+    uplink_mbps: Varying
+    setup_s: NonNegative = 0.0
+    latency_ms: NonNegative = 0.0
+    loss: ProperShare = 0.0
+
+    @property
+    def needs_netem(self) -> bool:
+        return self.latency_ms > 0 or self.loss > 0
+
+
+class Profiles(Table):
+    format: Literal[1] = 1
+    classes: dict[Name, DeviceClass] = Field(default={})
+    links: dict[Name, Link] = Field(default={})
+
+
+def read_profiles(path: Path) -> Profiles:
+    return validate(Profiles, read_toml(path), lambda key: str(path))
+
+
+def load_profiles(own_files: Sequence[str]) -> Profiles:
+    """The shipped profiles, then the user's. A later one replaces an earlier one of the same name."""
+    files = [read_profiles(path) for path in (*shipped("device_profiles").values(), *map(Path, own_files))]
+    return Profiles(
+        classes={name: each for file in files for name, each in file.classes.items()},
+        links={name: each for file in files for name, each in file.links.items()},
+    )
+
+
+def default_links() -> list[str]:
+    return list(read_profiles(shipped("device_profiles")["flash_links"]).links)

@@ -1,0 +1,74 @@
+"""A task: one device's part in one round. What it is meant to take, and how it really went."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from fedrig_core.devices.outages import Outages
+from fedrig_core.devices.profiles import Link
+from fedrig_core.learning.training import Job
+from fedrig_core.record.events import CpuUse, Phases
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    """The bytes of arrays that each task of a round moves."""
+
+    download_bytes: int
+    upload_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str
+    job: Job
+    model_version: int  # the number of successful rounds behind the model it starts from
+    start_s: float
+    full_steps: int
+    straggler: bool
+    payload: Payload
+    link: Link
+    downlink_bytes_per_s: float
+    uplink_bytes_per_s: float
+    intended: Phases  # online time
+    outages: Outages
+    stop_s: float  # from its start, when it is given up: the deadline, a dropping outage, or infinity
+    drops: bool  # whether an outage is what stops it
+    attempt: int = 1
+
+    @property
+    def online_budget_s(self) -> float:
+        return self.outages.online_s(self.stop_s)
+
+    @property
+    def meant_to_arrive(self) -> bool:
+        return self.intended.total_s <= self.online_budget_s
+
+
+class Ending(Enum):
+    ARRIVED = auto()
+    STOPPED = auto()  # at `Task.stop_s`
+    WORKER_LOST = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    task: Task
+    ending: Ending
+    phase_ends_s: tuple[float, ...]  # in online time; the last is how far it got, if it did not arrive
+    downloaded_bytes: int
+    uploaded_bytes: int
+    speed: float | None = None
+    worker: int | None = None
+    cpu: CpuUse | None = None
+
+    @property
+    def elapsed_s(self) -> float:
+        """Device time from the task's start to its end, outages included."""
+        if self.ending is Ending.STOPPED:
+            return self.task.stop_s
+        return self.task.outages.finish_s(0.0, self.phase_ends_s[-1])
+
+    @property
+    def measured(self) -> Phases:
+        download_s, training_s, upload_s = (*self.phase_ends_s, *[self.phase_ends_s[-1]] * 2)[:3]
+        return Phases(download_s, training_s - download_s, upload_s - training_s)

@@ -1,0 +1,192 @@
+"""The events of a run. Its summary, metrics and terminal lines are all functions of these.
+
+This is a stored format: add events and fields with defaults, and never change or remove one.
+Times are device seconds unless their names say otherwise.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FORMAT = 1
+
+Status = Literal["finished", "interrupted", "failed"]
+FleetKind = Literal["live", "pooled", "simulated"]
+Outcome = Literal["accepted", "late", "offline", "rejected", "discarded"]
+PhaseName = Literal["download", "training", "upload"]
+RoundFailure = Literal["too_few_online", "too_few_updates", "state_reset"]
+PHASES: tuple[PhaseName, ...] = ("download", "training", "upload")
+
+
+@dataclass(frozen=True, slots=True)
+class Phases:
+    download_s: float
+    training_s: float
+    upload_s: float
+
+    @property
+    def in_order(self) -> tuple[float, float, float]:
+        return self.download_s, self.training_s, self.upload_s
+
+    @property
+    def total_s(self) -> float:
+        return self.download_s + self.training_s + self.upload_s
+
+
+@dataclass(frozen=True, slots=True)
+class CpuUse:
+    """Where a training phase's wall time went."""
+
+    quota_percent: float | None  # as the worker read it from its cgroup
+    used_wall_s: float
+    throttled_wall_s: float  # by the cgroup's counters
+    paced_wall_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Enforcement:
+    cpu: Literal["cgroup", "pacing", "none"]
+    link: Literal["tc", "pacing", "none"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Stamped:
+    wall_s: float = 0.0  # since the log was opened; the log sets it
+
+
+@dataclass(slots=True, kw_only=True)
+class RunCreated(Stamped):
+    event: Literal["run_created"] = "run_created"
+    format: int = FORMAT
+    fedrig_version: str
+    created_at: str
+    experiment: dict[str, Any]
+    algorithm_label: str
+    model_bytes: int
+    class_counts: dict[str, int]
+    trace_assignment: Literal["by_name", "drawn"] | None
+    step_time_is_estimate: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class RunStarted(Stamped):
+    """The fleet is ready, and the first round starts."""
+
+    event: Literal["run_started"] = "run_started"
+    fleet: FleetKind
+    workers: int
+    enforcement: Enforcement
+    speed: float | None  # of a typical task; in a pool with speed = "auto", each has its own
+    sustainable_speed: float | None = None
+    expected_wall_s: float | None = None
+    expected_disk_bytes: int = 0
+
+
+@dataclass(slots=True, kw_only=True)
+class Notice(Stamped):
+    event: Literal["notice"] = "notice"
+    level: Literal["info", "warning"]
+    text: str
+
+
+@dataclass(slots=True, kw_only=True)
+class CohortSelected(Stamped):
+    """The selection window ended."""
+
+    event: Literal["cohort_selected"] = "cohort_selected"
+    round: int
+    time_s: float
+    online: int
+    devices: list[int]
+    deadline_s: float | None
+
+
+@dataclass(slots=True, kw_only=True)
+class TaskEnded(Stamped):
+    event: Literal["task_ended"] = "task_ended"
+    round: int
+    task_id: str
+    attempt: int
+    model_version: int
+    device: int
+    device_class: str
+    link: str
+    samples: int
+    steps: int
+    full_steps: int
+    straggler: bool
+    outcome: Outcome
+    cause: str | None
+    start_s: float
+    elapsed_s: float
+    outages: tuple[tuple[float, float], ...]  # from the task's start, as far as it ran
+    intended: Phases  # online time, like `measured`
+    measured: Phases
+    stopped_in: PhaseName | None  # None if the update arrived
+    meant_to_arrive: bool
+    downloaded_bytes: int
+    uploaded_bytes: int
+    transfers_are_modelled: bool = True  # not under real latency or loss
+    speed: float | None = None
+    worker: int | None = None
+    cpu: CpuUse | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class RoundEnded(Stamped):
+    event: Literal["round_ended"] = "round_ended"
+    round: int
+    start_s: float
+    end_s: float
+    failure: RoundFailure | None
+    model_version: int
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True, kw_only=True)
+class Evaluated(Stamped):
+    event: Literal["evaluated"] = "evaluated"
+    round: int
+    time_s: float
+    accuracy: float | None
+    weighted_accuracy: float | None
+    jain: float | None
+    loss: float | None
+    evaluated_devices: int
+    accuracy_histogram: list[int]
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerHealth:
+    worker: int
+    cpu_share: float  # of one CPU, since the sample before
+    resident_bytes: int
+
+
+@dataclass(slots=True, kw_only=True)
+class WorkersSampled(Stamped):
+    """The workers that are attached."""
+
+    event: Literal["workers_sampled"] = "workers_sampled"
+    workers: list[WorkerHealth]
+
+
+@dataclass(slots=True, kw_only=True)
+class RunEnded(Stamped):
+    event: Literal["run_ended"] = "run_ended"
+    status: Status
+    error: str | None
+    model_sha256: str | None
+
+
+Event = (
+    RunCreated
+    | RunStarted
+    | Notice
+    | CohortSelected
+    | TaskEnded
+    | RoundEnded
+    | Evaluated
+    | WorkersSampled
+    | RunEnded
+)

@@ -1,0 +1,55 @@
+"""`events.jsonl`: one JSON object to a line, appended as the run goes."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from fedrig_core.errors import InputError
+from fedrig_core.record.events import FORMAT, Event, RunCreated
+
+FILE_NAME = "events.jsonl"
+
+Listener = Callable[[Event], None]
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+class EventLog:
+    def __init__(self, folder: Path, listeners: Sequence[Listener]) -> None:
+        self._file = (folder / FILE_NAME).open("xb")
+        self._listeners = listeners
+        self._opened_s = time.monotonic()
+        self._lock = threading.RLock()
+
+    def record(self, *events: Event) -> None:
+        with self._lock:
+            for event in events:
+                event.wall_s = round(time.monotonic() - self._opened_s, 4)
+            self._file.write(b"".join(_EVENT.dump_json(event) + b"\n" for event in events))
+            self._file.flush()
+            for event in events:
+                for listen in self._listeners:
+                    listen(event)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def read_events(folder: Path) -> Iterator[Event]:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run's folder: it has no {FILE_NAME}.")
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                event = _EVENT.validate_json(line)
+            except ValidationError as error:
+                if not line.endswith(b"\n"):
+                    return  # the run is still writing this line, or was killed while it did
+                raise InputError(f"{path}, line {number}: {error.errors()[0]['msg']}.") from error
+            if isinstance(event, RunCreated) and event.format > FORMAT:
+                raise InputError(f"{path} has format {event.format}, which needs a newer fedrig.")
+            yield event

@@ -1,0 +1,96 @@
+"""`summary.json`, built from a run's events alone."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any, get_args
+
+from fedrig_core.record import events
+from fedrig_core.record.fidelity import Fidelity
+
+FORMAT = 1
+FILE_NAME = "summary.json"
+_SCORES = ("accuracy", "weighted_accuracy", "jain", "loss")
+
+
+class Summary:
+    """Listens to events, and can give the figures so far at any time."""
+
+    def __init__(self, history: Iterable[events.Event] = ()) -> None:
+        self.fidelity = Fidelity()
+        self.created: events.RunCreated | None = None
+        self.started: events.RunStarted | None = None
+        self._last_round: events.RoundEnded | None = None
+        self._evaluated: events.Evaluated | None = None
+        self._ended: events.RunEnded | None = None
+        self._rounds: Counter[str | None] = Counter()
+        self._outcomes: Counter[str] = Counter()
+        self._causes: dict[str, Counter[str]] = {}
+        self._counts: Counter[str] = Counter()
+        self._warnings: list[str] = []
+        self._last_wall_s = 0.0
+        for event in history:
+            self(event)
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.TaskEnded():
+                self._add_task(event)
+            case events.RoundEnded():
+                self._rounds[event.failure] += 1
+                self._last_round, self._last_wall_s = event, event.wall_s
+            case events.Evaluated():
+                self._evaluated, self._last_wall_s = event, event.wall_s
+            case events.RunCreated():
+                self.created = event
+            case events.RunStarted():
+                self.started, self._last_wall_s = event, event.wall_s
+            case events.Notice(level="warning"):
+                self._warnings.append(event.text)
+            case events.RunEnded():
+                self._ended = event
+
+    def _add_task(self, task: events.TaskEnded) -> None:
+        self.fidelity.add(task)
+        self._outcomes[task.outcome] += 1
+        if task.cause:
+            self._causes.setdefault(task.outcome, Counter())[task.cause] += 1
+        self._counts["downloaded_bytes"] += task.downloaded_bytes
+        self._counts["uploaded_bytes"] += task.uploaded_bytes
+        self._counts["interrupted_tasks"] += bool(task.outages) or task.cause == "dropped"
+        self._counts["partial_updates"] += task.outcome == "accepted" and task.steps < task.full_steps
+
+    def figures(self) -> dict[str, Any]:
+        created, started, ended, scores = self.created, self.started, self._ended, self._evaluated
+        assert created is not None
+        failures = {reason: count for reason, count in self._rounds.items() if reason}
+        counts = ("interrupted_tasks", "partial_updates", "downloaded_bytes", "uploaded_bytes")
+        return {
+            "format": FORMAT,
+            "fedrig_version": created.fedrig_version,
+            "status": ended.status if ended else "interrupted",
+            "error": ended and ended.error,
+            "task": created.experiment["task"],
+            "algorithm": created.algorithm_label,
+            "fleet": started and started.fleet,
+            "workers": started and started.workers,
+            "speed": started and started.speed,
+            "rounds_succeeded": self._rounds[None],
+            "rounds_failed": sum(failures.values()),
+            "round_failures": failures,
+            "outcomes": {outcome: self._outcomes[outcome] for outcome in get_args(events.Outcome)},
+            "causes": {outcome: dict(causes) for outcome, causes in self._causes.items()},
+            **{name: self._counts[name] for name in counts},
+            **{name: getattr(scores, name, None) for name in _SCORES},
+            "metrics": scores.metrics if scores else {},
+            "evaluated_devices": scores.evaluated_devices if scores else 0,
+            "evaluated_round": scores and scores.round,
+            "device_time_s": self._last_round.end_s if self._last_round else 0.0,
+            "wall_time_s": round(self._last_wall_s - started.wall_s, 4) if started else 0.0,
+            "model_sha256": ended and ended.model_sha256,
+            "step_time_is_estimate": created.step_time_is_estimate,
+            "trace_assignment": created.trace_assignment,
+            "enforcement": asdict(started.enforcement if started else events.Enforcement("none", "none")),
+            "fidelity": self.fidelity.figures(started.sustainable_speed if started else None),
+            "warnings": self._warnings,
+        }

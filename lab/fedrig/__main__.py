@@ -1,0 +1,3 @@
+from fedrig.cli import main
+
+main()

@@ -1,0 +1,187 @@
+"""The command line. Each command imports what it needs, so that a worker loads no server code."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedrig.terminal import plain_console, printable
+from fedrig_core import __version__
+from fedrig_core.errors import FedrigError, InputError
+
+DEFAULT_PORT, CONTROL_PORT, QUOTA_PORT = 8780, 8781, 8783
+
+app = typer.Typer(
+    help="A real networked federated-learning testbed.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+data_app = typer.Typer(help="Get a task's data ready.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(data_app, name="data")
+
+
+class Where(StrEnum):
+    DOCKER = "docker"
+    LOCAL = "local"
+    SIM = "sim"
+
+
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the experiment.")
+]
+Out = Annotated[Path | None, typer.Option(help="A new folder for the results. [default: one under runs/]")]
+Port = Annotated[
+    int, typer.Option(envvar="FEDRIG_PORT", min=0, max=65535, help="For metrics; 0 picks a free one.")
+]
+ShapeLinks = Annotated[
+    bool, typer.Option("--shape-links", help="Let tc take over the interface. Only inside a container.")
+]
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"fedrig {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    experiment: Annotated[
+        str | None,
+        typer.Argument(metavar="[PRESET|FILE]", help="demo (the default), mnist, synthetic, or a file."),
+    ] = None,
+    on: Annotated[Where, typer.Option(help="Containers, local processes, or the simulator.")] = Where.DOCKER,
+    overrides: Overrides = None,
+    out: Out = None,
+    port: Port = DEFAULT_PORT,
+    replay: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Simulate with that run's round starts and cohorts.")
+    ] = None,
+) -> None:
+    """Run an experiment."""
+    from fedrig.launch import containers, local, simulated
+    from fedrig.launch.common import Request
+    from fedrig_core.experiment.files import FILE_NAME
+    from fedrig_server.interrupts import interruptible
+
+    if replay is not None and on is not Where.SIM:
+        raise InputError("--replay is for the simulator. Add --on sim.")
+    request = Request(experiment or (str(replay / FILE_NAME) if replay else "demo"), overrides or (), out)
+    with interruptible(), request.blamed():
+        if on is Where.SIM:
+            status = simulated.run_simulated(request, replay)
+        elif on is Where.LOCAL:
+            status = local.run_locally(request, port)
+        else:
+            status = containers.run_in_containers(request, port)
+    raise typer.Exit(status)
+
+
+@app.command()
+def serve(
+    experiment: Annotated[str, typer.Argument(metavar="[PRESET|FILE]", envvar="FEDRIG_EXPERIMENT")] = "demo",
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(envvar="FEDRIG_OUT", help="A new folder for the results.")
+    ] = None,
+    runs: Annotated[Path, typer.Option(help="Where a run's folder is made, without --out.")] = Path("runs"),
+    listen: Annotated[
+        str, typer.Option(help="The address for workers and metrics. Not encrypted.")
+    ] = "127.0.0.1",
+    port: Port = DEFAULT_PORT,
+    control_port: Annotated[int, typer.Option(min=1, max=65535, help="Where workers attach.")] = CONTROL_PORT,
+    quota_helper: Annotated[str | None, typer.Option(metavar="HOST", help="Who sets CPU quotas.")] = None,
+    shape_links: ShapeLinks = False,
+    stay: Annotated[
+        bool, typer.Option(envvar="FEDRIG_STAY", help="Keep serving metrics after the run.")
+    ] = False,
+) -> None:
+    """Run an experiment on workers that are started elsewhere. Compose starts this."""
+    from fedrig_server.network.run import Site
+
+    from fedrig.launch import served
+    from fedrig.launch.common import Request
+    from fedrig_server.interrupts import interruptible
+
+    request = Request(experiment, [*served.overrides_from_environment(), *(overrides or ())], out, runs)
+    site = Site(listen, control_port, quota_helper and f"{quota_helper}:{QUOTA_PORT}", shape_links)
+    with interruptible(), request.blamed():
+        status = served.serve(request, site, port, stay)
+    raise typer.Exit(status)
+
+
+@app.command()
+def worker(
+    server: Annotated[str, typer.Option(metavar="HOST[:PORT]", help="The server.")] = "127.0.0.1",
+    shape_links: ShapeLinks = False,
+    with_parent: Annotated[bool, typer.Option("--with-parent", hidden=True)] = False,
+) -> None:
+    """Do devices' work for a server, until stopped. Compose starts this."""
+    from fedrig_client.process import run_worker
+
+    host, _, port = server.partition(":")
+    if port and not (port.isdecimal() and 0 < int(port) < 65536):
+        raise InputError(f"--server {server}: write it as HOST or HOST:PORT.")
+    run_worker(host, int(port or CONTROL_PORT), shape_links, with_parent)
+
+
+@app.command(hidden=True)
+def quota_helper() -> None:
+    """Set CPU quotas on this Compose project's workers."""
+    from fedrig_server.quotas.helper import serve_quotas
+
+    serve_quotas(QUOTA_PORT)
+
+
+@app.command()
+def doctor() -> None:
+    """Say what this machine can enforce, and how to mend the rest."""
+    from fedrig.doctor import examine
+
+    raise typer.Exit(examine())
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="A", help="A run's folder.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="Another run of the same experiment.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Set two runs side by side: task times, outcomes and accuracy."""
+    from fedrig.compare import show_comparison
+
+    show_comparison(first, second, as_json)
+
+
+@data_app.command()
+def prepare(
+    task: Annotated[str, typer.Argument(help="digits, mnist or synthetic.")],
+    source: Annotated[
+        Path | None, typer.Option("--from", help="A folder of files already downloaded.")
+    ] = None,
+) -> None:
+    """Download or generate a task's data, into $FEDRIG_DATA or your cache folder."""
+    from fedrig import data
+
+    plain_console().print(f"{task} is ready in {data.prepare(task, source=source)}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedrig")
+    except FedrigError as error:
+        plain_console(stderr=True).print(f"Error: {printable(str(error))}", style="red")
+        sys.exit(error.exit_status)

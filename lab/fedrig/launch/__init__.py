@@ -1,0 +1,1 @@
+"""Starting a run, on each kind of fleet."""

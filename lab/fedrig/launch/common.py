@@ -1,0 +1,81 @@
+"""The steps that every way of starting a run shares."""
+
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from fedrig.data import prepare
+from fedrig.terminal import Terminal
+from fedrig_core.data.prepared import data_root
+from fedrig_core.errors import ExperimentError, InputError
+from fedrig_core.experiment.files import load_experiment
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.record.log import Listener
+from fedrig_server.federation import Federation, assemble, resolve
+from fedrig_server.run_folder import RunRecord, check_unused, claim_folder
+
+INTERRUPTED_STATUS = 130  # as shells report Ctrl-C
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str
+    overrides: Sequence[str] = ()
+    out: Path | None = None
+    runs: Path = Path("runs")
+
+    def experiment(self) -> Experiment:
+        return resolve(load_experiment(self.source, self.overrides))
+
+    def federation(self, experiment: Experiment, networked: bool) -> Federation:
+        """Everything that can be checked before a folder is made or a worker starts."""
+        if self.out is not None:
+            check_unused(self.out)
+        if experiment.fleet.timing_only and networked:
+            raise ExperimentError("fleet.timing_only is for the simulator. Add --on sim.")
+        if not experiment.fleet.timing_only:
+            prepare(experiment.task, experiment.data.devices)
+        federation = assemble(experiment, data_root())
+        federation.check_fits(self.out or self.runs)
+        return federation
+
+    def claim_folder(self) -> Path:
+        return claim_folder(self.out, self.runs, PurePath(self.source).stem)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Puts the experiment's name in front of the faults that are found in it later."""
+        try:
+            yield
+        except ExperimentError as error:
+            raise InputError(f"{self.source}: {error}") from error
+
+
+def conduct(
+    federation: Federation,
+    folder: Path,
+    run: Callable[[RunRecord], None],
+    listeners: Sequence[Listener] = (),
+    shown_as: Path | str | None = None,
+) -> int:
+    """Record a run in `folder` and show it in the terminal. Returns the exit status."""
+    terminal = Terminal()
+    record = RunRecord(federation, folder, [terminal, *listeners])
+    with record.recording():
+        run(record)
+    figures = record.figures()
+    terminal.show_summary(figures, shown_as or folder)
+    return 0 if figures["status"] == "finished" else INTERRUPTED_STATUS
+
+
+def busy_port(port: int, mend: str) -> InputError:
+    return InputError(f"Port {port} is in use, perhaps by another run. Stop that, or {mend}.")
+
+
+def check_port_is_free(port: int, variable: str) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise busy_port(port, f"set {variable} to another port") from error

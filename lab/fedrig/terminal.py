@@ -1,0 +1,165 @@
+"""What a run shows in the terminal: its plan, a line for each round, and a closing summary."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+from fedrig_core.record import events
+
+_FAILURES = {
+    "too_few_online": "failed: too few online",
+    "too_few_updates": "failed: too few updates",
+    "state_reset": "failed: state was reset",
+}
+_LOSSES = ("late", "offline", "rejected", "discarded")
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """Names from users and workers are printed as they are, never read as markup."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
+
+
+def printable(text: str) -> str:
+    """Without the control characters that could drive the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def size(byte_count: float) -> str:
+    unit, scale = next(pair for pair in (("GB", 1e9), ("MB", 1e6), ("kB", 0)) if byte_count >= pair[1])
+    return f"{byte_count / (scale or 1e3):,.1f} {unit}"
+
+
+class Terminal:
+    """Listens to a run's events."""
+
+    def __init__(self) -> None:
+        self._console = plain_console()
+        self._progress = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._bar = self._progress.add_task("rounds", start=False)
+        self._experiment: dict[str, Any] = {}
+        self._online = 0
+        self._outcomes: Counter[str] = Counter()
+        self._held_line: str | None = None  # a round's line, while its evaluation runs
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.TaskEnded():
+                self._outcomes[event.outcome] += 1
+            case events.CohortSelected():
+                self._release_line()
+                self._online, self._outcomes = event.online, Counter()
+            case events.RoundEnded():
+                self._end_round(event)
+            case events.Evaluated():
+                self._release_line(f"  accuracy {_percent(event.accuracy)}")
+            case events.Notice():
+                is_warning = event.level == "warning"
+                self._say(("Warning: " if is_warning else "") + event.text, "yellow" if is_warning else None)
+            case events.RunCreated():
+                self._introduce(event)
+            case events.RunStarted():
+                self._start(event)
+            case events.RunEnded():
+                self._release_line()
+                if self._progress.live.is_started:
+                    self._progress.stop()
+
+    def show_summary(self, figures: dict[str, Any], folder: Path | str) -> None:
+        outcomes, device_s, wall_s = figures["outcomes"], figures["device_time_s"], figures["wall_time_s"]
+        rows = {
+            "rounds": f"{figures['rounds_succeeded']} succeeded, {figures['rounds_failed']} failed",
+            "tasks": ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items()),
+            "time": f"{duration(device_s)} on the devices, {duration(wall_s)} on the wall",
+            "traffic": f"{size(figures['downloaded_bytes'])} down, {size(figures['uploaded_bytes'])} up",
+        }
+        if figures["accuracy"] is not None:
+            jain = "none" if figures["jain"] is None else f"{figures['jain']:.3f}"
+            rows["accuracy"] = (
+                f"{_percent(figures['accuracy'])} over devices, {_percent(figures['weighted_accuracy'])} over "
+                f"samples, Jain's index {jain} (round {figures['evaluated_round']})"
+            )
+        if figures["fidelity"]["trustworthy"] is not None:
+            rows["limits"] = "CPU by {cpu}, links by {link}".format(**figures["enforcement"])
+            rows["fidelity"] = _verdict(figures["fidelity"])
+        rows["results"] = str(folder)
+        self._say("")
+        self._say(f"Run {figures['status']}", "bold")
+        for name, text in rows.items():
+            self._say(f"  {name:<9} {text}", "red" if text.startswith("NOT") else None)
+
+    def _introduce(self, event: events.RunCreated) -> None:
+        self._experiment = experiment = event.experiment
+        classes = ", ".join(f"{count:,} {name}" for name, count in event.class_counts.items())
+        self._say(
+            f"{event.algorithm_label} on {experiment['task']} ({experiment['model']}, {size(event.model_bytes)}), "
+            f"scenario {experiment['population']['scenario']}, {experiment['data']['devices']:,} devices: {classes}",
+            "bold",
+        )
+        if event.trace_assignment:
+            how = (
+                "the trace of its own name"
+                if event.trace_assignment == "by_name"
+                else "a trace drawn at random"
+            )
+            self._say(f"Each device follows {how} from {experiment['population']['trace']}.")
+
+    def _start(self, event: events.RunStarted) -> None:
+        if event.speed is not None and event.expected_wall_s is not None:
+            self._say(
+                f"{event.fleet.capitalize()} fleet of {event.workers} workers, at speed {event.speed:.3g}. CPU by "
+                f"{event.enforcement.cpu}, links by {event.enforcement.link}. Expect about "
+                f"{duration(event.expected_wall_s)}, and up to {size(event.expected_disk_bytes)} on disk."
+            )
+        self._progress.reset(self._bar, total=self._experiment["rounds"])
+        self._progress.start()
+
+    def _end_round(self, event: events.RoundEnded) -> None:
+        rounds = self._experiment["rounds"]
+        losses = [f"{self._outcomes[outcome]} {outcome}" for outcome in _LOSSES if self._outcomes[outcome]]
+        remarks = ", ".join([*losses, *([_FAILURES[event.failure]] if event.failure else [])])
+        self._held_line = (
+            f"round {event.round:>{len(str(rounds))}}/{rounds} {event.end_s:>7,.0f} s {self._online:>4} online "
+            f"{self._outcomes['accepted']:>3}/{self._outcomes.total():<3} accepted  {remarks:<20}"
+        )
+        self._progress.advance(self._bar)
+        if event.round % self._experiment["evaluate_every"] and event.round < rounds:
+            self._release_line()
+
+    def _release_line(self, ending: str = "") -> None:
+        if self._held_line is not None:
+            self._say((self._held_line + ending).rstrip())
+            self._held_line = None
+
+    def _say(self, text: str, style: str | None = None) -> None:
+        self._console.out(printable(text), style=style)
+
+
+def _percent(share: float | None) -> str:
+    return "none" if share is None else f"{share:.1%}"
+
+
+def _verdict(fidelity: dict[str, Any]) -> str:
+    errors = (
+        f"{fidelity['tasks_checked']:,} tasks were off by {fidelity['task_error_p50']:.1%} at the median, "
+        f"{fidelity['task_error_p95']:.1%} at the 95th percentile"
+    )
+    if fidelity["trustworthy"]:
+        return f"trustworthy: {errors}"
+    return f"NOT trustworthy: {errors}. Try fleet.speed = {fidelity['suggested_speed']:g}"

@@ -1,0 +1,158 @@
+"""An experiment made ready to run: its data, model, algorithm and devices, each checked against the rest."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor, nn
+
+from fedrig_core.algorithms import ALGORITHMS, Algorithm, build_algorithm
+from fedrig_core.algorithms.fedavg import Broadcast
+from fedrig_core.data.federated import FederatedData
+from fedrig_core.devices.planner import Planner
+from fedrig_core.devices.population import Population
+from fedrig_core.devices.step_time import StepTimes
+from fedrig_core.devices.task import Payload
+from fedrig_core.errors import ExperimentError, suggest
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.evaluation import Scores, evaluate
+from fedrig_core.learning.weights import Layout, Weights
+from fedrig_core.tasks import TASKS
+from fedrig_server.rounds.protocol import minimum_online
+
+_CHECKED_WINDOWS = 20_000
+
+
+def resolve(experiment: Experiment) -> Experiment:
+    """Check the names that need no data, and fill in the defaults that depend on them."""
+    if experiment.task not in TASKS:
+        raise ExperimentError(f"task = '{experiment.task}' is unknown. {suggest(experiment.task, TASKS)}")
+    task, name = TASKS[experiment.task], experiment.algorithm.name
+    model = experiment.model or next(iter(task.models))
+    if model not in task.models:
+        raise ExperimentError(f"model = '{model}' is unknown for {task.name}. {suggest(model, task.models)}")
+    if name not in ALGORITHMS:
+        raise ExperimentError(f"algorithm.name = '{name}' is unknown. {suggest(name, ALGORITHMS)}")
+    if experiment.data.partition == "natural" and not task.has_owners:
+        raise ExperimentError(
+            f"{task.name} has no natural owners. Set data.partition to iid, shards or dirichlet."
+        )
+    if ALGORITHMS[name].needs_everyone and experiment.select < experiment.data.devices:
+        raise ExperimentError(
+            f"{name} trains every device in every round. Set round.select = {experiment.data.devices}, "
+            "or use fedpd."
+        )
+    rules = experiment.round.model_copy(update={"select": experiment.select})
+    return experiment.model_copy(update={"model": model, "round": rules})
+
+
+@dataclass(frozen=True)
+class Federation:
+    experiment: Experiment
+    module: nn.Module
+    layout: Layout
+    initial_model: Weights
+    data: FederatedData | None  # None in a timing-only run
+    algorithm: Algorithm
+    population: Population
+    step_times: StepTimes
+    planner: Planner
+
+    def samples_used(self, device: int) -> int:
+        return self.experiment.training.samples_used(int(self.population.train_counts[device]))
+
+    def population_weight(self) -> float:
+        """Σ a_i over every device, selected or not."""
+        sizes, devices = np.unique(self.population.train_counts, return_counts=True)
+        weights = [
+            self.algorithm.weight(self.experiment.training.samples_used(size)) for size in sizes.tolist()
+        ]
+        return float(np.dot(weights, devices))
+
+    def payload(self, broadcast: Broadcast) -> Payload:
+        model = self.initial_model
+        down = sum(vector.nbytes for vector in broadcast.vectors.values())
+        up = len(self.algorithm.reply_vectors) * model.parameters.nbytes
+        return Payload(
+            down + (model.nbytes if broadcast.model is not None else 0),
+            up + (model.nbytes if broadcast.wants_model else 0),
+        )
+
+    def first_payload(self) -> Payload:
+        return self.payload(self.algorithm.broadcast(self.initial_model, 1))
+
+    def evaluate(self, model: Weights) -> Scores | None:
+        if self.data is None:
+            return None
+        self.layout.write(self.module, model)
+        return evaluate(self.module, self.data.test)
+
+    def state_dict(self, model: Weights) -> dict[str, Tensor]:
+        self.layout.write(self.module, model)
+        return {name: value.clone().contiguous() for name, value in self.module.state_dict().items()}
+
+    def disk_bytes(self) -> int:
+        """The most that a run keeps on disk: a round's updates, and the devices' state, each twice over."""
+        if self.data is None:
+            return 0
+        experiment, model = self.experiment, self.initial_model
+        updates = experiment.select * (1 + len(self.algorithm.reply_vectors))
+        devices_seen = min(experiment.data.devices, experiment.select * experiment.rounds)
+        return (1 + 2 * updates + 2 * devices_seen * self.algorithm.state_vectors) * model.nbytes
+
+    def check_fits(self, folder: Path) -> None:
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        needed, free = self.disk_bytes(), shutil.disk_usage(existing).free
+        if needed > free:
+            raise ExperimentError(
+                f"this run may need {needed / 1e9:,.1f} GB for updates and device state, and {existing} has "
+                f"{free / 1e9:,.1f} GB free. Choose another --out, or lower data.devices or round.select."
+            )
+
+
+def assemble(experiment: Experiment, data_root: Path) -> Federation:
+    """`experiment` is resolved, and its data is prepared unless the run is timing-only."""
+    task = TASKS[experiment.task]
+    data = None if experiment.fleet.timing_only else task.load_data(experiment, data_root)
+    population = Population(experiment, data.train.counts if data else task.train_counts(experiment))
+    module, algorithm = task.build_model(experiment), build_algorithm(experiment)
+    layout, step_times = Layout(module), StepTimes(experiment, task, module, population)
+    planner = Planner(experiment, population, step_times, algorithm.measures_loss)
+    federation = Federation(
+        experiment, module, layout, layout.read(module), data, algorithm, population, step_times, planner
+    )
+    _check_deadline_can_be_met(federation)
+    _check_enough_come_online(federation)
+    return federation
+
+
+def _check_deadline_can_be_met(federation: Federation) -> None:
+    cutoff_s, payload = federation.experiment.cutoff_s, federation.first_payload()
+    if cutoff_s is None:
+        return
+    fastest_s = float("inf")
+    for device in range(federation.experiment.data.devices):
+        fastest_s = min(fastest_s, federation.planner.luckiest_s(device, payload))
+        if fastest_s <= cutoff_s:
+            return
+    raise ExperimentError(
+        f"no device can meet round.deadline_s = {cutoff_s:g}: the fastest needs {fastest_s:.3g} s even with "
+        "luck. Raise the deadline, or lower training.epochs or training.max_samples."
+    )
+
+
+def _check_enough_come_online(federation: Federation) -> None:
+    """Until a round finds enough devices, each lasts one window, so the first such round is known now."""
+    experiment = federation.experiment
+    needed, most = minimum_online(experiment, federation.algorithm.needs_everyone), 0
+    for round_number in range(1, experiment.rounds + 1):
+        most = max(most, len(federation.population.online(round_number * experiment.round.window_s)))
+        if most >= needed or round_number > _CHECKED_WINDOWS:
+            return
+    found = f"at most {most} of the {experiment.data.devices} devices are" if most else "nobody is"
+    raise ExperimentError(
+        f"in the trace '{experiment.population.trace}', {found} online in any of the {experiment.rounds} "
+        f"rounds, and a round needs {needed}. Change population.trace or population.start_s, add devices, "
+        "or lower round.min_select."
+    )

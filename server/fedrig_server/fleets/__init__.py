@@ -1,0 +1,1 @@
+"""The networked fleets: live and pooled."""

@@ -1,0 +1,1 @@
+"""The algorithms as Flower strategies, and the ServerApp that runs them."""

@@ -1,0 +1,1 @@
+"""Flower's Grid over gRPC, with limits on each task."""

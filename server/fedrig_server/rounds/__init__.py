@@ -1,0 +1,1 @@
+"""The round protocol, and the loop that drives a fleet by it."""

@@ -1,0 +1,157 @@
+"""The loop of rounds: it asks the protocol what to do, has the fleet do it, and records what happened."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from fedrig_core.devices.task import Report
+from fedrig_core.learning.evaluation import Scores
+from fedrig_core.record import events
+from fedrig_core.record.log import EventLog
+from fedrig_server.federation import Federation
+from fedrig_server.interrupts import uninterrupted
+from fedrig_server.rounds import protocol
+from fedrig_server.rounds.interfaces import Fleet, Learner, Screening
+
+Script = Mapping[int, events.CohortSelected]  # another run's selections, by round
+
+
+class Coordinator:
+    def __init__(
+        self,
+        federation: Federation,
+        fleet: Fleet,
+        learner: Learner,
+        log: EventLog,
+        script: Script | None = None,
+    ) -> None:
+        self._federation = federation
+        self._experiment = federation.experiment
+        self._fleet = fleet
+        self._learner = learner
+        self._log = log
+        self._script = script
+        self._now_s = 0.0
+        self._model_version = 0
+        self._scored: tuple[int, Scores | None] = (-1, None)
+
+    def run(self) -> None:
+        last = self._experiment.rounds if self._script is None else len(self._script)
+        for round_number in range(1, last + 1):
+            self._play(round_number)
+            if round_number % self._experiment.evaluate_every == 0 or round_number == last:
+                self._evaluate(round_number)
+
+    def _play(self, round_number: int) -> None:
+        start_s = self._now_s
+        selection = self._select(round_number)
+        if not selection.devices:
+            self._log.record(selection, self._ending(round_number, start_s, "too_few_online"))
+            return
+        cohort, payload = self._learner.configure(round_number, selection.devices)
+        selection.devices = list(cohort)
+        self._log.record(selection)
+        tasks = self._federation.planner.plan(round_number, cohort, self._now_s, payload, self._model_version)
+        needs_everyone = self._federation.algorithm.needs_everyone
+        fraction = 1.0 if needs_everyone else self._experiment.round.update_fraction
+        current = protocol.Round(tasks, self._experiment.cutoff_s, fraction)
+
+        self._fleet.dispatch(tasks)
+        while current.pending and (report := self._fleet.next_event(current.deadline_s)):
+            current.record(report)
+        for report in self._fleet.cancel(current.pending):
+            current.record(report)
+        self._now_s = self._fleet.advance(current.closes_s)
+        self._conclude(current, round_number, start_s)
+
+    def _select(self, round_number: int) -> events.CohortSelected:
+        scripted = None if self._script is None else self._script[round_number]
+        window_ends_s = scripted.time_s if scripted else self._now_s + self._experiment.round.window_s
+        self._now_s = self._fleet.advance(window_ends_s)
+        online, needs_everyone = self._fleet.online(), self._federation.algorithm.needs_everyone
+        cohort = protocol.select(self._experiment, round_number, online, needs_everyone)
+        return events.CohortSelected(
+            round=round_number,
+            time_s=self._now_s,
+            online=len(online),
+            devices=scripted.devices if scripted else cohort,
+            deadline_s=self._experiment.cutoff_s,
+        )
+
+    def _conclude(self, current: protocol.Round, round_number: int, start_s: float) -> None:
+        arrivals = current.arrivals
+        # A round that has already failed needs no updates, so the simulator need not train them.
+        screening = self._learner.screen(arrivals) if current.is_enough(len(arrivals)) else Screening()
+        accepted = [task for task in arrivals if task.id not in screening.rejections]
+        failure: events.RoundFailure | None = None
+        if screening.state_was_reset:
+            failure = "state_reset"
+        elif not current.is_enough(len(accepted)):
+            failure = "too_few_updates"
+        ended = [
+            self._task_event(report, *current.judge(report, screening.rejections, failure is None))
+            for report in current.reports
+        ]
+        with uninterrupted():  # the saved model must be the one that the log describes
+            diagnostics = {}
+            if failure is None:
+                diagnostics = self._learner.aggregate(accepted)
+                self._model_version += 1
+            self._log.record(*ended, self._ending(round_number, start_s, failure, diagnostics))
+
+    def _evaluate(self, round_number: int) -> None:
+        if self._scored[0] != self._model_version:
+            self._scored = self._model_version, self._fleet.evaluate(self._learner.model)
+        if scores := self._scored[1]:
+            self._log.record(events.Evaluated(round=round_number, time_s=self._now_s, **asdict(scores)))
+
+    def _ending(
+        self,
+        round_number: int,
+        start_s: float,
+        failure: events.RoundFailure | None,
+        diagnostics: dict[str, float] | None = None,
+    ) -> events.RoundEnded:
+        return events.RoundEnded(
+            round=round_number,
+            start_s=start_s,
+            end_s=self._now_s,
+            failure=failure,
+            model_version=self._model_version,
+            diagnostics=diagnostics or {},
+        )
+
+    def _task_event(self, report: Report, outcome: events.Outcome, cause: str | None) -> events.TaskEnded:
+        task, population = report.task, self._federation.population
+        device, elapsed_s = task.job.device, report.elapsed_s
+        return events.TaskEnded(
+            round=task.job.round_number,
+            task_id=task.id,
+            attempt=task.attempt,
+            model_version=task.model_version,
+            device=device,
+            device_class=population.class_of[device],
+            link=population.link_of[device],
+            samples=self._federation.samples_used(device),
+            steps=task.job.steps,
+            full_steps=task.full_steps,
+            straggler=task.straggler,
+            outcome=outcome,
+            cause=cause,
+            start_s=task.start_s,
+            elapsed_s=elapsed_s,
+            outages=_until(task.outages.spans, elapsed_s),
+            intended=task.intended,
+            measured=report.measured,
+            stopped_in=protocol.stopped_in(report),
+            meant_to_arrive=task.meant_to_arrive,
+            downloaded_bytes=report.downloaded_bytes,
+            uploaded_bytes=report.uploaded_bytes,
+            transfers_are_modelled=not task.link.needs_netem,
+            speed=report.speed,
+            worker=report.worker,
+            cpu=report.cpu,
+        )
+
+
+def _until(spans: Sequence[tuple[float, float]], end_s: float) -> tuple[tuple[float, float], ...]:
+    return tuple((leaves_s, min(returns_s, end_s)) for leaves_s, returns_s in spans if leaves_s < end_s)

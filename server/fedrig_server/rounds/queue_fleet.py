@@ -1,0 +1,43 @@
+"""Device time as an event queue, for the fleets that skip idle time."""
+
+import heapq
+from collections.abc import Collection
+
+from fedrig_core.data.partition import Indices
+from fedrig_core.devices.task import Report
+from fedrig_core.learning.evaluation import Scores
+from fedrig_core.learning.weights import Weights
+from fedrig_server.federation import Federation
+
+
+class QueueFleet:
+    """A report is due at its task's start plus its duration, whenever that became known."""
+
+    def __init__(self, federation: Federation) -> None:
+        self._federation = federation
+        self._now_s = 0.0
+        self._queue: list[tuple[float, str, Report]] = []
+
+    def advance(self, to_s: float) -> float:
+        self._now_s = to_s
+        return to_s
+
+    def online(self) -> Indices:
+        return self._federation.population.online(self._now_s)
+
+    def next_event(self, until_s: float | None) -> Report | None:
+        if not self._queue or (until_s is not None and self._queue[0][0] > until_s):
+            return None
+        self._now_s, _, report = heapq.heappop(self._queue)
+        return report
+
+    def cancel(self, task_ids: Collection[str]) -> list[Report]:
+        cancelled = [report for _, task_id, report in self._queue if task_id in task_ids]
+        self._queue = sorted(entry for entry in self._queue if entry[1] not in task_ids)
+        return cancelled
+
+    def evaluate(self, model: Weights) -> Scores | None:
+        return self._federation.evaluate(model)
+
+    def _enqueue(self, report: Report) -> None:
+        heapq.heappush(self._queue, (report.task.start_s + report.elapsed_s, report.task.id, report))

@@ -1,0 +1,1 @@
+"""The simulated fleet: computed times, and real training without a network."""
