@@ -24,6 +24,10 @@ _COLUMNS = {
 # What spreadsheets make of numeric names: 3 becomes 3.0, and a long one loses its last digits.
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]00?")
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+_SUMMARY_ROWS = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
+# A spreadsheet keeps a date as days since 1900. These are the years 2009 to 2050.
+_FIRST_SERIAL_DAY, _LAST_SERIAL_DAY = 40_000, 55_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,10 @@ def _read_rows(path: Path) -> _Rows:
     names = sorted(set(name_of_spelling), key=lambda name: (len(name), name))  # 2 before 10
     index_of = {name: index for index, name in enumerate(names)}
     owners = np.array([index_of[name] for name in name_of_spelling])[np.asarray(spelling_of_row)]
-    return _Rows(path, names, np.asarray(lines), owners, *times.settle().reshape(-1, 3).T)
+    rows = _Rows(path, names, np.asarray(lines), owners, *times.settle().reshape(-1, 3).T)
+    if not times.has_dates:
+        _refuse_serial_days(rows)
+    return rows
 
 
 def _refuse_misnamed_period(path: Path, table: CsvTable) -> None:
@@ -88,9 +95,31 @@ def _refuse_misnamed_period(path: Path, table: CsvTable) -> None:
             )
 
 
+def _refuse_serial_days(rows: _Rows) -> None:
+    """Read as seconds, a spreadsheet's dates would be a few instants online, all around noon."""
+    timed = np.flatnonzero(rows.ends_s > rows.starts_s)
+    starts_s, ends_s = rows.starts_s[timed], rows.ends_s[timed]
+    if (
+        len(timed)
+        and np.isnan(rows.periods_s).all()
+        and starts_s.min() >= _FIRST_SERIAL_DAY
+        and ends_s.max() <= _LAST_SERIAL_DAY
+        and np.median(ends_s - starts_s) <= 7
+    ):
+        raise rows.error(
+            timed[0],
+            f"{starts_s[0]:.12g} and the other times look like a spreadsheet's day numbers. Format them as "
+            "dates, like 2024-01-31 18:30:00. If they are seconds, add a period_s column.",
+        )
+
+
 def _device_name(path: Path, line: int, cell: str) -> str:
     if not cell:
-        raise line_error(path, line, "the device is missing. Name it on every row.")
+        raise line_error(path, line, "the device is missing. Name it on every row, or remove this one.")
+    if cell.lower().rstrip(":") in _SUMMARY_ROWS:
+        raise line_error(path, line, f"{quoted(cell)} looks like a summary row. Remove it, or rename it.")
+    if _CONTROL_CHARACTER.search(cell):
+        raise line_error(path, line, f"the device {quoted(cell)} holds a control character. Remove it.")
     if _ROUNDED_NUMBER.fullmatch(cell):
         message = f"a spreadsheet has rounded the device {quoted(cell)}. Export that column again, as text."
         raise line_error(path, line, message)

@@ -19,11 +19,15 @@ from fedrig_core.traces.recipe import DAY_S
 MAX_TIME_S = 3650 * DAY_S
 
 _OTHER_MARK = {".": ",", ",": "."}
-_UNGROUPED = re.compile(r"[+-]?(?=[.,]?\d)\d*(?P<decimal>[.,])?\d*(?:[eE][+-]?\d+)?")
+_UNGROUPED = re.compile(r"[+-]?(?=[.,]?\d)\d*(?:(?P<decimal>[.,])\d*)?(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<group>[.,'’\s])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))(?P<decimal>[.,])\d+)?"
 )
 _EITHER = re.compile(r"\+?[1-9]\d{0,2}(?P<mark>[.,])\d{3}")
+# Dates that are not ISO's, yet can be read only one way. 01/02/2024 is not among them.
+_YEAR_FIRST = re.compile(r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!\d)")
+_DOTTED = re.compile(r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})(?!\d)")
+_ONE_DIGIT_HOUR = re.compile(r"^[ T](\d):")
 # Any fixed instant serves. A recent one keeps the fractions of a second exact.
 _EPOCH = datetime(2020, 1, 1)
 
@@ -34,14 +38,17 @@ class TimeCells:
     def __init__(self, path: Path, delimiter: str) -> None:
         self._path = path
         self._values = array("d")
-        # Where commas part the cells, the decimal mark is a point unless the file shows otherwise.
-        self._presumed_marks = {"."} if delimiter == "," else set()
+        self._delimiter = delimiter
         self._shown_marks: set[str] = set()
         self._unsettled = {mark: array("q") for mark in _OTHER_MARK}
         self._first_unsettled: dict[str, tuple[int, str, str]] = {}
         self._first_kind: tuple[str, int] | None = None
         self._dates = array("q")
         self._earliest: datetime | None = None
+
+    @property
+    def has_dates(self) -> bool:
+        return self._earliest is not None
 
     def add_duration(self, line: int, column: str, cell: str) -> None:
         value = self._number(line, column, cell) if cell else math.nan
@@ -67,7 +74,9 @@ class TimeCells:
     def settle(self) -> NDArray[np.float64]:
         """All cells in seconds. Call it once, after the last cell."""
         values_s = np.frombuffer(self._values, dtype=np.float64)
-        decimal_marks = self._shown_marks or self._presumed_marks
+        decimal_marks = self._shown_marks
+        if not decimal_marks and self._delimiter == "," and "," not in self._first_unsettled:
+            decimal_marks = {"."}  # a plain CSV: commas part its cells and appear in no number
         for mark, (line, column, cell) in self._first_unsettled.items():
             if len(decimal_marks) != 1:
                 whole, fraction = cell.split(mark)
@@ -119,7 +128,7 @@ class TimeCells:
 
     def _date(self, line: int, column: str, cell: str) -> datetime:
         try:
-            return datetime.fromisoformat(cell.upper().replace(" UTC", "Z"))
+            return datetime.fromisoformat(_iso_spelling(cell))
         except ValueError:
             raise line_error(
                 self._path,
@@ -135,6 +144,14 @@ class TimeCells:
             first_kind, first_line = self._first_kind
             message = f"{column} is {kind}, but line {first_line} has {first_kind}. Write all times one way."
             raise line_error(self._path, line, message)
+
+
+def _iso_spelling(cell: str) -> str:
+    cell = cell.upper().replace(" UTC", "Z")
+    if date := _YEAR_FIRST.match(cell) or _DOTTED.match(cell):
+        time = _ONE_DIGIT_HOUR.sub(r" 0\1:", cell[date.end() :])
+        return f"{date['year']}-{date['month']:0>2}-{date['day']:0>2}{time}"
+    return cell
 
 
 def _since_epoch_s(moment: datetime) -> float:

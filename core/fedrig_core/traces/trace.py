@@ -86,6 +86,7 @@ class Presence:
         self._asked_s = math.inf
 
     def at(self, time_s: float) -> NDArray[np.bool_]:
+        """Valid for the `used` traces only, and until the next call, which reuses the array."""
         if time_s < self._asked_s:
             self._holds_until_s[self._used] = -math.inf
         self._asked_s = time_s
