@@ -1,7 +1,7 @@
 # Stands in for prom/prometheus with Debian's build: the same user, entrypoint and paths.
 FROM fedrig-stand-in-debian
 RUN apt-get update -qq && cd /tmp && apt-get download prometheus \
-    && dpkg --extract prometheus_*.deb / \
+    && dpkg --extract prometheus_*.deb . && cp -r usr/bin usr/share /usr/ \
     && rm -rf /tmp/* /var/lib/apt/lists/* \
     && install --directory --owner nobody /prometheus
 USER nobody

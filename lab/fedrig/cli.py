@@ -72,7 +72,6 @@ def run(
     ] = None,
 ) -> None:
     """Run an experiment."""
-    from fedrig.launch import containers, local, simulated
     from fedrig.launch.common import Request
     from fedrig_core.experiment.files import FILE_NAME
     from fedrig_server.interrupts import interruptible
@@ -82,11 +81,17 @@ def run(
     request = Request(experiment or (str(replay / FILE_NAME) if replay else "demo"), overrides or (), out)
     with interruptible(), request.blamed():
         if on is Where.SIM:
-            status = simulated.run_simulated(request, replay)
+            from fedrig.launch.simulated import run_simulated
+
+            status = run_simulated(request, replay)
         elif on is Where.LOCAL:
-            status = local.run_locally(request, port)
+            from fedrig.launch.local import run_locally
+
+            status = run_locally(request, port)
         else:
-            status = containers.run_in_containers(request, port)
+            from fedrig.launch.containers import run_in_containers
+
+            status = run_in_containers(request, port)
     raise typer.Exit(status)
 
 
@@ -110,10 +115,9 @@ def serve(
     ] = False,
 ) -> None:
     """Run an experiment on workers that are started elsewhere. Compose starts this."""
-    from fedrig_server.network.run import Site
-
     from fedrig.launch import served
     from fedrig.launch.common import Request
+    from fedrig_server.fleets.enforcement import Site
     from fedrig_server.interrupts import interruptible
 
     request = Request(experiment, [*served.overrides_from_environment(), *(overrides or ())], out, runs)

@@ -24,6 +24,7 @@ class Task:
     model_version: int  # the number of successful rounds behind the model it starts from
     start_s: float
     full_steps: int
+    work_steps: float  # its steps, and what comes before them counted as steps
     straggler: bool
     payload: Payload
     link: Link
@@ -41,7 +42,8 @@ class Task:
 
     @property
     def meant_to_arrive(self) -> bool:
-        return self.intended.total_s <= self.online_budget_s
+        # Work that is planned to end at the deadline can add up to a rounding error more.
+        return self.intended.total_s <= self.online_budget_s * (1 + 1e-12)
 
 
 class Ending(Enum):

@@ -38,18 +38,35 @@ class EventLog:
         self._file.close()
 
 
-def read_events(folder: Path) -> Iterator[Event]:
-    path = folder / FILE_NAME
-    if not path.is_file():
-        raise InputError(f"{folder} is not a run's folder: it has no {FILE_NAME}.")
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                event = _EVENT.validate_json(line)
-            except ValidationError as error:
+class EventReader:
+    """Reads a log that may still be growing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE_NAME
+        self._offset = self._lines = 0
+
+    def new_events(self) -> Iterator[Event]:
+        if not self._path.is_file():
+            return
+        with self._path.open("rb") as lines:
+            lines.seek(self._offset)
+            for line in lines:
                 if not line.endswith(b"\n"):
                     return  # the run is still writing this line, or was killed while it did
-                raise InputError(f"{path}, line {number}: {error.errors()[0]['msg']}.") from error
-            if isinstance(event, RunCreated) and event.format > FORMAT:
-                raise InputError(f"{path} has format {event.format}, which needs a newer fedrig.")
-            yield event
+                self._offset, self._lines = self._offset + len(line), self._lines + 1
+                yield self._parse(line)
+
+    def _parse(self, line: bytes) -> Event:
+        try:
+            event = _EVENT.validate_json(line)
+        except ValidationError as error:
+            raise InputError(f"{self._path}, line {self._lines}: {error.errors()[0]['msg']}.") from error
+        if isinstance(event, RunCreated) and event.format > FORMAT:
+            raise InputError(f"{self._path} has format {event.format}, which needs a newer fedrig.")
+        return event
+
+
+def read_events(folder: Path) -> Iterator[Event]:
+    if not (folder / FILE_NAME).is_file():
+        raise InputError(f"{folder} is not a run's folder: it has no {FILE_NAME}.")
+    yield from EventReader(folder).new_events()

@@ -1,6 +1,5 @@
 """The steps that every way of starting a run shares."""
 
-import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -58,7 +57,6 @@ def conduct(
     folder: Path,
     run: Callable[[RunRecord], None],
     listeners: Sequence[Listener] = (),
-    shown_as: Path | str | None = None,
 ) -> int:
     """Record a run in `folder` and show it in the terminal. Returns the exit status."""
     terminal = Terminal()
@@ -66,16 +64,5 @@ def conduct(
     with record.recording():
         run(record)
     figures = record.figures()
-    terminal.show_summary(figures, shown_as or folder)
+    terminal.show_summary(figures, folder)
     return 0 if figures["status"] == "finished" else INTERRUPTED_STATUS
-
-
-def busy_port(port: int, mend: str) -> InputError:
-    return InputError(f"Port {port} is in use, perhaps by another run. Stop that, or {mend}.")
-
-
-def check_port_is_free(port: int, variable: str) -> None:
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        raise busy_port(port, f"set {variable} to another port") from error

@@ -1,0 +1,125 @@
+"""`fedrig run --on docker`: check the experiment here, run it under Compose, and show it as it goes."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import platformdirs
+
+from fedrig.launch.common import INTERRUPTED_STATUS, Request
+from fedrig.launch.compose import ComposeProject, docker, docker_problem, stage
+from fedrig.terminal import Terminal, plain_console
+from fedrig_core.data.prepared import data_root
+from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.experiment.files import FILE_NAME, save_experiment
+from fedrig_core.record import log
+from fedrig_core.record.summary import Summary
+from fedrig_server.fleets.forecast import check_speed
+from fedrig_server.interrupts import uninterrupted
+
+DEFAULT_PROMETHEUS_PORT = 9090
+_FOLLOW_EVERY_S = 0.2
+
+
+def run_in_containers(request: Request, port: int) -> int:
+    experiment = request.experiment()
+    check_speed(request.federation(experiment, networked=True))
+    if problem := docker_problem():
+        raise InputError(f"{problem}; or run with --on local.")
+    _check_port(str(port), "--port")
+    _check_port(
+        os.environ.get("FEDRIG_PROMETHEUS_PORT") or str(DEFAULT_PROMETHEUS_PORT), "FEDRIG_PROMETHEUS_PORT"
+    )
+
+    # Under the user's home, which is all that some Docker engines on a Mac can mount.
+    with tempfile.TemporaryDirectory(dir=platformdirs.user_cache_path("fedrig", ensure_exists=True)) as name:
+        staging = Path(name)
+        stage(staging)
+        save_experiment(experiment, staging)
+        plain_console().print("Building the image. The first time, that takes a few minutes.")
+        ComposeProject(staging, {}).call("build")
+        folder = request.claim_folder()
+        variables = {
+            "FEDRIG_EXPERIMENT": FILE_NAME,
+            "FEDRIG_SET": "",
+            "FEDRIG_WORKERS": str(experiment.workers),
+            "FEDRIG_DATA": str(data_root()),
+            "FEDRIG_RUNS": str(folder.resolve()),
+            "FEDRIG_OUT": "runs",
+            "FEDRIG_PORT": str(port),
+        }
+        return _run(ComposeProject(staging, variables), folder)
+
+
+def _run(project: ComposeProject, folder: Path) -> int:
+    watcher = _Watcher(folder)
+    try:
+        with uninterrupted():  # or containers could still appear after they have been taken down
+            project.call("up", "--detach", "--no-build")
+            watcher.server = project.call("ps", "--all", "--quiet", "server")
+        plain_console().print(f"Prometheus is at http://{project.call('port', 'prometheus', '9090')}")
+        watcher.follow()
+    except KeyboardInterrupt:
+        plain_console().print("Stopping, and saving the results so far.")
+    finally:
+        with uninterrupted():
+            try:
+                project.call("stop", "server")
+                output = docker("logs", "--tail", "30", watcher.server) if watcher.server else None
+                status = docker("wait", watcher.server).stdout.strip() if watcher.server else ""
+            finally:
+                project.call("down", "--volumes", "--timeout", "0")
+    watcher.catch_up()
+    if watcher.has_ended and watcher.summary.figures()["status"] != "failed":
+        figures = watcher.summary.figures()
+        watcher.terminal.show_summary(figures, folder)
+        return 0 if figures["status"] == "finished" else INTERRUPTED_STATUS
+    if watcher.was_following and output is not None:
+        *before, last = output.stderr.strip().splitlines() or [f"The server ended with status {status}."]
+        plain_console(stderr=True).print("\n".join(before), end="\n" if before else "")
+        raise (InputError if status == "2" else FedrigError)(last.removeprefix("Error: "))
+    return INTERRUPTED_STATUS
+
+
+class _Watcher:
+    """Reads the run's events from its folder, as the server in its container writes them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.server = ""
+        self.terminal, self.summary = Terminal(), Summary()
+        self.has_ended = self.was_following = False
+        self._reader = log.EventReader(folder)
+
+    def follow(self) -> None:
+        """Until the run ends, or the server's container does."""
+        command = ["docker", "wait", self.server]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as waiting:
+            try:
+                while waiting.poll() is None and not self.has_ended:
+                    time.sleep(_FOLLOW_EVERY_S)
+                    self.catch_up()
+                self.was_following = True
+            finally:
+                waiting.kill()
+
+    def catch_up(self) -> None:
+        with uninterrupted():
+            for event in self._reader.new_events():
+                self.summary(event)
+                self.terminal(event)
+                self.has_ended |= event.event == "run_ended"
+
+
+def _check_port(port: str, setting: str) -> None:
+    if not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"{setting} is '{port}', which is not a port. Use a number up to 65535.")
+    try:
+        socket.create_server(("127.0.0.1", int(port))).close()
+    except OSError as error:
+        raise InputError(
+            f"Port {port} is busy ({os.strerror(error.errno or 0)}). "
+            f"Stop what uses it, or set {setting} to another."
+        ) from error

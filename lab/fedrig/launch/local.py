@@ -1,1 +1,68 @@
-run_locally = None
+"""`fedrig run --on local`: real gRPC to worker processes on loopback, with every limit paced."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from fedrig.launch.common import Request, conduct
+from fedrig_core.errors import ExperimentError, FedrigError
+from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.forecast import check_speed
+from fedrig_server.fleets.run import run_networked
+from fedrig_server.metrics import Metrics
+from fedrig_server.run_folder import RunRecord
+
+
+def run_locally(request: Request, port: int) -> int:
+    federation = request.federation(request.experiment(), networked=True)
+    check_speed(federation)
+    fleet = federation.experiment.fleet
+    if fleet.cpu == "cgroup" or fleet.link == "tc":
+        raise ExperimentError(
+            "local workers have no cgroup and no tc, which [fleet] asks for. Use --on docker."
+        )
+    for name, link in federation.population.links.items():
+        if link.needs_netem:
+            raise ExperimentError(
+                f"the link '{name}' has latency or loss, which need netem, and local workers have none. "
+                "Use --on docker, or let setup_s stand in for them."
+            )
+    metrics = Metrics()
+
+    def run(record: RunRecord) -> None:
+        record.inform(f"Metrics are at http://127.0.0.1:{metrics_port}/metrics")
+        with ExitStack() as stack:
+            count = federation.experiment.workers
+            run_networked(federation, record, Site(), lambda port: _start_workers(stack, count, port))
+
+    with metrics.served("127.0.0.1", port) as metrics_port:
+        return conduct(federation, request.claim_folder(), run, [metrics])
+
+
+def _start_workers(stack: ExitStack, count: int, control_port: int) -> Callable[[], None]:
+    # -P keeps a file in the working folder from standing in for a library.
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "fedrig",
+        "worker",
+        "--server",
+        f"127.0.0.1:{control_port}",
+        "--with-parent",
+    ]
+    workers = []
+    for _ in range(count):
+        # In a session of its own, a worker does not get the terminal's Ctrl-C before the results are saved.
+        workers.append(
+            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
+        )
+        stack.callback(workers[-1].kill)
+
+    def check() -> None:
+        for worker in workers:
+            if worker.poll() is not None:
+                raise FedrigError(f"A worker ended with status {worker.returncode} before the run began.")
+
+    return check

@@ -1,0 +1,80 @@
+"""fedrig's Flower ClientApp. It needs the run config's "experiment" and the node config's "partition-id"."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from flwr.app import Context, Error, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+
+from fedrig_client import pacing
+from fedrig_core.algorithms import Algorithm, build_algorithm
+from fedrig_core.algorithms.fedavg import Update
+from fedrig_core.data.federated import Shard, Split
+from fedrig_core.data.prepared import data_root
+from fedrig_core.experiment.schema import Experiment, Training
+from fedrig_core.learning.training import Job, Trainer
+from fedrig_core.net import records
+from fedrig_core.tasks import TASKS
+
+app = ClientApp()
+
+
+@dataclass(frozen=True)
+class _Workbench:
+    training: Training
+    algorithm: Algorithm
+    trainer: Trainer
+    data: Split
+
+
+@lru_cache(maxsize=1)
+def _workbench(experiment_json: str) -> _Workbench:
+    experiment = Experiment.model_validate_json(experiment_json)
+    task = TASKS[experiment.task]
+    trainer = Trainer(task.build_model(experiment), experiment)
+    data = task.load_data(experiment, data_root()).train
+    return _Workbench(experiment.training, build_algorithm(experiment), trainer, data)
+
+
+def _device(context: Context) -> tuple[_Workbench, int, Shard]:
+    bench, device = (
+        _workbench(str(context.run_config["experiment"])),
+        int(context.node_config["partition-id"]),
+    )
+    return bench, device, bench.data.shard(device)
+
+
+@app.query()
+def register(message: Message, context: Context) -> Message:
+    """The device states how much data it holds."""
+    _, device, shard = _device(context)
+    metrics = MetricRecord({"partition-id": device, "num-examples": len(shard)})
+    return Message(RecordDict({"metrics": metrics}), reply_to=message)
+
+
+@app.train()
+def train(message: Message, context: Context) -> Message:
+    bench, device, shard = _device(context)
+    layout, training = bench.trainer.layout, bench.training
+    order, broadcast = records.read_task(layout, message.content)
+
+    # State is kept under the id of the task that made it. The server says which one counts.
+    if order.last_accepted and bench.algorithm.state_vectors and order.last_accepted not in context.state:
+        reason = f"device {device} has no state from task {order.last_accepted}"
+        return Message(Error(records.STATE_MISSING_CODE, reason), reply_to=message)
+    for task_id in set(context.state) - {order.last_accepted}:
+        del context.state[task_id]
+    committed = context.state.array_records.get(order.last_accepted)
+    state = records.from_record(committed) if committed else {}
+
+    job = Job(
+        device, order.round_number, order.steps or training.epochs * training.steps_per_epoch(len(shard))
+    )
+    trained = bench.trainer.train(
+        bench.algorithm.local_problem(broadcast, state), shard, job, pacing.keep_pace
+    )
+    reply, pending = bench.algorithm.reply(broadcast, state, trained)
+    if pending:
+        context.state[order.task_id] = records.to_record(pending)
+    update = Update(reply, training.samples_used(len(shard)))
+    return Message(records.write_update(layout, update, job.steps), reply_to=message)

@@ -1,0 +1,189 @@
+"""One task on a worker: download, train, upload, through whatever outages come."""
+
+import asyncio
+import io
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import grpc
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from fedrig_client.pacing import Pacer
+from fedrig_client.state_store import StateStore
+from fedrig_client.uplink import Stream, Uplink
+from fedrig_core.devices.outages import Outages
+from fedrig_core.errors import FedrigError
+from fedrig_core.net import flower_internals, rig_pb2, wire
+from fedrig_core.net.records import CLIENT_FAILED_CODE
+from fedrig_core.net.rig_pb2 import Chunk, Envelope, FromWorker, Signal
+from fedrig_core.net.tc_commands import Shape
+from fedrig_core.net.transfer import Sender, TaskClock
+
+_RETRY_S = 0.02
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What a worker's tasks share while it is attached to one server."""
+
+    app: ClientApp
+    run_config: dict[str, str]
+    states: StateStore
+    uplink: Uplink
+    training_thread: Executor
+    tell: Callable[[FromWorker], None]
+
+
+class _BrokenStreamError(Exception):
+    pass
+
+
+class Assignment:
+    def __init__(self, task_id: str, offer: rig_pb2.Offer, place: Workplace) -> None:
+        self.task_id = task_id
+        self._offer = offer
+        self._place = place
+        self._hollow = flower_internals.from_bytes(offer.envelope.message)
+        self._device = self._hollow.metadata.dst_node_id
+        self._state = RecordDict()
+        self._started: asyncio.Future[float] = asyncio.get_running_loop().create_future()
+        self._received = io.BytesIO()
+        self._received_bytes = 0
+        self._has_downloaded = False
+        self._stream: tuple[Stream, int] | None = None  # with how much of the upload the server has
+        self._attempt: asyncio.Future[None] | None = None
+        self._pacer: Pacer | None = None
+        self._computing: asyncio.Future[tuple[Envelope, list[memoryview]]] | None = None
+        self._began_cpu_s = time.process_time()
+        self._running = asyncio.create_task(self._run())
+
+    def start(self) -> None:
+        self._started.set_result(time.monotonic())
+
+    def lose_connection(self) -> None:
+        self._stream = None
+        if self._attempt is not None:
+            self._attempt.cancel()
+
+    async def end(self, keep_state: bool) -> rig_pb2.Finished:
+        """Stop, wherever the task is. Training stops at the end of its current step."""
+        self._running.cancel()
+        if self._pacer is not None:
+            self._pacer.stop()
+        self._place.uplink.disconnect()
+        pending = [each for each in (self._running, self._computing) if each is not None]
+        await asyncio.gather(*pending, return_exceptions=True)
+        account = self._pacer.account() if self._pacer else rig_pb2.Finished()
+        account.task_cpu_s = time.process_time() - self._began_cpu_s
+        account.downloaded_bytes = self._received_bytes
+        if keep_state:
+            await asyncio.to_thread(self._place.states.save, self._device, self._state, self._hollow)
+        return account
+
+    async def _run(self) -> None:
+        try:
+            await self._prepare()
+            spans = tuple((span.leaves_s, span.returns_s) for span in self._offer.pace.outages)
+            await self._work(TaskClock(await self._started, Outages(spans)))
+        except Exception as error:
+            self._tell(FromWorker(failure=str(error) if isinstance(error, FedrigError) else repr(error)))
+
+    async def _prepare(self) -> None:
+        """None of this is timed. The server starts the clock once it sees the connection."""
+        pace = self._offer.pace
+        self._state = await asyncio.to_thread(self._place.states.load, self._device)
+        shape = Shape(pace.uplink_bytes_per_s, pace.latency_s, pace.loss)
+        await self._place.uplink.configure(shape if pace.by_tc else None)
+        await self._persist(self._connect)
+
+    async def _work(self, clock: TaskClock) -> None:
+        pace = self._offer.pace
+        await self._persist(self._download)
+        self._tell(FromWorker(downloaded=Signal()))
+        pacer = self._pacer = Pacer(clock, pace.training_s)
+        self._computing = asyncio.get_running_loop().run_in_executor(
+            self._place.training_thread, pacer.run, self._compute
+        )
+        envelope, values = await asyncio.shield(self._computing)
+        self._tell(FromWorker(computed=envelope))
+        await pacer.hold_until_due()
+        self._tell(FromWorker(uploading=Signal()))
+        sender, since_s = Sender(values, pace.uplink_bytes_per_s, pace.by_tc, pace.setup_s), clock.now_s()
+
+        async def upload() -> None:
+            stream, offset = await self._connect()
+            async for chunk in sender.chunks(clock, since_s, offset):
+                await stream.write(chunk)
+            await asyncio.Future()  # the server ends the task, unless an outage loses the last bytes first
+
+        await self._persist(upload)
+
+    async def _persist(self, operation: Callable[[], Awaitable[object]]) -> None:
+        """Try again, on a new connection, each time that the link comes back."""
+
+        async def attempt() -> None:
+            await operation()
+
+        while True:
+            await self._place.uplink.online.wait()
+            self._attempt = asyncio.ensure_future(attempt())
+            try:
+                return await self._attempt
+            except asyncio.CancelledError:
+                if self._running.cancelling():
+                    raise
+            except (grpc.RpcError, asyncio.InvalidStateError, _BrokenStreamError):
+                await asyncio.sleep(_RETRY_S)
+            self._stream = None
+
+    async def _connect(self) -> tuple[Stream, int]:
+        if self._stream is None:
+            stream = self._place.uplink.connect()
+            await stream.write(
+                Chunk(
+                    task_id=self.task_id,
+                    received_bytes=self._received_bytes,
+                    received_all=self._has_downloaded,
+                )
+            )
+            self._stream = stream, (await _read(stream)).received_bytes
+        return self._stream
+
+    async def _download(self) -> None:
+        stream, _ = await self._connect()
+        while not self._has_downloaded:
+            chunk = await _read(stream)
+            self._received_bytes += self._received.write(chunk.data)
+            self._has_downloaded = chunk.last
+
+    def _compute(self) -> tuple[Envelope, list[memoryview]]:
+        self._received.seek(0)
+        message = wire.unpack(self._offer.envelope, self._received.read)
+        self._received = io.BytesIO()
+        context = Context(
+            flower_internals.RUN_ID,
+            self._device,
+            {"partition-id": self._device},
+            self._state,
+            {**self._place.run_config},
+        )
+        try:
+            reply = self._place.app(message, context)
+        except Exception as error:
+            reply = Message(Error(CLIENT_FAILED_CODE, f"{type(error).__name__}: {error}"), reply_to=message)
+        self._state = context.state
+        return wire.pack(reply)
+
+    def _tell(self, news: FromWorker) -> None:
+        news.task_id = self.task_id
+        self._place.tell(news)
+
+
+async def _read(stream: Stream) -> Chunk:
+    chunk = await stream.read()
+    if not isinstance(chunk, Chunk):
+        raise _BrokenStreamError
+    return chunk

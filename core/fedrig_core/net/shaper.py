@@ -1,0 +1,93 @@
+"""Running tc on this network namespace's way to a peer."""
+
+import asyncio
+import socket
+import subprocess
+from contextlib import suppress
+from typing import Literal
+
+import psutil
+
+from fedrig_core.errors import FedrigError
+from fedrig_core.net.tc_commands import Interface, Shape
+
+_UNUSED_NETWORK = "192.0.2.1/32"  # reserved for documentation, so a trial class never sees a packet
+NOT_ASKED = "that takes containers, as --on docker has"
+
+
+class TcError(FedrigError):
+    pass
+
+
+def interface_toward(address: str) -> Interface:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 9))  # sends nothing: it only asks the routing table
+        own_address = probe.getsockname()[0]
+    name = next(
+        name for name, all in psutil.net_if_addrs().items() if any(a.address == own_address for a in all)
+    )
+    return Interface(name, psutil.net_if_stats()[name].mtu)
+
+
+class Shaper:
+    """Owns an interface's root qdisc. Peers are named by their network, such as 172.18.0.5/32."""
+
+    def __init__(
+        self, interface: Interface, control_end: Literal["sport", "dport"], control_port: int
+    ) -> None:
+        self._interface = interface
+        self._root = interface.root(control_end, control_port)
+        self._numbers: dict[str, int] = {}
+        self.shaping_problem = self.netem_problem = "it has not been tried"
+
+    async def install(self) -> None:
+        """Try the real qdiscs, since kernels differ and NET_ADMIN does not mean that they exist."""
+        await self.remove()
+        try:
+            await _run(self._root)
+            await self.shape(_UNUSED_NETWORK, Shape(1e6))
+        except TcError as error:
+            self.shaping_problem = self.netem_problem = str(error)
+            await self.remove()
+            return
+        self.shaping_problem = self.netem_problem = ""
+        try:
+            await self.shape(_UNUSED_NETWORK, Shape(1e6, latency_s=0.01, loss=0.01))
+        except TcError as error:
+            self.netem_problem = str(error)
+
+    async def shape(self, network: str, shape: Shape) -> None:
+        """Also drops whatever an earlier task left queued."""
+        commands, number = self._class_for(network)
+        await _run([*commands, *self._interface.cut(number), *self._interface.shape(number, shape)])
+
+    async def cut(self, network: str) -> None:
+        commands, number = self._class_for(network)
+        await _run([*commands, *self._interface.cut(number)])
+
+    async def remove(self) -> None:
+        self._numbers.clear()
+        with suppress(TcError):  # there may be nothing to remove
+            await _run(self._interface.clear())
+
+    def _class_for(self, network: str) -> tuple[list[str], int]:
+        if network in self._numbers:
+            return [], self._numbers[network]
+        number = self._numbers[network] = len(self._numbers) + 1
+        return self._interface.add_peer(number, network), number
+
+
+async def _run(commands: list[str]) -> None:
+    script = "".join(f"{command}\n" for command in commands)
+    running = asyncio.ensure_future(
+        asyncio.to_thread(subprocess.run, ["tc", "-batch", "-"], input=script, capture_output=True, text=True)
+    )
+    try:
+        done = await asyncio.shield(running)
+    except OSError as error:
+        raise TcError(f"tc cannot be run ({error.strerror})") from error
+    except asyncio.CancelledError:
+        await asyncio.wait([running])  # or this command could land after the next one
+        raise
+    if done.returncode:
+        raise TcError(f"tc says: {' '.join(done.stderr.split())}")

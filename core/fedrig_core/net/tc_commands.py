@@ -1,0 +1,73 @@
+"""The tc commands that shape one side's egress. Building them needs no privileges.
+
+An HTB root only sorts packets. The control stream passes straight through, and each peer has a class
+whose child does the shaping: a TBF for a rate, or a queue of no packets for an outage. HTB's own rates
+are not used, since it passes 64 KB segments whole.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+_ETHERNET_BYTES = 14
+_TCP_IP_BYTES = 52  # with timestamps
+_BURST_S = 0.004  # a transfer gets this much for free, and a late timer is forgiven as much
+_QUEUE_S = 0.1
+_MIN_QUEUE_BYTES = 512 * 1024
+_TBF, _CUT, _NETEM = 0x1000, 0x2000, 0x3000  # handles, to which the class's number is added
+
+
+@dataclass(frozen=True)
+class Shape:
+    bytes_per_s: float  # of payload; 0 for no limit
+    latency_s: float = 0.0
+    loss: float = 0.0
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    mtu: int
+
+    def clear(self) -> list[str]:
+        return [f"qdisc del dev {self.name} root"]
+
+    def root(self, control_end: Literal["sport", "dport"], control_port: int) -> list[str]:
+        return [
+            f"qdisc add dev {self.name} root handle 1: htb",
+            self._filter(1, f"{control_end} {control_port} 0xffff", "1:0"),
+        ]
+
+    def add_peer(self, number: int, network: str) -> list[str]:
+        unlimited = "htb rate 32gbit burst 8m cburst 8m quantum 65536"
+        return [
+            f"class add dev {self.name} parent 1: classid 1:{number:x} {unlimited}",
+            self._filter(2, f"dst {network}", f"1:{number:x}"),
+        ]
+
+    def cut(self, number: int) -> list[str]:
+        """Replacing the class's child also throws away what it had queued."""
+        return [f"{self._child(number, _CUT)} pfifo limit 0"]
+
+    def shape(self, number: int, shape: Shape) -> list[str]:
+        if not shape.bytes_per_s:
+            return [f"{self._child(number, _CUT)} pfifo limit 10000"]
+        frame_bytes = self.mtu + _ETHERNET_BYTES
+        wire_bytes_per_s = shape.bytes_per_s * frame_bytes / (self.mtu - _TCP_IP_BYTES)
+        # tc rounds the burst to its clock's ticks, and drops any frame that is larger.
+        burst = max(frame_bytes + 100, round(wire_bytes_per_s * _BURST_S))
+        limit = max(_MIN_QUEUE_BYTES, round(wire_bytes_per_s * _QUEUE_S))
+        tbf = f"tbf rate {max(80, round(wire_bytes_per_s * 8))}bit burst {burst} limit {limit}"
+        if not (shape.latency_s or shape.loss):
+            return [f"{self._child(number, _TBF)} {tbf}"]
+        netem = f"netem limit 100000 delay {round(shape.latency_s * 1e6)}us loss {shape.loss * 100:.4f}%"
+        return [
+            f"{self._child(number, _NETEM)} {netem}",
+            f"qdisc replace dev {self.name} parent {_NETEM + number:x}:1 handle {_TBF + number:x}: {tbf}",
+        ]
+
+    def _child(self, number: int, handle: int) -> str:
+        return f"qdisc replace dev {self.name} parent 1:{number:x} handle {handle + number:x}:"
+
+    def _filter(self, priority: int, match: str, flow: str) -> str:
+        where = f"dev {self.name} parent 1: protocol ip prio {priority}"
+        return f"filter add {where} u32 match ip {match} flowid {flow}"

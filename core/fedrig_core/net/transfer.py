@@ -1,0 +1,65 @@
+"""Sending one direction of a task, from wherever the receiver has got to."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from fedrig_core.devices.outages import Outages
+from fedrig_core.net.rig_pb2 import Chunk
+from fedrig_core.net.wire import slices
+
+MAX_CHUNK_BYTES, MIN_CHUNK_BYTES = 256 * 1024, 1024
+_CHUNK_S = 0.02  # an outage loses the chunk that is under way, so chunks are short in time
+
+# A paused device is silent for as long as its trace says, and no timer may take that for death.
+PATIENT_OPTIONS = (("grpc.http2.ping_timeout_ms", 2**31 - 1), ("grpc.http2.max_ping_strikes", 0))
+KEEPALIVE_OPTIONS = (
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.max_ping_strikes", 0),
+)
+# Each channel gets a connection of its own, straight to its peer.
+DIRECT_OPTIONS = (("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0))
+
+
+@dataclass(frozen=True)
+class TaskClock:
+    """Wall time from a task's start signal, and the outages within it."""
+
+    origin_s: float
+    outages: Outages
+
+    def now_s(self) -> float:
+        return time.monotonic() - self.origin_s
+
+    def remaining_s(self, since_s: float, online_s: float) -> float:
+        """How long until the device has been online for `online_s` after `since_s`."""
+        return self.outages.finish_s(since_s, online_s) - self.now_s()
+
+    async def wait(self, since_s: float, online_s: float) -> None:
+        if (remaining_s := self.remaining_s(since_s, online_s)) > 0:
+            await asyncio.sleep(remaining_s)
+
+
+@dataclass(frozen=True)
+class Sender:
+    values: Sequence[memoryview]
+    bytes_per_s: float  # 0 for no limit
+    by_tc: bool  # otherwise the sender keeps to the rate itself
+    setup_s: float
+
+    async def chunks(self, clock: TaskClock, since_s: float, offset: int) -> AsyncIterator[Chunk]:
+        """The transfer began at `since_s`, and the receiver has its first `offset` bytes."""
+        await clock.wait(since_s, self.setup_s)
+        total = sum(map(len, self.values))
+        if offset >= total:
+            yield Chunk(last=True)
+        size = int(self.bytes_per_s * _CHUNK_S) if self.bytes_per_s else MAX_CHUNK_BYTES
+        for piece in slices(self.values, offset, max(MIN_CHUNK_BYTES, min(size, MAX_CHUNK_BYTES))):
+            offset += len(piece)
+            # A timer is good to a millisecond, so a shorter transfer is nearer its time without one.
+            if not self.by_tc and self.bytes_per_s and total / self.bytes_per_s > 1e-3:
+                await clock.wait(since_s, self.setup_s + offset / self.bytes_per_s)
+            yield Chunk(data=bytes(piece), last=offset == total)

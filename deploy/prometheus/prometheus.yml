@@ -1,0 +1,8 @@
+global:
+  scrape_interval: 2s
+
+scrape_configs:
+  # The server reports for the workers, whose own links may be cut.
+  - job_name: fedrig
+    static_configs:
+      - targets: ["server:8780"]

@@ -1,0 +1,149 @@
+"""`fedrig compare`: two runs side by side, task by task."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from rich.table import Table
+from rich.text import Text
+
+from fedrig.terminal import plain_console, printable
+from fedrig_core.errors import InputError
+from fedrig_core.record.events import TaskEnded
+from fedrig_core.record.log import read_events
+from fedrig_core.record.summary import Summary
+
+_SIDE_BY_SIDE = (
+    *("status", "fleet", "rounds_succeeded", "rounds_failed"),
+    *("outcomes.accepted", "outcomes.late", "outcomes.offline", "outcomes.rejected", "outcomes.discarded"),
+    *("interrupted_tasks", "accuracy", "weighted_accuracy", "jain", "loss", "device_time_s", "wall_time_s"),
+    "fidelity.trustworthy",
+)
+
+
+@dataclass(frozen=True)
+class _Run:
+    folder: Path
+    experiment: dict[str, Any]
+    figures: dict[str, Any]
+    tasks: dict[tuple[int, int], TaskEnded]  # by round and device
+
+
+def compare_runs(first: Path, second: Path) -> dict[str, Any]:
+    a, b = _read(first), _read(second)
+    pairs = [(task, b.tasks[key]) for key, task in a.tasks.items() if key in b.tasks]
+    # A task that was stopped lasts until its deadline in both runs, which would flatter the agreement.
+    timed = [(x, y) for x, y in pairs if not x.stopped_in and not y.stopped_in]
+    differences = [abs(x.elapsed_s / y.elapsed_s - 1) for x, y in timed]
+    disagreements = Counter(f"{x.outcome} in A, {y.outcome} in B" for x, y in pairs if x.outcome != y.outcome)
+    keys = sorted(a.experiment.keys() | b.experiment.keys())
+    return {
+        "runs": {key: [a.figures[key], b.figures[key]] for key in _SIDE_BY_SIDE},
+        "differing_keys": {
+            key: [a.experiment.get(key), b.experiment.get(key)]
+            for key in keys
+            if a.experiment.get(key) != b.experiment.get(key) and not key.startswith("fleet.")
+        },
+        "tasks": [len(a.tasks), len(b.tasks)],
+        "matched_tasks": len(pairs),
+        "outcome_agreement": 1 - disagreements.total() / len(pairs) if pairs else None,
+        "disagreements": dict(disagreements),
+        "timed_tasks": len(timed),
+        "task_time_difference_p50": float(np.median(differences)) if timed else None,
+        "task_time_difference_p95": float(np.percentile(differences, 95)) if timed else None,
+        "same_updates_accepted": _accepted(a) == _accepted(b),
+        "largest_weight_difference": _largest_weight_difference(a, b),
+    }
+
+
+def show_comparison(first: Path, second: Path, as_json: bool) -> None:
+    found, console = compare_runs(first, second), plain_console()
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    console.print(printable(f"A is {first}, and B is {second}."))
+    table = Table("", "A", "B", box=None)
+    for key, values in (found["differing_keys"] | found["runs"]).items():
+        table.add_row(key, *(Text(printable(_shown(value))) for value in values))
+    console.print(table, "")
+    if found["differing_keys"]:
+        console.print(
+            f"These are different experiments: see {', '.join(found['differing_keys'])}.", style="yellow"
+        )
+    for line in _task_lines(found):
+        console.print(line)
+
+
+def _task_lines(found: dict[str, Any]) -> list[str]:
+    lines = [f"{found['matched_tasks']:,} tasks have the same round and device in both."]
+    if found["matched_tasks"] < max(found["tasks"]) and not found["differing_keys"]:
+        lines.append(
+            "Measured round lengths shift later rounds. To match every task: fedrig run --on sim --replay A"
+        )
+    if found["matched_tasks"]:
+        details = "".join(f"; {count} {kind}" for kind, count in found["disagreements"].items())
+        lines.append(f"Their outcomes agree in {found['outcome_agreement']:.1%}{details}.")
+    if found["timed_tasks"]:
+        lines.append(
+            f"The {found['timed_tasks']:,} that arrived in both differ in time by "
+            f"{found['task_time_difference_p50']:.2%} at the median, and "
+            f"{found['task_time_difference_p95']:.2%} at the 95th percentile."
+        )
+    if found["largest_weight_difference"] is not None:
+        which = "The same" if found["same_updates_accepted"] else "Different"
+        lines.append(
+            f"{which} updates were accepted, and no weight differs by more than {found['largest_weight_difference']:.2g}."
+        )
+    return lines
+
+
+def _read(folder: Path) -> _Run:
+    summary, tasks = Summary(), {}
+    for event in read_events(folder):
+        summary(event)
+        if isinstance(event, TaskEnded):
+            tasks[event.round, event.device] = event
+    if summary.created is None:
+        raise InputError(f"{folder} holds no run: its event log does not begin with one.")
+    return _Run(folder, _flatten(summary.created.experiment), _flatten(summary.figures()), tasks)
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def _accepted(run: _Run) -> set[tuple[int, int, int]]:
+    return {
+        (task.round, task.device, task.steps) for task in run.tasks.values() if task.outcome == "accepted"
+    }
+
+
+def _largest_weight_difference(a: _Run, b: _Run) -> float | None:
+    """None unless both runs saved models of one shape."""
+    paths = [run.folder / "model.safetensors" for run in (a, b)]
+    if not all(path.is_file() for path in paths):
+        return None
+    try:
+        x, y = (safetensors.numpy.load_file(path) for path in paths)
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{paths[0]} or {paths[1]} is damaged: {error}.") from error
+    if {name: each.shape for name, each in x.items()} != {name: each.shape for name, each in y.items()}:
+        return None
+    return max(float(np.abs(x[name].astype(np.float64) - y[name]).max()) for name in x)
+
+
+def _shown(value: object) -> str:
+    return (
+        "-"
+        if value is None
+        else f"{value:,.4f}".rstrip("0").rstrip(".")
+        if isinstance(value, float)
+        else str(value)
+    )

@@ -1,0 +1,104 @@
+"""Driving Docker Compose for one run, from a checkout or from an installed wheel."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from fedrig_core import resources
+from fedrig_core.errors import FedrigError, InputError
+
+_PACKAGES = {"fedrig_core": "core", "fedrig_server": "server", "fedrig_client": "client", "fedrig": "lab"}
+_FOLDERS = ("deploy", "device_profiles", "experiments", "traces")
+_FILES = (".dockerignore", "compose.yaml", "constraints.txt", "pyproject.toml")
+_DOCKER_TIMEOUT_S = 60
+IMAGE = os.environ.get("FEDRIG_IMAGE") or "fedrig:local"  # as in compose.yaml
+
+
+def docker(*arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        ["docker", *arguments],
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=_DOCKER_TIMEOUT_S,
+        check=False,
+    )
+
+
+def docker_problem() -> str | None:
+    """Why containers cannot be run here, and the mend; None if they can."""
+    if shutil.which("docker") is None:
+        return "Docker is not installed. Install Docker Desktop or Docker Engine"
+    try:
+        if (info := docker("info", "--format", "{{.ServerVersion}}")).returncode or not info.stdout.strip():
+            reason = (info.stderr.strip().splitlines() or ["no reason given"])[0].rstrip(".")
+            return f"Docker does not answer ({reason}). Start it, and check that your user may use it"
+    except subprocess.TimeoutExpired:
+        return "Docker does not answer. Restart it"
+    if docker("compose", "version").returncode:
+        return "Docker has no Compose plugin. Install docker-compose-plugin"
+    return None
+
+
+def stage(folder: Path) -> None:
+    """Lay fedrig out in `folder` as a checkout has it, which is what `compose.yaml` builds from."""
+    leave_out = shutil.ignore_patterns("__pycache__", "_data")
+    for package, parent in _PACKAGES.items():
+        spec = importlib.util.find_spec(package)
+        assert spec is not None and spec.origin is not None
+        shutil.copytree(Path(spec.origin).parent, folder / parent / package, ignore=leave_out)
+    for name in _FOLDERS:
+        shutil.copytree(resources.ROOT / name, folder / name)
+    for name in _FILES:
+        shutil.copy(resources.ROOT / name, folder / name)
+    (folder / "runs").mkdir()
+    # Prometheus reads its settings as nobody, whatever the user's umask was.
+    for path in (folder / "deploy" / "prometheus").iterdir():
+        path.chmod(0o644)
+
+
+class ComposeProject:
+    """A project of its own, so that it can never touch another run's containers."""
+
+    def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
+        self.name = f"fedrig-{uuid.uuid4().hex[:8]}"
+        self._folder = folder
+        self._environment = {**os.environ, **variables}
+
+    def call(self, *arguments: str) -> str:
+        command = [
+            "docker",
+            "compose",
+            "--project-name",
+            self.name,
+            "--file",
+            "compose.yaml",
+            "--progress",
+            "plain",
+        ]
+        done = subprocess.run(
+            [*command, *arguments],
+            cwd=self._folder,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            # Ctrl-C is for fedrig, which then takes the project down in good order.
+            start_new_session=True,
+            check=False,
+        )
+        if done.returncode:
+            lines = (done.stdout + done.stderr).strip().splitlines() or ["no reason given"]
+            if "already allocated" in lines[-1] or "already in use" in lines[-1]:
+                raise InputError(
+                    f"A port is busy: {lines[-1]}. Set FEDRIG_PORT or FEDRIG_PROMETHEUS_PORT to another."
+                )
+            print("\n".join(lines[-30:-1]), file=sys.stderr)
+            raise FedrigError(f"'docker compose {arguments[0]}' failed: {lines[-1]}")
+        return done.stdout.strip()

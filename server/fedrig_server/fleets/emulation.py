@@ -1,0 +1,58 @@
+"""Turning a task's device times into wall limits, and what was measured back into device times."""
+
+import math
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from fedrig_core.devices.task import Report, Task
+from fedrig_core.net.tc_commands import Shape
+from fedrig_core.record.events import CpuUse, Enforcement
+from fedrig_server.fleets.host import Host
+from fedrig_server.flower.learner import StrategyLearner
+from fedrig_server.network.grid import GrpcGrid
+from fedrig_server.network.limits import Limits
+from fedrig_server.network.turn import StartingGate, TurnResult
+
+
+@dataclass(frozen=True)
+class Emulation:
+    grid: GrpcGrid
+    learner: StrategyLearner
+    host: Host
+    enforcement: Enforcement
+
+    def submit(
+        self, task: Task, speed: float, longest_outage_s: float = math.inf, gate: StartingGate | None = None
+    ) -> Future[TurnResult]:
+        link = task.link
+        limits = Limits(
+            downlink=Shape(task.downlink_bytes_per_s * speed, link.latency_ms / 1e3 / speed, link.loss),
+            uplink=Shape(task.uplink_bytes_per_s * speed, link.latency_ms / 1e3 / speed, link.loss),
+            by_tc=self.enforcement.link == "tc",
+            setup_s=link.setup_s / speed,
+            training_s=task.intended.training_s / speed,
+            quota=self.host.quota(task, speed) if self.enforcement.cpu == "cgroup" else None,
+            outages=task.outages.on_the_wall(speed, longest_outage_s),
+            online_budget_s=task.online_budget_s / speed,
+        )
+        message = self.learner.message_for(task.job.device, task.id, task.job.steps)
+        return self.grid.submit(task.id, message, limits, gate=gate)
+
+    def report(self, task: Task, speed: float, result: TurnResult) -> Report:
+        if result.reply is not None:
+            self.learner.deliver(task.id, result.reply)
+        account, cpu = result.account, None
+        if account is not None:
+            # A lifted quota reads as every CPU.
+            percent = round(100 * account.quota_cpus, 2) if 0 < account.quota_cpus < 1 else None
+            cpu = CpuUse(percent, account.training_cpu_s, account.throttled_s, account.paced_s)
+        return Report(
+            task=task,
+            ending=result.ending,
+            phase_ends_s=tuple(min(end_s * speed, task.online_budget_s) for end_s in result.phase_ends_s),
+            downloaded_bytes=account.downloaded_bytes if account else 0,
+            uploaded_bytes=result.uploaded_bytes,
+            speed=speed,
+            worker=result.worker,
+            cpu=cpu,
+        )

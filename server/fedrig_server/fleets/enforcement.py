@@ -1,0 +1,69 @@
+"""Which limits really work here. Where one does not, fedrig paces in user space, and says so."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedrig_core.errors import ExperimentError
+from fedrig_core.net.shaper import NOT_ASKED, Shaper, interface_toward
+from fedrig_server.federation import Federation
+from fedrig_server.network.grid import GrpcGrid
+from fedrig_server.quotas.client import QuotaClient, QuotaError
+
+_MEND = "'fedrig doctor' names the mend."
+_PACED = {
+    "link": "Links are paced in user space, not shaped by tc",
+    "cpu": "Training is paced in user space, not throttled by cgroups",
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where the server runs, and what it may use there."""
+
+    listen: str = "127.0.0.1"
+    control_port: int = 0
+    quota_helper: str | None = None
+    shape_links: bool = False
+
+
+def settle(key: str, wanted: str, problem: str, warn: Callable[[str], None]) -> bool:
+    """Whether the kernel enforces `fleet.<key>`, given what was asked for and what stands in the way."""
+    if problem and wanted == "auto":
+        warn(f"{_PACED[key]}: {problem}. {_MEND}")
+    elif problem and wanted != "pacing":
+        raise ExperimentError(f'fleet.{key} = "{wanted}" cannot be had: {problem}. {_MEND}')
+    return not problem and wanted != "pacing"
+
+
+async def try_shaping(federation: Federation, grid: GrpcGrid, site: Site) -> str:
+    """What keeps tc from working on the server or on any worker; empty if nothing does."""
+    problem = netem_problem = NOT_ASKED
+    if federation.experiment.fleet.link == "pacing":
+        problem = netem_problem = 'fleet.link is "pacing"'
+    elif site.shape_links:
+        workers = grid.hub.attached
+        shaper = Shaper(interface_toward(workers[0].address), "sport", grid.hub.control_port)
+        grid.shaper = shaper
+        await shaper.install()
+        problem = max(shaper.shaping_problem, *(worker.hello.shaping_problem for worker in workers))
+        netem_problem = max(shaper.netem_problem, *(worker.hello.netem_problem for worker in workers))
+    for name, link in federation.population.links.items():
+        if link.needs_netem and netem_problem:
+            raise ExperimentError(
+                f"the link '{name}' has latency or loss, which need netem, and netem cannot be had: "
+                f"{netem_problem}. {_MEND} Or let setup_s stand in for them."
+            )
+    return problem
+
+
+async def try_quotas(grid: GrpcGrid, site: Site) -> str:
+    """What keeps quotas from being set. It also lifts any that a killed server left behind."""
+    if site.quota_helper is None:
+        return NOT_ASKED
+    grid.quotas = QuotaClient(site.quota_helper)
+    try:
+        for worker in grid.hub.attached:
+            await grid.quotas.set(worker.hello.hostname, None)
+    except QuotaError as error:
+        return str(error)
+    return ""

@@ -1,0 +1,76 @@
+"""What this machine can deliver: how fast device time may run, and which quota slows a task enough."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedrig_core.devices.task import Task
+from fedrig_server.network.limits import Quota
+
+# How much of the machine tasks may plan on. The rest absorbs the server, Docker and bad luck.
+HOST_SHARE = 0.6
+ONE_CORE_SHARE = 0.5  # of one core, for one task
+MAX_WALL_BYTES_PER_S = 40e6  # 320 Mbit/s; TBF between containers falls short from about 500
+# What each phase costs in wall time however small it is: a few messages, and a thread's wake-up.
+PHASE_LATENCY_S = (0.002, 0.01, 0.002)
+RECONNECT_S = 0.025
+# A phase may overrun by this share of its whole task, so that a tiny transfer does not set the speed.
+TOLERANCE = 0.005
+OUTAGE_TOLERANCE = 0.03
+
+MIN_THROTTLED_S = 0.5  # a shorter phase has too few periods for a quota to mean anything
+MIN_THROTTLED_CPU_S = 0.01
+LIFT_S, LIFT_SHARE = 0.2, 0.08  # the quota goes this long before the due time, whichever is more
+
+
+@dataclass(frozen=True)
+class Host:
+    """CPU seconds, as measured on the workers before the run."""
+
+    cores: int
+    task_cpu_s: float  # decoding the model and encoding the reply
+    step_cpu_s: float  # under a quota, where there is one, since throttled code runs on cold caches
+    byte_cpu_s: float  # on both ends together
+
+    def training_cpu_s(self, task: Task) -> float:
+        return self.task_cpu_s + self.step_cpu_s * task.work_steps
+
+    def quota(self, task: Task, speed: float) -> Quota | None:
+        """None where a quota would do no slowing, and pacing does it all."""
+        training_s, cpu_s = task.intended.training_s / speed, self.training_cpu_s(task)
+        if training_s < MIN_THROTTLED_S or cpu_s < MIN_THROTTLED_CPU_S:
+            return None
+        lift_after_s = training_s - max(LIFT_S, LIFT_SHARE * training_s)
+        percent = math.ceil(100 * cpu_s / lift_after_s)  # whole percents, as systemd would make them
+        return Quota(percent, lift_after_s) if percent < 100 else None
+
+    def speed_in_pool(self, task: Task, workers: int) -> float:
+        """The task has its own clock, and an even share of the machine."""
+        return min(self._speed_alone(task), HOST_SHARE * self.cores / workers / max(self._demands(task)))
+
+    def speed_together(self, cohorts: Sequence[Sequence[Task]]) -> float:
+        """One clock for all, at which nearly all of these cohorts fit, even with their phases in step."""
+        busiest = [np.sum([self._demands(task) for task in cohort], axis=0).max() for cohort in cohorts]
+        alone = [self._speed_alone(task) for cohort in cohorts for task in cohort]
+        return float(min(np.percentile(alone, 3), HOST_SHARE * self.cores / np.percentile(busiest, 90)))
+
+    def _allowed_s(self, task: Task) -> list[float]:
+        slack_s = TOLERANCE * min(task.intended.total_s, task.stop_s)
+        return [phase_s + slack_s for phase_s in task.intended.in_order]
+
+    def _demands(self, task: Task) -> list[float]:
+        """The cores that each phase needs at speed 1."""
+        down, up = task.payload.download_bytes, task.payload.upload_bytes
+        cpu_s = down * self.byte_cpu_s, self.training_cpu_s(task), up * self.byte_cpu_s
+        return [max(cpu, 1e-9) / allowed for cpu, allowed in zip(cpu_s, self._allowed_s(task), strict=True)]
+
+    def _speed_alone(self, task: Task) -> float:
+        sizes = task.payload.download_bytes, 0, task.payload.upload_bytes
+        limits = [ONE_CORE_SHARE / max(self._demands(task))]
+        for allowed_s, latency_s, size in zip(self._allowed_s(task), PHASE_LATENCY_S, sizes, strict=True):
+            limits.append(allowed_s / (latency_s + size / MAX_WALL_BYTES_PER_S))
+        if outages := len(task.outages.spans):
+            limits.append(OUTAGE_TOLERANCE * task.intended.total_s / (outages * RECONNECT_S))
+        return min(limits)

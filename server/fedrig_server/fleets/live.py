@@ -1,0 +1,124 @@
+"""The live fleet: a worker for each device, and a clock that follows the wall's."""
+
+import asyncio
+import concurrent.futures
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future
+from typing import Any
+
+import numpy as np
+
+from fedrig_core.data.partition import Indices
+from fedrig_core.devices.task import Report, Task
+from fedrig_core.learning.evaluation import Scores
+from fedrig_core.learning.weights import Weights
+from fedrig_server.federation import Federation
+from fedrig_server.fleets.emulation import Emulation
+from fedrig_server.network.turn import StartingGate, TurnResult
+
+_PRESENCE_EVERY_S = 0.05
+_CHECK_EVERY_S = 0.5
+
+
+class LiveClock:
+    """Wall time times the speed, while it runs."""
+
+    def __init__(self, speed: float) -> None:
+        self._speed = speed
+        self._reading: tuple[float, float | None] = 0.0, None  # device time, and the wall time it ran from
+
+    def now_s(self) -> float:
+        device_s, since_s = self._reading
+        return device_s if since_s is None else device_s + (time.monotonic() - since_s) * self._speed
+
+    def start(self) -> float:
+        """Returns the wall time from which it runs."""
+        device_s, since_s = self._reading
+        since_s = time.monotonic() if since_s is None else since_s
+        self._reading = device_s, since_s
+        return since_s
+
+    def stop(self) -> float:
+        self._reading = self.now_s(), None
+        return self._reading[0]
+
+    def wall_s_until(self, device_s: float) -> float:
+        return max(0.0, device_s - self.now_s()) / self._speed
+
+
+class LiveFleet:
+    def __init__(self, federation: Federation, emulation: Emulation, speed: float) -> None:
+        self._federation = federation
+        self._emulation = emulation
+        self._grid = emulation.grid
+        self._speed = speed
+        self._clock = LiveClock(speed)
+        self._running: dict[Future[TurnResult], Task] = {}
+        self._following = self._grid.spawn(self._follow_traces())
+
+    def advance(self, to_s: float) -> float:
+        if self._clock.now_s() < to_s:
+            self._clock.start()
+        while wall_s := self._clock.wall_s_until(to_s):
+            time.sleep(min(wall_s, _CHECK_EVERY_S))
+        return self._clock.stop()
+
+    def online(self) -> Indices:
+        if self._following.done():
+            self._following.result()
+        while not self._grid.hub.attached:  # with nobody there, rounds would only fail one after another
+            self._grid.hub.check()
+            time.sleep(_CHECK_EVERY_S)
+        self._grid.hub.check()
+        attached = [worker.number for worker in self._grid.hub.attached]
+        return np.intersect1d(self._federation.population.online(self._clock.now_s()), attached)
+
+    def dispatch(self, tasks: Sequence[Task]) -> None:
+        """The clock waits while links are shaped and state is loaded, and then all start together."""
+        go: Future[float] = Future()
+
+        def gate_for(ready: Future[None]) -> StartingGate:
+            async def gate() -> float:
+                ready.set_result(None)
+                return await asyncio.shield(asyncio.wrap_future(go))
+
+            return gate
+
+        preparations: list[list[Future[Any]]] = []
+        for task in tasks:
+            ready: Future[None] = Future()
+            future = self._emulation.submit(task, self._speed, gate=gate_for(ready))
+            self._running[future] = task
+            preparations.append([ready, future])
+        for pair in preparations:
+            concurrent.futures.wait(pair, return_when=FIRST_COMPLETED)
+        go.set_result(self._clock.start())
+
+    def next_event(self, until_s: float | None) -> Report | None:
+        timeout_s = None if until_s is None else self._clock.wall_s_until(until_s)
+        done, _ = concurrent.futures.wait(self._running, timeout_s, FIRST_COMPLETED)
+        return self._report(done.pop()) if done else None
+
+    def cancel(self, task_ids: Collection[str]) -> list[Report]:
+        futures = [future for future, task in self._running.items() if task.id in task_ids]
+        if futures and len(futures) == len(self._running):
+            self._clock.stop()  # winding the workers down costs no device time
+        for future in futures:
+            self._grid.stop(self._running[future].id)
+        return [self._report(future) for future in futures]
+
+    def evaluate(self, model: Weights) -> Scores | None:
+        return self._federation.evaluate(model)
+
+    def _report(self, future: Future[TurnResult]) -> Report:
+        return self._emulation.report(self._running.pop(future), self._speed, future.result())
+
+    async def _follow_traces(self) -> None:
+        """Cut and restore the links of idle devices. A task follows its device's outages by itself."""
+        population = self._federation.population
+        while self._federation.experiment.population.follows_trace:
+            for worker in self._grid.hub.attached:
+                if not worker.is_busy:
+                    await worker.set_online(population.is_online(worker.number, self._clock.now_s()))
+            await asyncio.sleep(_PRESENCE_EVERY_S)

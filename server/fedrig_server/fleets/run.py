@@ -1,0 +1,58 @@
+"""Running an experiment on networked workers, whoever starts them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+import torch
+from flwr.app import Context, RecordDict
+
+from fedrig_core.errors import FedrigError
+from fedrig_core.net.flower_internals import RUN_ID, SERVER_NODE_ID
+from fedrig_core.record.events import WorkersSampled
+from fedrig_server.federation import Federation
+from fedrig_server.fleets.enforcement import Site
+from fedrig_server.flower.server_app import build_server_app
+from fedrig_server.network.grid import GrpcGrid
+from fedrig_server.run_folder import RunRecord
+
+ATTACH_TIMEOUT_S = 300  # without any new worker
+_HEALTH_EVERY_S = 2.0
+
+# Starts workers, given the control port, and returns a check that raises if one has died.
+StartWorkers = Callable[[int], Callable[[], None]]
+
+
+def run_networked(
+    federation: Federation, record: RunRecord, site: Site, start_workers: StartWorkers | None = None
+) -> None:
+    torch.set_num_threads(1)
+    experiment, model = federation.experiment, federation.initial_model
+    run_config = {"experiment": experiment.model_dump_json()}
+    grid = GrpcGrid(experiment.data.devices, experiment.workers, run_config, record.work_dir, record.warn)
+    grid.max_upload_bytes = (1 + len(federation.algorithm.reply_vectors)) * model.nbytes
+    with closing(grid):
+        grid.spawn(grid.hub.open(site.listen, site.control_port)).result()
+        record.inform(f"Waiting for {experiment.workers} workers to start and warm up.")
+        wait_for_workers(grid, start_workers(grid.hub.control_port) if start_workers else lambda: None)
+        grid.spawn(_sample_workers(grid, record))
+        context = Context(RUN_ID, SERVER_NODE_ID, {}, RecordDict(), {**run_config})
+        build_server_app(federation, record, site)(grid, context)
+
+
+def wait_for_workers(grid: GrpcGrid, check: Callable[[], None]) -> None:
+    needed, most, give_up_s = len(grid.hub.workers), 0, time.monotonic() + ATTACH_TIMEOUT_S
+    while (attached := len(grid.hub.attached)) < needed:
+        check()
+        if attached > most:
+            most, give_up_s = attached, time.monotonic() + ATTACH_TIMEOUT_S
+        if time.monotonic() > give_up_s:
+            raise FedrigError(f"Only {attached} of {needed} workers attached. Their own logs may say why.")
+        time.sleep(0.05)
+
+
+async def _sample_workers(grid: GrpcGrid, record: RunRecord) -> None:
+    while True:
+        await asyncio.sleep(_HEALTH_EVERY_S)
+        record.log.record(WorkersSampled(workers=[each.health for each in grid.hub.attached if each.health]))

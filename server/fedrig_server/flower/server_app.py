@@ -1,0 +1,60 @@
+"""fedrig's Flower ServerApp: the coordinator, on a live or a pooled fleet."""
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedrig_core.net.garbage import short_collections
+from fedrig_core.record.events import RunStarted
+from fedrig_server.federation import Federation
+from fedrig_server.fleets.emulation import Emulation
+from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.forecast import forecast
+from fedrig_server.fleets.live import LiveFleet
+from fedrig_server.fleets.pooled import PooledFleet
+from fedrig_server.fleets.probing import Prober
+from fedrig_server.flower.learner import StrategyLearner
+from fedrig_server.network.grid import GrpcGrid
+from fedrig_server.rounds.coordinator import Coordinator
+from fedrig_server.rounds.interfaces import Fleet
+from fedrig_server.run_folder import RunRecord
+
+
+def build_server_app(federation: Federation, record: RunRecord, site: Site) -> ServerApp:
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        if not isinstance(grid, GrpcGrid):
+            raise TypeError("only fedrig's own Grid can hold tasks to their limits")
+        experiment = federation.experiment
+        learner = StrategyLearner(federation, grid, record.warn)
+        record.current_model = lambda: learner.model
+        enforcement, host = Prober(federation, grid, learner, site, record.warn).probe()
+        emulation = Emulation(grid, learner, host, enforcement)
+        is_live = experiment.workers == experiment.data.devices
+        plan = forecast(federation, host, is_live)
+        fleet: Fleet = (
+            LiveFleet(federation, emulation, plan.typical_speed)
+            if is_live
+            else PooledFleet(federation, emulation, plan.speed_of)
+        )
+        if experiment.fleet.speed != "auto" and plan.typical_speed > 1.5 * plan.sustainable_speed:
+            record.warn(
+                f"fleet.speed = {plan.typical_speed:g} may be more than this machine can deliver. "
+                f"It measures as good for about {plan.sustainable_speed:g}."
+            )
+        record.log.record(
+            RunStarted(
+                fleet="live" if is_live else "pooled",
+                workers=experiment.workers,
+                enforcement=enforcement,
+                speed=plan.typical_speed,
+                sustainable_speed=plan.sustainable_speed,
+                expected_wall_s=plan.wall_s,
+                expected_disk_bytes=federation.disk_bytes(),
+            )
+        )
+        with short_collections():
+            Coordinator(federation, fleet, learner, record.log).run()
+
+    return app

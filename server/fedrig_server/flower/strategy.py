@@ -1,0 +1,107 @@
+"""Any of fedrig's algorithms as a Flower strategy, with commit and rollback of the devices' state."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from logging import INFO
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from fedrig_core.algorithms import Algorithm
+from fedrig_core.algorithms.fedavg import Update
+from fedrig_core.learning.weights import Layout, Weights
+from fedrig_core.net import records
+
+
+class AlgorithmStrategy(Strategy):
+    """Trains every node of the grid it is given. A round that is never aggregated changes nothing."""
+
+    def __init__(self, algorithm: Algorithm, layout: Layout, population_weight: float) -> None:
+        self.algorithm = algorithm
+        self.state_epoch = 0
+        self._layout = layout
+        self._population_weight = population_weight
+        self._last_accepted: dict[int, str] = {}
+        self._orders: dict[int, ConfigRecord] = {}
+        self._model: Weights | None = None
+        self._expected: dict[str, dict[str, tuple[str, tuple[int, ...]]]] = {}
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        model = self._model = self._layout.gather(records.from_record(arrays))
+        broadcast = self.algorithm.broadcast(model, server_round)
+        shared = records.write_arrays(self._layout, broadcast.model, broadcast.vectors)
+        vector = str(model.parameters.numpy().dtype), tuple(model.parameters.shape)
+        self._expected = {"vectors": dict.fromkeys(self.algorithm.reply_vectors, vector)}
+        if broadcast.wants_model:
+            self._expected["arrays"] = _forms(arrays)
+        self._orders = {}
+        for node in grid.get_node_ids():
+            order = records.Order(uuid.uuid4().hex, server_round, self._last_accepted.get(node, ""), None)
+            self._orders[node] = ConfigRecord({**config, **records.write_order(order, broadcast.wants_model)})
+        return [
+            Message(RecordDict({**shared, "config": order}), node, MessageType.TRAIN)
+            for node, order in self._orders.items()
+        ]
+
+    def fault_of(self, reply: Message) -> str | None:
+        """Why the reply cannot be used, if it cannot."""
+        if reply.has_error():
+            return "state_missing" if reply.error.code == records.STATE_MISSING_CODE else "error"
+        if {name: _forms(record) for name, record in reply.content.array_records.items()} != self._expected:
+            return "wrong_shape"
+        try:
+            update = records.read_update(self._layout, reply.content)
+        except (KeyError, TypeError, ValueError, EOFError):
+            return "malformed"
+        if update.samples < 1 or (self.algorithm.measures_loss and update.reply.loss_before is None):
+            return "malformed"
+        return None if update.reply.is_finite() else "not_finite"
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """`replies` is read once, so a generator keeps only one of them in memory."""
+        assert self._model is not None
+        accepted: dict[int, str] = {}
+
+        def usable() -> Iterator[Update]:
+            for reply in replies:
+                node = reply.metadata.src_node_id
+                if node in self._orders and node not in accepted and self.fault_of(reply) is None:
+                    accepted[node] = str(self._orders[node]["task-id"])
+                    yield records.read_update(self._layout, reply.content)
+
+        updates = usable()
+        if (first := next(updates, None)) is None:
+            return None, None
+        model = self.algorithm.aggregate(self._model, chain([first], updates), self._population_weight)
+        for _ in updates:  # a round without an exchange reads none, yet commits them all
+            pass
+        self._last_accepted |= accepted
+        return records.to_record(self._layout.named(model)), MetricRecord({**self.algorithm.diagnostics})
+
+    def reset_state(self) -> None:
+        """A device lost its state, so the server's no longer describes the population. Start both anew."""
+        self.state_epoch += 1
+        self._last_accepted.clear()
+        self.algorithm.reset_state()
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return []  # the fleet evaluates, outside device time
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        return None
+
+    def summary(self) -> None:
+        log(INFO, "\t└──> %s, weighted by %s", self.algorithm.label, self.algorithm.settings.weighting)
+
+
+def _forms(record: ArrayRecord) -> dict[str, tuple[str, tuple[int, ...]]]:
+    return {name: (array.dtype, tuple(array.shape)) for name, array in record.items()}

@@ -1,0 +1,127 @@
+"""A run's events as Prometheus metrics. No metric is labelled by device or by worker."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    start_http_server,
+)
+
+from fedrig_core.errors import InputError
+from fedrig_core.record import events
+
+SECONDS_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 20, 30, 45, 60, 120, 300, 600, 1800)
+
+
+class Metrics:
+    """Listens to events. Durations are in device seconds."""
+
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        by_class = ("device_class",)
+        self._phases = {
+            phase: self._histogram(
+                f"{phase}_duration_seconds", f"Online time of finished {phase}s.", *by_class
+            )
+            for phase in events.PHASES
+        }
+        self._task = self._histogram(
+            "task_duration_seconds", "Dispatch to arrival, outages included.", *by_class
+        )
+        self._round = self._histogram("round_duration_seconds", "Length of a round, its window included.")
+        self._rounds = self._counter("rounds", "Rounds, by how they ended.", "result")
+        self._selected = self._counter("selected_devices", "Devices that were given a task.")
+        self._tasks = self._counter("tasks", "Tasks that ended.", "device_class", "outcome", "cause")
+        self._bytes = self._counter(
+            "transferred_bytes", "Bytes of arrays received.", "device_class", "direction"
+        )
+        self._gauges = {
+            name: Gauge(f"fedrig_{name}", text, registry=self.registry)
+            for name, text in {
+                "round": "Number of the latest round.",
+                "device_time_seconds": "The experiment's clock, at the latest selection or round's end.",
+                "online_devices": "Devices online when the latest selection window ended.",
+                "accuracy_ratio": "Mean test accuracy over devices.",
+                "weighted_accuracy_ratio": "Mean test accuracy over samples.",
+                "jain_index": "Jain's index of the devices' accuracies.",
+                "loss": "Mean test loss over samples.",
+                "workers": "Workers that are attached.",
+                "workers_cpu_cores": "CPU that all workers together use.",
+                "workers_resident_memory_bytes": "Resident memory of all workers together.",
+                "largest_worker_resident_memory_bytes": "Resident memory of the largest worker.",
+            }.items()
+        }
+        self._set(accuracy_ratio=None, weighted_accuracy_ratio=None, jain_index=None, loss=None)
+        for result in ("succeeded", *get_args(events.RoundFailure)):
+            self._rounds.labels(result)
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.TaskEnded():
+                self._add_task(event)
+            case events.CohortSelected():
+                self._selected.inc(len(event.devices))
+                self._set(round=event.round, device_time_seconds=event.time_s, online_devices=event.online)
+            case events.RoundEnded():
+                self._round.observe(event.end_s - event.start_s)
+                self._rounds.labels(event.failure or "succeeded").inc()
+                self._set(device_time_seconds=event.end_s)
+            case events.Evaluated():
+                self._set(accuracy_ratio=event.accuracy, weighted_accuracy_ratio=event.weighted_accuracy)
+                self._set(jain_index=event.jain, loss=event.loss)
+            case events.WorkersSampled():
+                self._set_workers(event.workers)
+            case events.RunEnded():
+                self._set_workers([])
+
+    @contextmanager
+    def served(self, host: str, port: int) -> Iterator[int]:
+        """Gives the port, which the system chooses if `port` is 0."""
+        try:
+            server, _ = start_http_server(port, host, self.registry)
+        except OSError as error:
+            raise InputError(
+                f"Cannot serve metrics on port {port}: {error.strerror}. "
+                "Stop what uses it, or choose another --port."
+            ) from error
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+            server.server_close()
+
+    def _add_task(self, task: events.TaskEnded) -> None:
+        self._tasks.labels(task.device_class, task.outcome, task.cause or "none").inc()
+        self._bytes.labels(task.device_class, "download").inc(task.downloaded_bytes)
+        self._bytes.labels(task.device_class, "upload").inc(task.uploaded_bytes)
+        for phase, seconds in zip(events.PHASES, task.measured.in_order, strict=True):
+            if phase == task.stopped_in:
+                return
+            self._phases[phase].labels(task.device_class).observe(seconds)
+        self._task.labels(task.device_class).observe(task.elapsed_s)
+
+    def _set_workers(self, workers: list[events.WorkerHealth]) -> None:
+        sizes = [worker.resident_bytes for worker in workers]
+        self._set(workers=len(workers), workers_cpu_cores=sum(worker.cpu_share for worker in workers))
+        self._set(
+            workers_resident_memory_bytes=sum(sizes),
+            largest_worker_resident_memory_bytes=max(sizes, default=0),
+        )
+
+    def _set(self, **values: float | None) -> None:
+        for name, value in values.items():
+            self._gauges[name].set(math.nan if value is None else value)
+
+    def _histogram(self, name: str, text: str, *labels: str) -> Histogram:
+        return Histogram(f"fedrig_{name}", text, labels, buckets=SECONDS_BUCKETS, registry=self.registry)
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"fedrig_{name}", text, labels, registry=self.registry)

@@ -1,0 +1,194 @@
+"""Flower's `Grid`, over fedrig's own gRPC services. A node is a device, and its id is the device's number."""
+
+import asyncio
+import concurrent.futures
+import math
+import threading
+import uuid
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+from flwr.app import Error, Message, RecordDict
+from flwr.serverapp import Grid
+
+from fedrig_core.devices.task import Ending
+from fedrig_core.net import flower_internals
+from fedrig_core.net.flower_internals import Run
+from fedrig_core.net.rig_pb2 import Welcome
+from fedrig_core.net.shaper import Shaper
+from fedrig_server.network.hub import Hub
+from fedrig_server.network.limits import Limits
+from fedrig_server.network.turn import StartingGate, Turn, TurnResult
+from fedrig_server.quotas.client import QuotaClient
+
+T = TypeVar("T")
+
+NO_LIMITS = Limits()
+_NODE_UNAVAILABLE_CODE = 5  # Flower's own
+_CLOSE_TIMEOUT_S = 5
+
+
+class GrpcGrid(Grid):
+    """Its methods are for one thread. The services run on an event loop in another."""
+
+    def __init__(
+        self,
+        nodes: int,
+        workers: int,
+        run_config: Mapping[str, str],
+        work_dir: Path,
+        warn: Callable[[str], None],
+    ) -> None:
+        flower_internals.become_server()
+        self._nodes = nodes
+        self._run = Run.create_empty(flower_internals.RUN_ID)
+        self._spool_dir, state_dir = work_dir / "updates", work_dir.absolute() / "state"
+        self._spool_dir.mkdir()
+        state_dir.mkdir()
+        self._pushed: dict[str, tuple[Message, Future[TurnResult]]] = {}
+        self.hub = Hub(workers, Welcome(run_config=run_config, state_dir=str(state_dir)), warn)
+        self.shaper: Shaper | None = None
+        self.quotas: QuotaClient | None = None
+        self.max_upload_bytes = math.inf
+        self._spawned: set[asyncio.Task[Any]] = set()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="grid", daemon=True)
+        self._thread.start()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Run `work` on the services' loop, until it ends or the grid closes."""
+
+        async def tracked() -> T:
+            task = asyncio.current_task()
+            assert task is not None
+            self._spawned.add(task)
+            task.add_done_callback(self._spawned.discard)
+            return await work
+
+        return asyncio.run_coroutine_threadsafe(tracked(), self._loop)
+
+    def submit(
+        self,
+        task_id: str,
+        message: Message,
+        limits: Limits = NO_LIMITS,
+        *,
+        worker: int | None = None,
+        gate: StartingGate | None = None,
+        keep_state: bool = True,
+    ) -> Future[TurnResult]:
+        """Without a `worker`, the node's own is used, or in a pool the first that is free."""
+        flower_internals.set_message_id(message, task_id)
+        if worker is None and len(self.hub.workers) >= self._nodes:
+            worker = message.metadata.dst_node_id
+        return self.spawn(self._play(task_id, message, limits, worker, gate, keep_state))
+
+    def stop(self, task_id: str) -> None:
+        """The task's future still gives how far it got."""
+
+        def stop_now() -> None:
+            if turn := self.hub.turns.get(task_id):
+                turn.stop()
+
+        self._loop.call_soon_threadsafe(stop_now)
+
+    def close(self) -> None:
+        """Leaves no task, quota or qdisc behind."""
+        concurrent.futures.wait([self.spawn(self._shut_down())], 2 * _CLOSE_TIMEOUT_S)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _play(
+        self,
+        task_id: str,
+        message: Message,
+        limits: Limits,
+        number: int | None,
+        gate: StartingGate | None,
+        keep_state: bool,
+    ) -> TurnResult:
+        turn = Turn(task_id, message, limits, self._spool_dir / task_id, keep_state, self.max_upload_bytes)
+        self.hub.turns[task_id] = turn
+        try:
+            worker = await self.hub.acquire(number)
+            if worker is None:
+                return TurnResult(Ending.WORKER_LOST, worker=number)
+            try:
+                return await turn.play(worker, self.shaper, self.quotas, gate)
+            finally:
+                self.hub.release(worker)
+        finally:
+            del self.hub.turns[task_id]
+
+    async def _shut_down(self) -> None:
+        for task in self._spawned - {asyncio.current_task()}:
+            task.cancel()
+        await self.hub.close()
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=_CLOSE_TIMEOUT_S)
+        if self.shaper is not None:
+            await self.shaper.remove()
+        if self.quotas is not None:
+            await self.quotas.close()
+        await self._loop.shutdown_default_executor()
+
+    # Flower's interface. Messages sent through it are held to no limits.
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, group_id=group_id, ttl=ttl)
+
+    def get_node_ids(self) -> Iterable[int]:
+        return range(self._nodes)
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        message_ids = []
+        for message in messages:
+            message_ids.append(message_id := uuid.uuid4().hex)
+            self._pushed[message_id] = message, self.submit(message_id, message)
+        return message_ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        replies = []
+        for message_id in message_ids:
+            if message_id in self._pushed and self._pushed[message_id][1].done():
+                message, future = self._pushed.pop(message_id)
+                replies.append(take_reply(message, future.result()))
+        return replies
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        """At the timeout, the unfinished tasks are stopped, and their replies never come."""
+        message_ids = list(self.push_messages(messages))
+        concurrent.futures.wait([self._pushed[each][1] for each in message_ids], timeout)
+        replies = self.pull_messages(message_ids)
+        for message_id in message_ids:
+            if self._pushed.pop(message_id, None):
+                self.stop(message_id)
+        return replies
+
+
+def take_reply(message: Message, result: TurnResult) -> Message:
+    if result.reply is None:
+        return Message(Error(_NODE_UNAVAILABLE_CODE, "the node's worker was lost"), reply_to=message)
+    try:
+        return result.reply.load()
+    finally:
+        result.reply.path.unlink()

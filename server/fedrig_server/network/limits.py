@@ -1,0 +1,41 @@
+"""What one task is held to, in wall time."""
+
+import math
+from dataclasses import dataclass
+
+from fedrig_core.devices.outages import Outages
+from fedrig_core.net import rig_pb2
+from fedrig_core.net.tc_commands import Shape
+
+
+@dataclass(frozen=True)
+class Quota:
+    percent: int  # of one CPU
+    lift_after_s: float  # of online training time, if the steps are not done sooner
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The defaults hold a task to nothing."""
+
+    downlink: Shape = Shape(0)
+    uplink: Shape = Shape(0)
+    by_tc: bool = False
+    setup_s: float = 0.0
+    training_s: float = 0.0
+    quota: Quota | None = None
+    outages: Outages = Outages()
+    online_budget_s: float = math.inf
+
+    def for_worker(self) -> rig_pb2.Pace:
+        return rig_pb2.Pace(
+            uplink_bytes_per_s=self.uplink.bytes_per_s,
+            by_tc=self.by_tc,
+            latency_s=self.uplink.latency_s,
+            loss=self.uplink.loss,
+            setup_s=self.setup_s,
+            training_s=self.training_s,
+            outages=[
+                rig_pb2.Span(leaves_s=leaves, returns_s=returns) for leaves, returns in self.outages.spans
+            ],
+        )

@@ -1,0 +1,60 @@
+"""The server's side of one attached worker."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from fedrig_core.net.rig_pb2 import FromWorker, Health, Hello, ToWorker
+from fedrig_core.net.shaper import Shaper
+from fedrig_core.net.tc_commands import Shape
+from fedrig_core.record.events import WorkerHealth
+
+
+class RemoteWorker:
+    def __init__(self, number: int, hello: Hello, address: str) -> None:
+        self.number = number
+        self.hello = hello
+        self.address = address
+        self.outbox: asyncio.Queue[ToWorker] = asyncio.Queue()
+        self.is_attached = True
+        self.is_busy = False
+        self.health: WorkerHealth | None = None
+        # Whoever runs its task hears its news, and None if it is lost.
+        self.listener: Callable[[FromWorker | None], None] | None = None
+        self._is_online = True
+        self._shaping: tuple[Shaper, Shape] | None = None
+        self._link_lock = asyncio.Lock()
+        self._last_health: tuple[float, float] | None = None
+
+    def tell(self, order: ToWorker) -> None:
+        self.outbox.put_nowait(order)
+
+    def note_health(self, health: Health) -> None:
+        now_s = time.monotonic()
+        if self._last_health is not None and now_s > self._last_health[0]:
+            then_s, cpu_then_s = self._last_health
+            cpu_share = round((health.cpu_s - cpu_then_s) / (now_s - then_s), 4)
+            self.health = WorkerHealth(self.number, cpu_share, health.resident_bytes)
+        self._last_health = now_s, health.cpu_s
+
+    async def shape_downlink(self, shaper: Shaper | None, shape: Shape) -> None:
+        """Bring the server's side up for a new task. The offer that follows does so for the worker's."""
+        async with self._link_lock:
+            self._shaping, self._is_online = None if shaper is None else (shaper, shape), True
+            await self._apply()
+
+    async def set_online(self, is_online: bool) -> None:
+        async with self._link_lock:
+            if is_online == self._is_online:
+                return
+            self._is_online = is_online
+            if not is_online:
+                self.tell(ToWorker(online=False))
+            await self._apply()
+            if is_online:  # only now: a handshake that met the cut would wait a second to try again
+                self.tell(ToWorker(online=True))
+
+    async def _apply(self) -> None:
+        if self._shaping is not None:
+            (shaper, shape), network = self._shaping, f"{self.address}/32"
+            await (shaper.shape(network, shape) if self._is_online else shaper.cut(network))

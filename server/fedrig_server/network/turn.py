@@ -1,0 +1,268 @@
+"""One task's turn on a worker: prepared off the clock, then timed by the server's own.
+
+offer → connection → start → downloaded → computed → uploading → last chunk → end → finished
+                     |-download-|------- training -------|---upload---|
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import grpc
+from flwr.app import Message
+
+from fedrig_core.devices.task import Ending
+from fedrig_core.errors import FedrigError
+from fedrig_core.net import rig_pb2, wire
+from fedrig_core.net.rig_pb2 import Chunk, Envelope, FromWorker, Signal, ToWorker
+from fedrig_core.net.shaper import Shaper
+from fedrig_core.net.transfer import Sender, TaskClock
+from fedrig_server.network.limits import Limits, Quota
+from fedrig_server.network.remote import RemoteWorker
+from fedrig_server.quotas.client import QuotaClient
+
+ANSWER_TIMEOUT_S = 120  # for the untimed steps, beyond which a worker counts as lost
+Exchange = grpc.aio.ServicerContext[Chunk, Chunk]
+StartingGate = Callable[[], Awaitable[float]]  # waits until other turns are ready, and gives their start
+
+
+@dataclass(frozen=True)
+class SpooledReply:
+    envelope: Envelope
+    path: Path
+
+    def load(self) -> Message:
+        with self.path.open("rb") as values:
+            return wire.unpack(self.envelope, values.read)
+
+
+@dataclass(frozen=True)
+class TurnResult:
+    ending: Ending
+    phase_ends_s: tuple[float, ...] = (0.0,)  # online wall time; the last is how far it got
+    uploaded_bytes: int = 0
+    worker: int | None = None
+    account: rig_pb2.Finished | None = None
+    reply: SpooledReply | None = None
+
+
+class Turn:
+    def __init__(
+        self,
+        task_id: str,
+        message: Message,
+        limits: Limits,
+        spool: Path,
+        keep_state: bool,
+        max_upload_bytes: float,
+    ) -> None:
+        self._id = task_id
+        self._envelope, values = wire.pack(message)
+        self._sender = Sender(values, limits.downlink.bytes_per_s, limits.by_tc, limits.setup_s)
+        self._limits = limits
+        self._spool = spool
+        self._keep_state = keep_state
+        self._max_upload_bytes = max_upload_bytes
+        self._connected, self._started, self._downloaded, self._computed = (asyncio.Event() for _ in range(4))
+        self._over, self._finished = asyncio.Event(), asyncio.Event()
+        self._clock = TaskClock(math.inf, limits.outages)
+        self._marks_s: list[float] = []  # the ends of the download and of training
+        self._arrived_s: float | None = None
+        self._reply: Envelope | None = None
+        self._uploaded_bytes = 0
+        self._upload: BinaryIO | None = None
+        self._account: rig_pb2.Finished | None = None
+        self._is_lost = False
+        self._failure: BaseException | None = None
+        self._serving: asyncio.Task[None] | None = None
+
+    async def play(
+        self,
+        worker: RemoteWorker,
+        shaper: Shaper | None,
+        quotas: QuotaClient | None,
+        gate: StartingGate | None,
+    ) -> TurnResult:
+        worker.listener = self._hear
+        if not worker.is_attached:
+            self._hear(None)
+        try:
+            with self._spool.open("wb") as self._upload:
+                await worker.shape_downlink(shaper if self._limits.by_tc else None, self._limits.downlink)
+                offer = rig_pb2.Offer(envelope=self._envelope, pace=self._limits.for_worker())
+                worker.tell(ToWorker(task_id=self._id, offer=offer))
+                await self._expect(self._connected)
+                origin_s = await gate() if gate else time.monotonic()
+                self._clock = TaskClock(origin_s, self._limits.outages)
+                stopped_s = await self._run_timed(worker, quotas)
+            ends_s = self._phase_ends_s(stopped_s)
+            has_arrived = ends_s[-1] <= self._limits.online_budget_s and self._has_arrived
+            worker.tell(
+                ToWorker(task_id=self._id, end=rig_pb2.End(keep_state=has_arrived and self._keep_state))
+            )
+            await self._expect(self._finished)
+        finally:
+            worker.listener = None
+        if self._failure is not None:
+            raise self._failure
+        return self._result(worker.number, ends_s, has_arrived)
+
+    def stop(self) -> None:
+        self._over.set()
+
+    async def serve(self, exchange: Exchange, opening: Chunk) -> None:
+        """Carry the task over a new connection, which replaces any earlier one."""
+        if self._serving is not None:
+            self._serving.cancel()
+        if not self._over.is_set():
+            serving = self._serving = asyncio.create_task(self._carry(exchange, opening))
+            try:
+                await asyncio.wait([serving])
+            finally:
+                serving.cancel()
+
+    async def _run_timed(self, worker: RemoteWorker, quotas: QuotaClient | None) -> float:
+        """Returns when, on the task's clock, it ended."""
+        worker.tell(ToWorker(task_id=self._id, start=Signal()))
+        self._started.set()
+        outages = self._spawn(self._follow_outages(worker))
+        limits, throttling = self._limits, None
+        if quotas is not None and limits.quota is not None:
+            throttling = self._spawn(self._throttle(quotas, worker.hello.hostname, limits.quota))
+        try:
+            await _wait(self._over, self._clock.remaining_s(0.0, limits.online_budget_s))
+            return self._clock.now_s()
+        finally:
+            for event in (self._over, self._downloaded, self._computed):
+                event.set()
+            for task in (outages, self._serving):
+                if task is not None:
+                    task.cancel()
+            await asyncio.wait([task for task in (outages, throttling) if task is not None])
+
+    async def _follow_outages(self, worker: RemoteWorker) -> None:
+        for span in self._limits.outages.spans:
+            for at_s, is_online in zip(span, (False, True), strict=True):
+                await asyncio.sleep(at_s - self._clock.now_s())
+                await asyncio.shield(worker.set_online(is_online))
+
+    async def _throttle(self, quotas: QuotaClient, hostname: str, quota: Quota) -> None:
+        """Only training is throttled. The quota goes early enough for a slow start to be made up."""
+        await self._downloaded.wait()
+        if self._over.is_set():
+            return
+        await quotas.set(hostname, quota.percent)
+        await _wait(self._computed, self._clock.remaining_s(self._marks_s[0], quota.lift_after_s))
+        await quotas.set(hostname, None)
+
+    async def _carry(self, exchange: Exchange, opening: Chunk) -> None:
+        with suppress(
+            grpc.aio.BaseError, RuntimeError
+        ):  # the connection broke, and the worker will make another
+            await exchange.write(Chunk(received_bytes=self._uploaded_bytes))
+            self._connected.set()
+            await self._started.wait()
+            if not opening.received_all:
+                async for chunk in self._sender.chunks(self._clock, 0.0, opening.received_bytes):
+                    await exchange.write(chunk)
+            while isinstance(chunk := await exchange.read(), Chunk):
+                self._receive(chunk)
+
+    def _receive(self, chunk: Chunk) -> None:
+        if self._over.is_set() or self._arrived_s is not None:
+            return
+        assert self._upload is not None
+        self._uploaded_bytes += len(chunk.data)
+        try:
+            if (
+                self._uploaded_bytes <= self._max_upload_bytes
+            ):  # the rest is dropped, so the reply is malformed
+                self._upload.write(chunk.data)
+        except OSError as error:
+            self._fail(FedrigError(f"Cannot store an update in {self._spool.parent}: {error.strerror}."))
+        if chunk.last:
+            self._arrived_s = self._clock.now_s()
+            self._check_arrival()
+
+    def _hear(self, news: FromWorker | None) -> None:
+        if news is None:
+            self._is_lost = True
+            self._wake_all()
+        elif news.HasField("failure"):
+            self._fail(FedrigError(f"A worker failed: {news.failure}"))
+        elif news.task_id != self._id:
+            return
+        elif news.HasField("finished"):
+            self._account = news.finished
+            self._finished.set()
+        elif self._over.is_set():
+            return
+        elif news.HasField("downloaded") and not self._marks_s:
+            self._marks_s.append(self._clock.now_s())
+            self._downloaded.set()
+        elif news.HasField("computed"):
+            self._reply = news.computed
+            self._computed.set()
+        elif news.HasField("uploading") and len(self._marks_s) == 1 and self._reply is not None:
+            self._marks_s.append(self._clock.now_s())
+            self._check_arrival()
+
+    @property
+    def _has_arrived(self) -> bool:
+        """The control stream and the link race each other, so a small upload may land before its notice."""
+        return self._arrived_s is not None and len(self._marks_s) == 2
+
+    def _check_arrival(self) -> None:
+        if self._has_arrived:
+            self._over.set()
+
+    def _phase_ends_s(self, stopped_s: float) -> list[float]:
+        last_s = self._arrived_s if self._has_arrived and self._arrived_s is not None else stopped_s
+        return [self._limits.outages.online_s(min(mark_s, last_s)) for mark_s in (*self._marks_s, last_s)]
+
+    def _result(self, worker: int, ends_s: list[float], has_arrived: bool) -> TurnResult:
+        if has_arrived and not self._is_lost:
+            assert self._reply is not None
+            reply = SpooledReply(self._reply, self._spool)
+            return TurnResult(
+                Ending.ARRIVED, tuple(ends_s), self._uploaded_bytes, worker, self._account, reply
+            )
+        self._spool.unlink()
+        reached_s = min(ends_s[-1], self._limits.online_budget_s)
+        so_far_s = (*(end_s for end_s in ends_s[:-1] if end_s <= reached_s), reached_s)
+        ending = Ending.WORKER_LOST if self._is_lost else Ending.STOPPED
+        return TurnResult(ending, so_far_s, self._uploaded_bytes, worker, self._account)
+
+    async def _expect(self, answer: asyncio.Event) -> None:
+        if not await _wait(answer, ANSWER_TIMEOUT_S):
+            self._fail(FedrigError(f"A worker is attached, but has not answered for {ANSWER_TIMEOUT_S} s."))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def check(task: asyncio.Task[None]) -> None:
+            # A lost worker's container may be gone too, and its quota with it.
+            if not task.cancelled() and (error := task.exception()) and not self._is_lost:
+                self._fail(error)
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(check)
+        return task
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._wake_all()
+
+    def _wake_all(self) -> None:
+        for event in (self._connected, self._over, self._finished):
+            event.set()
+
+
+async def _wait(event: asyncio.Event, timeout_s: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s if math.isfinite(timeout_s) else None):
+            await event.wait()
+    return event.is_set()

@@ -1,0 +1,36 @@
+"""Asking the helper for a quota."""
+
+import grpc
+
+from fedrig_core.errors import FedrigError
+from fedrig_core.net.rig_pb2 import QuotaRequest
+from fedrig_core.net.rig_pb2_grpc import QuotasStub
+from fedrig_core.net.transfer import DIRECT_OPTIONS
+
+_TIMEOUT_S = 15
+
+
+class QuotaError(FedrigError):
+    pass
+
+
+class QuotaClient:
+    """Made and used on the Grid's event loop."""
+
+    def __init__(self, address: str) -> None:
+        options = (*DIRECT_OPTIONS, ("grpc.dns_min_time_between_resolutions_ms", 1000))
+        self._channel = grpc.aio.insecure_channel(address, options)
+        self._stub = QuotasStub(self._channel)
+
+    async def set(self, hostname: str, percent: int | None) -> None:
+        """None lifts the quota."""
+        try:
+            request = QuotaRequest(hostname=hostname, percent=percent)
+            await self._stub.Set(request, timeout=_TIMEOUT_S, wait_for_ready=True)
+        except grpc.aio.AioRpcError as error:
+            is_silent = error.code() in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
+            reason = "does not answer" if is_silent else f"says that {error.details()}"
+            raise QuotaError(f"the quota helper {reason}") from error
+
+    async def close(self) -> None:
+        await self._channel.close()

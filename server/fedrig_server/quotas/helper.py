@@ -1,0 +1,65 @@
+"""The one process that holds the Docker socket, which is root on the host.
+
+It can do one thing: set the CPU quota of a worker in its own Compose project.
+"""
+
+import signal
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import docker
+import grpc
+from docker.errors import DockerException
+from docker.models.containers import Container
+
+from fedrig_core.net.rig_pb2 import QuotaReply, QuotaRequest
+from fedrig_core.net.rig_pb2_grpc import QuotasServicer, add_QuotasServicer_to_server
+
+PERIOD_US = 100_000
+_PROJECT, _SERVICE = "com.docker.compose.project", "com.docker.compose.service"
+_THREADS = 16
+
+
+class QuotaHelper(QuotasServicer):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._workers: dict[str, Container] = {}
+        self._all_cpus_percent = 0
+
+    def Set(self, request: QuotaRequest, context: grpc.ServicerContext) -> QuotaReply:
+        try:
+            worker = self._find(request.hostname)
+            if worker is None:
+                context.abort(grpc.StatusCode.PERMISSION_DENIED, "that is no worker of this Compose project")
+            # Every CPU is as good as no quota, and unlike -1 it works on Podman too.
+            percent = max(1, request.percent) if request.HasField("percent") else self._all_cpus_percent
+            worker.update(cpu_period=PERIOD_US, cpu_quota=PERIOD_US * percent // 100)
+        except (DockerException, OSError) as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"the Docker socket does not work ({error})")
+        return QuotaReply()
+
+    def _find(self, hostname: str) -> Container | None:
+        with self._lock:
+            if hostname not in self._workers:
+                engine = docker.from_env(max_pool_size=_THREADS)
+                project = engine.containers.get(socket.gethostname()).labels[_PROJECT]
+                found = engine.containers.list(
+                    filters={"label": [f"{_PROJECT}={project}", f"{_SERVICE}=worker"]}
+                )
+                self._workers = {worker.attrs["Config"]["Hostname"]: worker for worker in found}
+                self._all_cpus_percent = 100 * engine.info()["NCPU"]
+            return self._workers.get(hostname)
+
+
+def serve_quotas(port: int) -> None:
+    server = grpc.server(ThreadPoolExecutor(_THREADS))
+    add_QuotasServicer_to_server(QuotaHelper(), server)
+    server.add_insecure_port(f"0.0.0.0:{port}")
+    server.start()
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    try:
+        server.wait_for_termination()
+    finally:
+        server.stop(grace=None)
