@@ -23,9 +23,16 @@ class ExperimentError(InputError):
     """
 
 
+def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known word that `word` most resembles, in any case, if one does."""
+    by_lower_case = {choice.lower(): choice for choice in known}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=likeness)
+    return by_lower_case[matches[0]] if matches else None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     choices = list(known)
-    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
-        return f"Did you mean '{nearest[0]}'?"
+    if match := nearest(word, choices):
+        return f"Did you mean '{match}'?"
     return f"Choose from: {', '.join(choices)}."

@@ -1,18 +1,38 @@
-"""Reading the files that users write, and saying exactly what is wrong with them."""
+"""Reading the files that users write."""
 
+import os
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar
 
 import charset_normalizer
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
-from pydantic_core import ErrorDetails
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from fedrig_core.errors import InputError, suggest
+from fedrig_core.errors import InputError
+from fedrig_core.mistakes import describe
 
 MAX_TOML_BYTES = 1_000_000
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost any bytes are valid Windows-1252
+# The first pattern found in a line that is not TOML picks the mend.
+_TOML_MENDS = {
+    "\r": "Save it with Unix or Windows line endings.",
+    "^```": "Remove the lines of backticks.",
+    "[“”‘’]": 'Use straight quotes (").',
+    "[^\\S \t]|[\u200b\ufeff]": "The line holds an invisible character or a no-break space. Type it again.",
+    r"\\": "Write paths with forward slashes, or in single quotes.",
+    r"=\s*-?\d+,\d": "Write numbers with a decimal point, and without commas.",
+    "": 'A line should read key = value, with words in "quotes", and each key and [table] should come once.',
+}
 
 
 class Table(BaseModel):
@@ -20,15 +40,36 @@ class Table(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _none_is_unset(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {key: each for key, each in values.items() if each is not None or key not in cls.model_fields}
+
     @field_validator("*", mode="before")
     @classmethod
     def _booleans_are_not_numbers(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        is_table = isinstance(kind, type) and issubclass(kind, Table)  # which checks its own keys
+        parts = value.values() if isinstance(value, dict) and not is_table else [value]
+        if kind is not bool and any(isinstance(part, bool) for part in parts):
             raise ValueError("true or false makes no sense here")
         return value
 
 
+def _not_newer(value: Any) -> Any:
+    if isinstance(value, int) and value > 1:
+        raise ValueError("this file needs a newer fedrig")
+    return 1 if value == "1" else value
+
+
+Format = Annotated[Literal[1], BeforeValidator(_not_newer)]
 TableT = TypeVar("TableT", bound=Table)
+
+
+def expand_home(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on "~nobody")
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -36,19 +77,24 @@ def read_text(path: Path, max_bytes: int) -> str:
         if path.stat().st_size > max_bytes:
             raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes for such a file.")
         raw = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    decoded = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS).best()
-    if decoded is None:
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"Cannot read {path}: {reason}. Check the path.") from error
+    readings = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS)
+    if not readings:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return str(decoded)
+    return str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
     try:
-        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+        return tomllib.loads(text)
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1].rstrip("\r")
+        mend = next(mend for pattern, mend in _TOML_MENDS.items() if re.search(pattern, line))
+        raise InputError(f"{path} is not valid TOML: {error}. {mend}") from error
     except RecursionError as error:
         raise InputError(f"{path} nests its values too deeply.") from error
 
@@ -61,46 +107,4 @@ def validate(table: type[TableT], values: dict[str, Any], source_of: Callable[[s
         # A misspelt key also shows as a missing one, and the misspelling is the better clue.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         key = ".".join(str(part) for part in problem["loc"])
-        raise InputError(f"{source_of(key)}: {_describe(table, key, problem)}") from error
-
-
-def _describe(table: type[Table], key: str, problem: ErrorDetails) -> str:
-    if problem["type"] == "extra_forbidden":
-        return f"unknown key '{key}'. {_suggest_key(table, key)}"
-    if problem["type"] == "missing":
-        return f"the key '{key}' is missing."
-    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
-    if problem["type"] == "model_type":
-        reason = f"it should be a table, written as [{key}] with its keys below"
-    if isinstance(problem["input"], dict):
-        reason = f"{key}: {reason}" if key else reason
-    else:
-        reason = f"{key} = {problem['input']!r}: {reason}"
-    return reason if reason.endswith("?") else f"{reason}."
-
-
-def _suggest_key(table: type[Table], key: str) -> str:
-    *section, word = key.split(".")
-    known = _keys(table)
-    # The right word under the wrong heading is the commonest slip.
-    for candidate in known:
-        if candidate[-1] == word and "*" not in candidate:
-            return f"Did you mean '{'.'.join(candidate)}'?"
-    siblings = [
-        candidate[-1]
-        for candidate in known
-        if len(candidate) == len(section) + 1
-        and all(part in ("*", given) for part, given in zip(candidate, section, strict=False))
-    ]
-    return suggest(word, siblings)
-
-
-def _keys(table: type[Table]) -> list[tuple[str, ...]]:
-    """Every key's path, with `*` where the user chooses the name."""
-    paths: list[tuple[str, ...]] = []
-    for name, field in table.model_fields.items():
-        paths.append((name,))
-        for depth, kind in enumerate((field.annotation, *get_args(field.annotation)[1:2])):
-            if isinstance(kind, type) and not get_args(kind) and issubclass(kind, Table):
-                paths += [(name, *"*" * depth, *inner) for inner in _keys(kind)]
-    return paths
+        raise InputError(f"{source_of(key)}: {describe(table, problem)}") from error

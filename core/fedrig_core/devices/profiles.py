@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
+from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import NonNegative, Positive, ProperShare
 from fedrig_core.resources import shipped
-from fedrig_core.userfiles import Table, read_toml, validate
+from fedrig_core.userfiles import Format, Table, read_toml, validate
 
 
 class Normal(Table):
@@ -41,13 +42,16 @@ class Link(Table):
 
 
 class Profiles(Table):
-    format: Literal[1] = 1
+    format: Format = 1
     classes: dict[Name, DeviceClass] = Field(default={})
     links: dict[Name, Link] = Field(default={})
 
 
 def read_profiles(path: Path) -> Profiles:
-    return validate(Profiles, read_toml(path), lambda key: str(path))
+    profiles = validate(Profiles, read_toml(path), lambda key: str(path))
+    if not profiles.classes and not profiles.links:
+        raise InputError(f"{path} defines nothing. Add a [classes.NAME] or a [links.NAME] table.")
+    return profiles
 
 
 def load_profiles(own_files: Sequence[str]) -> Profiles:

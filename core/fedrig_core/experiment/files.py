@@ -1,8 +1,10 @@
 """Reading an experiment from a preset or a file, with overrides, and writing it back whole."""
 
+import os
 import shutil
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ import tomli_w
 from fedrig_core.errors import InputError, suggest
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.resources import shipped
-from fedrig_core.userfiles import read_toml, validate
+from fedrig_core.traces.catalog import is_shipped_name
+from fedrig_core.userfiles import expand_home, read_toml, validate
 
 FILE_NAME = "experiment.toml"
 
@@ -27,7 +30,9 @@ def load_experiment(source: str, overrides: Sequence[str] = ()) -> Experiment:
     _anchor_paths(values, Path.cwd())
 
     def source_of(key: str) -> str:
-        given = [flag for name, flag in flags.items() if key and f"{name}.".startswith(f"{key}.")]
+        if not key:  # the keys contradict each other, and any flag may have a part in that
+            return " ".join([origin, *flags.values()])
+        given = [flag for name, flag in flags.items() if _lies_in(name, key) or _lies_in(key, name)]
         return given[-1] if given else origin
 
     return validate(Experiment, values, source_of)
@@ -43,7 +48,7 @@ def save_experiment(experiment: Experiment, folder: Path) -> dict[str, Any]:
         shutil.copyfile(source, folder / "inputs" / name)
         return f"inputs/{name}"
 
-    if experiment.population.follows_trace and population["trace"] not in shipped("traces"):
+    if experiment.population.follows_trace and not is_shipped_name(population["trace"]):
         population["trace"] = keep(population["trace"], f"trace{Path(population['trace']).suffix}")
     population["profiles"] = [
         keep(source, f"profiles-{number}.toml") for number, source in enumerate(population["profiles"], 1)
@@ -56,29 +61,47 @@ def _locate(source: str) -> tuple[Path, str]:
     presets = shipped("experiments")
     if source in presets:
         return presets[source], f"preset {source}"
-    path = Path(source).expanduser()
-    if not path.exists():
+    path = expand_home(source)
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         raise InputError(f"'{source}' is neither a file nor a preset. {suggest(source, presets)}")
-    return path.resolve(), source
+    if path.is_dir():
+        raise InputError(f"'{source}' is a folder. Name an experiment file, such as {path / FILE_NAME}.")
+    return path.absolute(), source
+
+
+def _lies_in(key: str, table: str) -> bool:
+    return f"{key}.".startswith(f"{table}.")
 
 
 def _apply(values: dict[str, Any], override: str) -> str:
     key, equals, text = (part.strip() for part in override.partition("="))
-    if not equals or not key:
-        raise InputError(f"--set {override}: write it as KEY=VALUE, such as round.deadline_s=30.")
     *sections, name = key.split(".")
+    if not equals or not text or not all([*sections, name]):
+        raise InputError(
+            f"--set {override}: write it as KEY=VALUE, such as round.deadline_s=30, or KEY=none to unset it."
+        )
     for section in sections:
-        values = values.setdefault(section, {})
+        if values.get(section) is None:
+            values[section] = {}
+        values = values[section]
         if not isinstance(values, dict):
             raise InputError(f"--set {override}: '{section}' is a value, and has no keys below it.")
-    if text == "none":  # TOML has no null
-        values[name] = None
-        return key
-    try:
-        values[name] = tomllib.loads(f"value = {text}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        values[name] = text  # shells strip the quotes that TOML wants around a word
+    values[name] = _parse(text, override)
     return key
+
+
+def _parse(text: str, override: str) -> Any:
+    if text.lower() == "none":  # TOML has no null
+        return None
+    with suppress(ValueError, RecursionError):
+        (value,) = tomllib.loads(f"value = {text}").values()
+        return value
+    if text.startswith(("[", "{")):
+        raise InputError(
+            f"--set {override}: write a list or a table as in TOML, and quote it for the shell, such as "
+            """'population.links=["flash-1", "flash-2"]' or 'population.mix={le = 0.5, m = 0.5}'."""
+        )
+    return text  # shells strip the quotes that TOML wants around a word
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
@@ -88,10 +111,10 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
 
     def anchored(name: Any) -> Any:
         # A file written on Windows is read on Linux, inside the container.
-        return str(folder / Path(name.replace("\\", "/")).expanduser()) if isinstance(name, str) else name
+        return str(folder / expand_home(name.replace("\\", "/"))) if isinstance(name, str) else name
 
     trace = population.get("trace")
-    if isinstance(trace, str) and Path(trace).suffix:
+    if isinstance(trace, str) and not is_shipped_name(trace):
         population["trace"] = anchored(trace)
     if profiles := population.get("profiles"):
         population["profiles"] = [

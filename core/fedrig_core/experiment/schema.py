@@ -1,11 +1,12 @@
 """The keys of an experiment file, with their defaults and ranges. `docs/experiments.md` explains them."""
 
 import math
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
-from fedrig_core.userfiles import Table
+from fedrig_core.userfiles import Format, Table
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Positive = Annotated[float, Field(gt=0, le=1e12)]
@@ -83,6 +84,13 @@ class PopulationSettings(Table):
     def _one_is_a_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
+    @field_validator("mix", mode="before")
+    @classmethod
+    def _is_a_table_of_set_shares(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise ValueError("it should give each class its share, such as { le = 0.5, m = 0.5 }")
+        return {name: share for name, share in value.items() if share is not None}
+
     @field_validator("mix")
     @classmethod
     def _adds_up(cls, mix: dict[str, float]) -> dict[str, float]:
@@ -108,16 +116,17 @@ class FleetSettings(Table):
     gpu: bool = True
     timing_only: bool = False
 
-    @field_validator("speed", mode="before")
+    @field_validator("speed", mode="wrap")
     @classmethod
-    def _auto_or_positive(cls, value: Any) -> Any:
-        if value != "auto" and not (isinstance(value, int | float) and 1e-3 <= value <= 1e6):
-            raise ValueError('it should be "auto", or a number from 0.001 to 1,000,000')
-        return value
+    def _auto_or_positive(cls, value: Any, convert: ValidatorFunctionWrapHandler) -> Any:
+        with suppress(ValidationError):
+            if (speed := convert(value)) == "auto" or 1e-3 <= speed <= 1e6:
+                return speed
+        raise ValueError('it should be "auto", or a number from 0.001 to 1,000,000')
 
 
 class Experiment(Table):
-    format: Literal[1] = 1
+    format: Format = 1
     task: str
     model: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
@@ -159,17 +168,20 @@ class Experiment(Table):
                 "selects. Lower it, or raise round.select"
             )
         if rules.deadline_s is None and population.stragglers > 0:
-            raise ValueError("stragglers are slowed to miss a deadline. Set round.deadline_s")
+            raise ValueError("population.stragglers are slowed to miss a deadline. Set round.deadline_s")
         if rules.deadline_s is None and population.scenario != "U" and rules.partial_work != "wait":
             raise ValueError(
-                f"scenario {population.scenario} has a deadline. Set round.deadline_s, "
+                f"population.scenario {population.scenario} needs a deadline. Set round.deadline_s, "
                 'or round.partial_work = "wait" to do without one'
             )
         if population.stragglers > 0 and self.training.epochs < 2:
-            raise ValueError("a straggler finishes 1 to E−1 epochs, so training.epochs should be 2 or more")
+            raise ValueError(
+                "population.stragglers finish some of their epochs but not all. "
+                "Set training.epochs to 2 or more"
+            )
         if population.follows_trace and rules.window_s == 0:
             raise ValueError(
-                "with a trace, round.window_s should be above 0, or an empty round takes no time"
+                "with round.window_s = 0, the trace stands still once too few are online. Set it above 0"
             )
         if self.training.nesterov and (self.training.optimizer != "momentum" or not self.training.momentum):
             raise ValueError('training.nesterov needs training.optimizer = "momentum" and a momentum above 0')
