@@ -21,7 +21,8 @@ class FedMed(FedAvg):
         size, item_bytes = model.parameters.numel(), model.parameters.element_size()
         buffers = []
         # A hundred large models outgrow memory, so they wait on disk and return a few columns at a time.
-        with tempfile.SpooledTemporaryFile(_BLOCK_BYTES, dir=self.scratch_dir) as rows:
+        folder = str(self.scratch_dir) if self.scratch_dir else None
+        with tempfile.SpooledTemporaryFile(_BLOCK_BYTES, dir=folder) as rows:
             for update in updates:
                 weights = model_of(update.reply)
                 rows.write(weights.parameters.contiguous().numpy().data)

@@ -21,14 +21,20 @@ class QFedAvg(FedAvg):
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
         q, lipschitz = self.settings.q, 1 / self.experiment.training.learning_rate
         direction = torch.zeros_like(x)
-        curvature = plain_curvature = 0.0
+        curvature = plain_curvature = highest_loss = 0.0
         for weight, reply in replies:
             assert reply.loss_before is not None
             loss = reply.loss_before + LOSS_EPSILON
+            # F^q overflows in a diverging run, so the sums are kept in units of the highest one so far.
+            if loss > highest_loss:
+                shrink, highest_loss = (highest_loss / loss) ** q, loss
+                direction.mul_(shrink)
+                curvature, plain_curvature = curvature * shrink, plain_curvature * shrink
+            emphasis = weight * (loss / highest_loss) ** q
             step = (x - model_of(reply).parameters).mul_(lipschitz)
-            direction.add_(step, alpha=weight * loss**q)
-            plain_curvature += weight * lipschitz * loss**q
-            curvature += weight * (q * loss ** (q - 1) * float(step.dot(step)) + lipschitz * loss**q)
+            direction.add_(step, alpha=emphasis)
+            plain_curvature += emphasis * lipschitz
+            curvature += emphasis * (q * float(step.dot(step)) / loss + lipschitz)
         # Long local runs, or a loss near zero, shrink the step. This shows by how much.
         self.diagnostics = {"step_scale": plain_curvature / curvature}
         return x - direction / curvature
