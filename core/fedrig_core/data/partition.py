@@ -15,9 +15,10 @@ def deal_training(labels: Indices, settings: Data, seed: int) -> Indices:
     devices, random = settings.devices, seeds.generator(seed, "partition")
     pieces = devices * (settings.shards_per_device if settings.partition == "shards" else 1)
     if pieces > len(labels):
+        shards = " or data.shards_per_device" if pieces > devices else ""
         raise ExperimentError(
             f"data.devices = {devices} needs at least {pieces:,} training samples, and the task has "
-            f"{len(labels):,}. Use fewer devices."
+            f"{len(labels):,}. Lower data.devices{shards}."
         )
     piece_of_place = np.arange(len(labels)) * pieces // len(labels)
     owners = np.empty(len(labels), dtype=np.int64)
@@ -38,7 +39,7 @@ def deal_test(
     labels: Indices, train_labels: Indices, train_owners: Indices, devices: int, seed: int
 ) -> Indices:
     """Each label's test samples follow its training samples, so a device is tested on what it sees."""
-    held = np.zeros((max(labels.max(), train_labels.max()) + 1, devices))
+    held = np.zeros((max(labels.max(initial=0), train_labels.max()) + 1, devices))
     np.add.at(held, (train_labels, train_owners), 1)
     held[~held.any(axis=1)] = 1  # a label that nobody trains on is still tested
     random = seeds.generator(seed, "test partition")

@@ -15,6 +15,7 @@ import platformdirs
 from numpy.typing import NDArray
 
 from fedrig_core.errors import InputError
+from fedrig_core.userfiles import expand_home
 
 FORMAT = 1
 _MARKER = "dataset.json"
@@ -34,11 +35,16 @@ class Prepared:
 
 
 def data_root() -> Path:
-    return Path(os.environ.get("FEDRIG_DATA") or platformdirs.user_cache_path("fedrig") / "data").absolute()
+    chosen = os.environ.get("FEDRIG_DATA")
+    return expand_home(chosen).absolute() if chosen else platformdirs.user_cache_path("fedrig") / "data"
 
 
 def is_prepared(folder: Path) -> bool:
-    return (folder / _MARKER).is_file()
+    return os.path.isfile(folder / _MARKER)  # noqa: PTH113 (Path.is_file raises if a folder is closed to us)
+
+
+def cannot_write(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write {path}: {error.strerror or error}. Set FEDRIG_DATA to another folder.")
 
 
 @contextmanager
@@ -46,15 +52,18 @@ def preparing(folder: Path) -> Iterator[Path]:
     """A draft folder to fill with `{train,test}_{x,y,offsets}.npy`. It becomes `folder` only when whole."""
     draft = folder.with_name(f".{folder.name}-{uuid.uuid4().hex[:8]}")
     try:
+        if folder.exists() and not is_prepared(folder) and (folder.is_file() or any(folder.iterdir())):
+            raise InputError(
+                f"{folder} is in the way: it is not data that fedrig prepared. "
+                "Move it, or set FEDRIG_DATA to another folder."
+            )
         draft.mkdir(parents=True)
         yield draft
         (draft / _MARKER).write_text(json.dumps({"format": FORMAT}), encoding="utf-8")
-        if not is_prepared(folder):  # another run may have been quicker
-            draft.rename(folder)
+        draft.rename(folder)
     except OSError as error:
-        raise InputError(
-            f"Cannot write {folder}: {error.strerror}. Set FEDRIG_DATA to another folder."
-        ) from error
+        if not is_prepared(folder):  # another run may have been quicker
+            raise cannot_write(folder, error) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
@@ -73,16 +82,17 @@ def open_prepared(folder: Path) -> Prepared:
 
     def samples(split: str) -> Samples:
         has_owners = (folder / f"{split}_offsets.npy").exists()
-        return Samples(
-            mapped(f"{split}_x"), mapped(f"{split}_y"), mapped(f"{split}_offsets") if has_owners else None
-        )
+        x, y = mapped(f"{split}_x"), mapped(f"{split}_y")
+        if len(x) != len(y):
+            raise ValueError(f"{len(x):,} samples have {len(y):,} labels")
+        return Samples(x, y, mapped(f"{split}_offsets") if has_owners else None)
 
     try:
         version = json.loads((folder / _MARKER).read_text(encoding="utf-8"))["format"]
         if version != FORMAT:
             raise InputError(f"{folder} has format {version}, which needs a newer fedrig.")
         return Prepared(samples("train"), samples("test"))
-    except (OSError, ValueError, KeyError, EOFError) as error:
+    except (OSError, ValueError, KeyError, TypeError, EOFError) as error:
         raise InputError(
             f"The prepared data in {folder} is damaged ({error}). Delete it to have it prepared again."
         ) from error

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedrig.data.digits import prepare_digits
 from fedrig.data.mnist import prepare_mnist
 from fedrig.data.synthetic import prepare_synthetic
-from fedrig_core.data.prepared import data_root, is_prepared
+from fedrig_core.data.prepared import data_root, is_prepared, open_prepared
 from fedrig_core.errors import InputError, suggest
 from fedrig_core.tasks import TASKS
 
@@ -25,4 +25,5 @@ def prepare(task: str, devices: int = 1, source: Path | None = None) -> Path:
     }
     if not is_prepared(folder):
         preparers[task]()
+    open_prepared(folder)  # so that damaged data is never called ready
     return folder

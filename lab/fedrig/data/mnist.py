@@ -24,6 +24,7 @@ MD5S = {
     "t10k-labels-idx1-ubyte": ("ec29112dd5afa0611ce80d1b7f02629c", "27ae3e4e09519cfbb04c329615203637"),
 }
 _IMAGES_HEADER_BYTES, _LABELS_HEADER_BYTES = 16, 8
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def prepare_mnist(folder: Path, source: Path | None) -> None:
@@ -49,20 +50,29 @@ def _downloaded(name: str, downloads: Path) -> bytes:
 
 
 def _found(name: str, source: Path) -> bytes:
-    """Browsers and archive tools unpack these files, and some put a dot before "idx"."""
+    """Archive tools put a dot before "idx", and Fashion-MNIST's files have the same names."""
     if not source.is_dir():
         raise InputError(
-            f"--from {source}: that is not a folder. Name the folder with MNIST's four IDX files."
+            f"--from {source}: that is not a folder. Name the folder with MNIST's four IDX files, "
+            "unpacked if they came in an archive."
         )
     pattern = name.replace("-idx", "[-.]idx")
     matches = (path for suffix in (".gz", "") for path in sorted(source.rglob(pattern + suffix)))
-    path = next((path for path in matches if path.is_file()), None)
-    if path is None:
-        raise InputError(f"{source} has no {name}.gz or {name}. It should hold MNIST's four IDX files.")
-    try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is damaged ({error}). Download it again.") from error
-    if md5_of(content) != MD5S[name][1]:
-        raise InputError(f"{path} is damaged, or is not MNIST's: its checksum is wrong. Download it again.")
-    return content
+    faults = []
+    for path in filter(Path.is_file, matches):
+        try:
+            content = _unpacked(path.read_bytes())
+        except (OSError, EOFError, zlib.error) as error:
+            faults.append(f"{path} cannot be read ({error})")
+            continue
+        if md5_of(content) == MD5S[name][1]:
+            return content
+        faults.append(f"{path} is damaged, or is not MNIST's: its checksum is wrong")
+    if faults:
+        raise InputError(f"{'; '.join(faults)}. Download it again.")
+    raise InputError(f"{source} has no {name}.gz or {name}. It should hold MNIST's four IDX files.")
+
+
+def _unpacked(content: bytes) -> bytes:
+    """Some browsers unpack a download and keep its name."""
+    return gzip.decompress(content) if content.startswith(_GZIP_MAGIC) else content
