@@ -22,7 +22,11 @@ class Outages:
 
     def online_s(self, until_s: float) -> float:
         """The online time from the task's start to `until_s`."""
-        offline_s = sum(min(returns, until_s) - leaves for leaves, returns in self.spans if leaves < until_s)
+        offline_s = 0.0
+        for leaves_s, returns_s in self.spans:
+            if until_s <= returns_s:
+                return min(until_s, leaves_s) - offline_s
+            offline_s += returns_s - leaves_s
         return until_s - offline_s
 
     def on_the_wall(self, speed: float, longest_s: float) -> "Outages":
