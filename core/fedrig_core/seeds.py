@@ -34,9 +34,21 @@ def draw_bits_for(
     seed: int, purpose: str, round_number: int, devices: NDArray[np.int64]
 ) -> NDArray[np.uint64]:
     """`draw_bits` for many devices at once."""
-    bits = devices.astype(np.uint64)
+    return _mixed(devices, np.uint64(_stream(seed, purpose, round_number)))
+
+
+def draw_runs(
+    seed: int, purpose: str, round_number: int, devices: NDArray[np.int64], lengths: NDArray[np.int64]
+) -> NDArray[np.uint64]:
+    """A run of draws for each device, end to end. A run has no repeats, and a longer one starts the same."""
+    places = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    return _mixed(places, np.repeat(draw_bits_for(seed, purpose, round_number, devices), lengths))
+
+
+def _mixed(places: NDArray[np.int64], stream: np.uint64 | NDArray[np.uint64]) -> NDArray[np.uint64]:
+    bits = places.astype(np.uint64)
     bits *= np.uint64(_STRIDE)
-    bits += np.uint64(_stream(seed, purpose, round_number))
+    bits += stream
     for shift, factor in ((30, _MIX_1), (27, _MIX_2)):
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(factor)
@@ -58,6 +70,13 @@ def draw_uniform(seed: int, purpose: str, round_number: int = 0, device: int = 0
     return ((draw_bits(seed, purpose, round_number, device) >> 12) + 0.5) / 2**52
 
 
+def draw_uniform_for(seed: int, purpose: str, round_number: int, devices: NDArray[np.int64]) -> list[float]:
+    """`draw_uniform` for many devices at once."""
+    return [
+        ((bits >> 12) + 0.5) / 2**52 for bits in draw_bits_for(seed, purpose, round_number, devices).tolist()
+    ]
+
+
 def positive_normal(mean: float, sd: float, quantile: float) -> float:
     """The value at `quantile` of a normal distribution that is drawn again whenever it is not positive."""
     if sd == 0:
@@ -68,5 +87,5 @@ def positive_normal(mean: float, sd: float, quantile: float) -> float:
 
 
 def generator(seed: int, purpose: str, round_number: int = 0, device: int = 0) -> np.random.Generator:
-    """For draws of many numbers, such as a batch order."""
+    """For draws of many numbers, such as a partition."""
     return np.random.Generator(np.random.PCG64(draw_bits(seed, purpose, round_number, device)))

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedrig_core.devices.step_time import StepTimes
 from fedrig_core.devices.task import Payload
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.cores import Crew, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.tasks import TASKS
@@ -59,8 +61,12 @@ class Federation:
     step_times: StepTimes
     planner: Planner
 
+    @cached_property
+    def crew(self) -> Crew:
+        return Crew(usable_cores(self.experiment.fleet.cores))
+
     def samples_used(self, device: int) -> int:
-        return self.experiment.training.samples_used(int(self.population.train_counts[device]))
+        return self.experiment.training.samples_used(self.population.train_counts.item(device))
 
     def population_weight(self) -> float:
         """Σ a_i over every device, selected or not."""
@@ -86,7 +92,7 @@ class Federation:
         if self.data is None:
             return None
         self.layout.write(self.module, model)
-        return evaluate(self.module, self.data.test)
+        return evaluate(self.module, self.data.test, self.crew, self.experiment.seed)
 
     def state_dict(self, model: Weights) -> dict[str, Tensor]:
         self.layout.write(self.module, model)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from fedrig_core.data.prepared import Prepared, Samples
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Data
 
-ToInputs = Callable[[Tensor], Tensor]  # from a batch as it is stored to what the model takes
+ToInputs = Callable[[Tensor], Tensor]  # from stored samples to what the model takes, each on its own
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,22 @@ class Split:
 
     def take(self, places: Indices | slice) -> tuple[Tensor, Tensor]:
         rows = places if self.rows is None else self.rows[places]
-        # The files are mapped read-only, and a slice is only a view of them.
-        x, y = (np.require(values[rows], requirements="W") for values in (self.x, self.y))
-        return self.to_inputs(torch.from_numpy(x)), torch.from_numpy(y)
+        labels = np.array(self.y[rows])  # first, so that a place out of range is an error
+        # PyTorch aligns its own memory, and a matrix product's rounding may depend on alignment.
+        stored = torch.empty((len(labels), *self.x.shape[1:]), dtype=_torch_dtype(self.x.dtype))
+        if isinstance(rows, slice):
+            stored.numpy()[:] = self.x[rows]
+        else:
+            self.x.take(rows, axis=0, out=stored.numpy(), mode="wrap")  # the default mode copies twice
+        return self.to_inputs(stored), torch.from_numpy(labels)
 
     def shard(self, device: int) -> "Shard":
         return Shard(self, int(self.offsets[device]), int(self.offsets[device + 1]))
+
+
+@cache
+def _torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """One device's local training: the same code on every fleet."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-# The functional forms: torch.optim's classes import the compiler, which costs 4 s and 70 MB a worker.
-from torch.optim.adam import adam
-from torch.optim.sgd import sgd
-
 from fedrig_core import seeds
 from fedrig_core.data.federated import Shard
 from fedrig_core.experiment.schema import Experiment, Training
+from fedrig_core.learning.convolution import fast_convolutions
+from fedrig_core.learning.descent import Descent
+from fedrig_core.learning.randomness import RandomStream
 from fedrig_core.learning.weights import Layout, Weights
 
 FORWARD_SHARE = 1 / 3  # of a step's work: the backward pass costs about twice the forward pass
-ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
 
 
 @dataclass(frozen=True)
@@ -56,11 +54,30 @@ def sample_order(experiment: Experiment, job: Job, samples_held: int) -> NDArray
 
     The samples under the cap are drawn afresh each round, and shuffled again for each epoch.
     """
-    training = experiment.training
-    random = seeds.generator(experiment.seed, "batches", job.round_number, job.device)
-    chosen = random.permutation(samples_held)[: training.samples_used(samples_held)]
-    epochs = math.ceil(job.steps / training.steps_per_epoch(samples_held))
-    return np.array([chosen, *(random.permutation(chosen) for _ in range(epochs - 1))])
+    return sample_orders(experiment, [job], [samples_held])[0].reshape(
+        -1, experiment.training.samples_used(samples_held)
+    )
+
+
+def sample_orders(
+    experiment: Experiment, jobs: Sequence[Job], samples_held: Sequence[int]
+) -> list[NDArray[np.int64]]:
+    """`sample_order` for many jobs of one round, each with its epochs end to end."""
+    training, (round_number,) = experiment.training, {job.round_number for job in jobs}
+    used = np.minimum(samples_held, training.max_samples or max(samples_held))
+    epochs = np.ceil([job.steps for job in jobs] / np.ceil(used / training.batch_size)).astype(np.int64)
+    lengths = samples_held + (epochs - 1) * used
+    devices = np.array([job.device for job in jobs])
+    keys = seeds.draw_runs(experiment.seed, "batches", round_number, devices, lengths)
+    orders, first = [], 0
+    for held, count, length in zip(samples_held, used.tolist(), lengths.tolist(), strict=True):
+        order = keys[first : first + held].argsort()[:count]
+        if length > held:
+            later = keys[first + held : first + length].reshape(-1, count).argsort(axis=1)
+            order = np.concatenate([order, order[later].ravel()])
+        orders.append(order)
+        first += length
+    return orders
 
 
 def loss_pass_steps(training: Training, samples_held: int) -> float:
@@ -70,11 +87,17 @@ def loss_pass_steps(training: Training, samples_held: int) -> float:
 
 
 class Trainer:
+    """It computes wherever the module lies. What goes in and comes out is on the CPU."""
+
     def __init__(self, module: nn.Module, experiment: Experiment) -> None:
         self.layout = Layout(module)
         self._module = module
         self._experiment = experiment
         self._parameters: list[Tensor] = [value for value in module.parameters() if value.requires_grad]
+        self._processor = self._parameters[0].device
+        # Adam would magnify the rounding that a spectrum leaves where a gradient is exactly zero.
+        is_adam = experiment.training.optimizer == "adam"
+        self._convolutions = nullcontext() if is_adam else fast_convolutions(module)
 
     def train(
         self,
@@ -84,39 +107,43 @@ class Trainer:
         on_progress: Callable[[float], None] = lambda share_done: None,
     ) -> Trained:
         """`on_progress` hears the share of the work done before each piece. It may wait, or raise."""
-        training, layout, parameters = self._experiment.training, self.layout, self._parameters
+        training, layout, processor = self._experiment.training, self.layout, self._processor
         layout.write(self._module, problem.start)
+
+        def stream(purpose: str) -> RandomStream:
+            bits = seeds.draw_bits(self._experiment.seed, purpose, job.round_number, job.device)
+            return RandomStream(bits, processor)
+
+        def parts(vector: Tensor | None) -> list[Tensor]:
+            return [] if vector is None else layout.split(vector.to(processor))
+
         head_start = loss_pass_steps(training, len(shard)) if problem.measure_loss else 0.0
         total = head_start + job.steps
         loss_before = None
         if problem.measure_loss:
-            loss_before = self._mean_loss(shard, lambda share: on_progress(share * head_start / total))
+            loss_before = self._mean_loss(
+                shard, stream("model in loss pass"), lambda share: on_progress(share * head_start / total)
+            )
 
-        anchors = layout.split(problem.anchor) if problem.anchor is not None and problem.pull else None
-        shifts = None if problem.shift is None else layout.split(problem.shift)
-        gradient_sum = torch.zeros_like(problem.start.parameters) if problem.average_gradients else None
-        sums = None if gradient_sum is None else layout.split(gradient_sum)
-        optimise = _fresh_optimiser(parameters, training)
+        gradient_sum = None
+        if problem.average_gradients:
+            gradient_sum = torch.zeros_like(problem.start.parameters, device=processor)
+        anchors, shifts = parts(problem.anchor if problem.pull else None), parts(problem.shift)
+        descent = Descent(training, self._parameters, problem.pull, anchors, shifts, parts(gradient_sum))
+        draws = stream("model in training")
         self._module.train()
         for step, rows in enumerate(self._batches(job, len(shard))):
             on_progress((head_start + step) / total)
-            inputs, labels = shard.batch(rows)
-            loss = cross_entropy(self._module(inputs), labels, reduction=training.loss_reduction)
-            gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))
-            with torch.no_grad():
-                for index, (value, gradient) in enumerate(zip(parameters, gradients, strict=True)):
-                    if training.weight_decay:
-                        gradient.add_(value, alpha=training.weight_decay)
-                    if sums:
-                        sums[index].add_(gradient)
-                    if anchors:
-                        gradient.add_(value - anchors[index], alpha=problem.pull)
-                    if shifts:
-                        gradient.add_(shifts[index])
-                optimise(gradients)
-            del gradients
-        mean_gradient = None if gradient_sum is None else gradient_sum.div_(job.steps)
+            loss = self._loss(shard, rows, draws, training.loss_reduction)
+            descent.step(_unshared(torch.autograd.grad(loss, self._parameters, materialize_grads=True)))
+        mean_gradient = None if gradient_sum is None else gradient_sum.div_(job.steps).cpu()
         return Trained(layout.read(self._module), loss_before, mean_gradient)
+
+    def _loss(self, shard: Shard, rows: NDArray[np.int64], draws: RandomStream, reduction: str) -> Tensor:
+        inputs, labels = (values.to(self._processor) for values in shard.batch(rows))
+        with self._convolutions, draws.drawing():
+            logits = self._module(inputs)
+        return cross_entropy(logits, labels, reduction=reduction)
 
     def _batches(self, job: Job, samples_held: int) -> Iterator[NDArray[np.int64]]:
         training = self._experiment.training
@@ -126,30 +153,23 @@ class Trainer:
             yield order[epoch, batch * training.batch_size : (batch + 1) * training.batch_size]
 
     @torch.no_grad()
-    def _mean_loss(self, shard: Shard, on_progress: Callable[[float], None]) -> float:
+    def _mean_loss(self, shard: Shard, draws: RandomStream, on_progress: Callable[[float], None]) -> float:
         training = self._experiment.training
         self._module.eval()
         total = 0.0
         for first in range(0, len(shard), training.batch_size):
             on_progress(first / len(shard))
-            inputs, labels = shard.batch(np.arange(first, min(first + training.batch_size, len(shard))))
-            total += float(cross_entropy(self._module(inputs), labels, reduction="sum"))
+            rows = np.arange(first, min(first + training.batch_size, len(shard)))
+            total += float(self._loss(shard, rows, draws, "sum"))
         squared_norm = sum(float(value.square().sum()) for value in self._parameters)
         return total / len(shard) + training.weight_decay / 2 * squared_norm
 
 
-def _fresh_optimiser(parameters: list[Tensor], training: Training) -> Callable[[list[Tensor]], None]:
-    if training.optimizer == "adam":
-        means, squares = ([torch.zeros_like(value) for value in parameters] for _ in range(2))
-        steps = [torch.zeros(()) for _ in parameters]
-        return lambda gradients: adam(
-            parameters, gradients, means, squares, [], steps,
-            amsgrad=False, beta1=ADAM_BETAS[0], beta2=ADAM_BETAS[1], lr=training.learning_rate,
-            weight_decay=0, eps=ADAM_EPSILON, maximize=False,
-        )  # fmt: skip
-    velocities: list[Tensor | None] = [None] * len(parameters)
-    return lambda gradients: sgd(
-        parameters, gradients, velocities,
-        momentum=training.momentum if training.optimizer == "momentum" else 0, lr=training.learning_rate,
-        nesterov=training.nesterov, weight_decay=0, dampening=0, maximize=False,
-    )  # fmt: skip
+def _unshared(gradients: Sequence[Tensor]) -> list[Tensor]:
+    """Autograd hands parameters that are added together one tensor, and a summed one a broadcast view."""
+    seen, own = set(), []
+    for gradient in gradients:
+        address = gradient.untyped_storage().data_ptr()
+        own.append(gradient.clone() if address in seen or 0 in gradient.stride() else gradient)
+        seen.add(address)
+    return own

@@ -38,8 +38,8 @@ class Layout:
 
     def gather(self, tensors: Mapping[str, Tensor]) -> Weights:
         """A copy of the tensors that travel, taken from a state dict."""
-        parameters = torch.cat([tensors[name].reshape(-1) for name in self.shapes])
-        return Weights(parameters, {name: tensors[name].clone() for name in self.buffer_names})
+        parameters = torch.cat([tensors[name].reshape(-1) for name in self.shapes]).cpu()
+        return Weights(parameters, {name: tensors[name].to("cpu", copy=True) for name in self.buffer_names})
 
     def read(self, module: nn.Module) -> Weights:
         return self.gather(module.state_dict())

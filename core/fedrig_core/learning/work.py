@@ -1,10 +1,11 @@
 """How much arithmetic a model's training takes: counted, so that it is the same on every machine."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # One training step of the FEMNIST CNN at batch size 10, which is the step that the phones were timed on.
 REFERENCE_STEP_FLOPS = 1_020_170_240
@@ -16,9 +17,31 @@ def flops_per_sample(module: nn.Module, sample_shape: tuple[int, ...]) -> float:
     module = copy.deepcopy(module).train()
     samples = 2  # BatchNorm refuses a single one
     # oneDNN's fused LSTM is invisible to the counter.
-    with (
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
-        FlopCounterMode(display=False) as counter,
-    ):
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), _Counter() as counter:
         module(torch.zeros(samples, *sample_shape)).sum().backward()
-    return counter.get_total_flops() / samples
+    return float(counter.flops / samples)
+
+
+class _Counter(TorchDispatchMode):
+    """`FlopCounterMode`'s formulas, without the seconds that it spends importing the compiler."""
+
+    def __init__(self) -> None:
+        from torch.utils.flop_counter import flop_registry  # slow too, and many runs count nothing
+
+        super().__init__()
+        self._formulas = flop_registry
+        self.flops = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, formula = kwargs or {}, self._formulas.get(func.overloadpacket)
+        if formula is None:
+            with self:
+                result = func.decompose(*args, **kwargs)
+            return func(*args, **kwargs) if result is NotImplemented else result
+        result = func(*args, **kwargs)
+        self.flops += formula(*args, **kwargs, out_val=result)
+        return result

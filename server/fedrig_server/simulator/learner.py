@@ -1,51 +1,120 @@
 """Training in the server's own process, once the round's timing has settled whose updates count."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, State, Update
 from fedrig_core.devices.task import Payload, Task
-from fedrig_core.learning.training import Trainer
+from fedrig_core.learning.training import Job, LocalProblem, Trained
+from fedrig_core.learning.weights import Weights
 from fedrig_server.federation import Federation
 from fedrig_server.rounds.interfaces import Screening
+from fedrig_server.simulator import store
+from fedrig_server.simulator.cohort import CohortTrainer
+
+_PARAMETERS, _BUFFER, _VECTOR = "parameters", "buffer/", "vector/"
 
 
 class SimulatedLearner:
-    def __init__(self, federation: Federation) -> None:
+    """Without a trainer, it only keeps the payloads right."""
+
+    def __init__(self, federation: Federation, trainer: CohortTrainer | None, work_dir: Path) -> None:
         self.model = federation.initial_model
         self._federation = federation
         self._algorithm = federation.algorithm
         self._population_weight = federation.population_weight()
-        self._trainer = Trainer(federation.module, federation.experiment)
-        self._broadcast = Broadcast(None)
-        self._states: dict[int, State] = {}
-        self._pending: dict[str, tuple[Reply, State]] = {}
+        self._trainer = trainer
+        self._broadcast, self._round_number = Broadcast(None), 0
+        # A state is stored under (device, round), so committing it moves nothing.
+        self._states = store.TensorStore(work_dir / "states", store.MEMORY_BYTES)
+        self._committed_round: dict[int, int] = {}
+        self._pending_states: set[int] = set()
+        self._replies: dict[int, Reply] = {}  # without their tensors, if those are spooled
+        round_bytes = (
+            federation.experiment.select * (1 + len(self._algorithm.reply_vectors)) * self.model.nbytes
+        )
+        self._spool = store.TensorStore(work_dir / "updates", 0) if round_bytes > store.MEMORY_BYTES else None
 
     def configure(self, round_number: int, cohort: Sequence[int]) -> tuple[Sequence[int], Payload]:
-        self._pending.clear()
+        self._discard_pending()
+        self._round_number = round_number
         self._broadcast = self._algorithm.broadcast(self.model, round_number)
         return cohort, self._federation.payload(self._broadcast)
 
     def screen(self, arrivals: Sequence[Task]) -> Screening:
-        data = self._federation.data
-        if data is None:
+        if self._trainer is None:
             return Screening()
-        for task in arrivals:
-            state = self._states.get(task.job.device, {})
-            problem = self._algorithm.local_problem(self._broadcast, state)
-            trained = self._trainer.train(problem, data.train.shard(task.job.device), task.job)
-            self._pending[task.id] = self._algorithm.reply(self._broadcast, state, trained)
-        return Screening(
-            {id: "not_finite" for id, (reply, _) in self._pending.items() if not reply.is_finite()}
-        )
+        states: dict[int, State] = {}  # of the devices that are training now
+        not_finite: set[int] = set()
+
+        def problem_of(job: Job) -> LocalProblem:
+            state = states[job.device] = self.state_of(job.device)
+            return self._algorithm.local_problem(self._broadcast, state)
+
+        def deliver(job: Job, trained: Trained) -> None:
+            reply, state = self._algorithm.reply(self._broadcast, states.pop(job.device), trained)
+            if reply.is_finite():
+                self._hold(job.device, reply, state)
+            else:
+                not_finite.add(job.device)
+
+        self._trainer.train([task.job for task in arrivals], problem_of, deliver)
+        return Screening({task.id: "not_finite" for task in arrivals if task.job.device in not_finite})
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float]:
-        if self._federation.data is None:
+        if self._trainer is None:
             self._algorithm.skip_aggregation()
             return {}
+        devices = [task.job.device for task in accepted]
         updates = (
-            Update(self._pending[task.id][0], self._federation.samples_used(task.job.device))
-            for task in accepted
+            Update(self._reply_of(device), self._federation.samples_used(device)) for device in devices
         )
         self.model = self._algorithm.aggregate(self.model, updates, self._population_weight)
-        self._states |= {task.job.device: self._pending[task.id][1] for task in accepted}
+        for device in devices:
+            if device in self._committed_round:
+                self._states.remove((device, self._committed_round.pop(device)))
+            if device in self._pending_states:
+                self._pending_states.remove(device)
+                self._committed_round[device] = self._round_number
         return self._algorithm.diagnostics
+
+    def state_of(self, device: int) -> State:
+        """As of the device's last accepted update."""
+        round_number = self._committed_round.get(device)
+        return {} if round_number is None else self._states.get((device, round_number))
+
+    def _hold(self, device: int, reply: Reply, state: State) -> None:
+        if state:
+            # A view would keep its whole stack alive.
+            self._states.put(
+                (device, self._round_number), {name: each.clone() for name, each in state.items()}
+            )
+            self._pending_states.add(device)
+        if self._spool:
+            tensors = {_VECTOR + name: value for name, value in reply.vectors.items()}
+            if reply.model is not None:
+                tensors[_PARAMETERS] = reply.model.parameters
+                tensors |= {_BUFFER + name: value for name, value in reply.model.buffers.items()}
+            self._spool.put(device, tensors)
+            reply = Reply(None, loss_before=reply.loss_before)
+        self._replies[device] = reply
+
+    def _reply_of(self, device: int) -> Reply:
+        if not self._spool:
+            return self._replies[device]
+        tensors = self._spool.get(device)
+        buffers, vectors = (
+            {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+            for prefix in (_BUFFER, _VECTOR)
+        )
+        model = Weights(tensors[_PARAMETERS], buffers) if _PARAMETERS in tensors else None
+        return Reply(model, vectors, self._replies[device].loss_before)
+
+    def _discard_pending(self) -> None:
+        for device in self._pending_states:
+            self._states.remove((device, self._round_number))
+        if self._spool:
+            for device in self._replies:
+                self._spool.remove(device)
+        self._pending_states.clear()
+        self._replies.clear()

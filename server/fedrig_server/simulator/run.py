@@ -1,12 +1,17 @@
 """Running an experiment on the simulated fleet."""
 
+import gc
+
 import torch
 
 from fedrig_core.errors import ExperimentError
+from fedrig_core.learning.cores import one_thread
+from fedrig_core.learning.randomness import CPU
 from fedrig_core.record import events
 from fedrig_server.federation import Federation
 from fedrig_server.rounds.coordinator import Coordinator, Script
 from fedrig_server.run_folder import RunRecord
+from fedrig_server.simulator.cohort import CohortTrainer
 from fedrig_server.simulator.fleet import SimulatedFleet
 from fedrig_server.simulator.learner import SimulatedLearner
 
@@ -20,9 +25,9 @@ def check_simulable(federation: Federation) -> None:
             )
 
 
+@one_thread()
 def simulate(federation: Federation, record: RunRecord, script: Script | None = None) -> None:
-    torch.set_num_threads(1)
-    learner = SimulatedLearner(federation)
+    learner = SimulatedLearner(federation, _trainer(federation, record), record.work_dir)
     record.current_model = lambda: learner.model
     record.log.record(
         events.RunStarted(
@@ -33,4 +38,24 @@ def simulate(federation: Federation, record: RunRecord, script: Script | None = 
             expected_disk_bytes=federation.disk_bytes(),
         )
     )
-    Coordinator(federation, SimulatedFleet(federation), learner, record.log, script).run()
+    gc.freeze()  # or each full collection walks all of PyTorch's objects, for the time of many rounds
+    try:
+        Coordinator(federation, SimulatedFleet(federation), learner, record.log, script).run()
+    finally:
+        gc.unfreeze()
+
+
+def _trainer(federation: Federation, record: RunRecord) -> CohortTrainer | None:
+    if federation.data is None:
+        record.inform("Timing only: nothing is trained, and every update that arrives counts as sound.")
+        return None
+    experiment, crew = federation.experiment, federation.crew
+    processor, where = CPU, f"up to {crew.size} cores" if crew.size > 1 else "one core"
+    if experiment.fleet.gpu and torch.cuda.is_available():
+        processor = torch.device("cuda", torch.cuda.current_device())
+        where = f"the GPU ({torch.cuda.get_device_name(processor)}; fleet.gpu = false keeps to the CPU)"
+        # By default cuDNN rounds to ten bits, and may add up in any order.
+        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
+    trainer = CohortTrainer(federation.module, experiment, federation.data.train, crew, processor)
+    record.inform(f"Devices train on {where}, {trainer.method}.")
+    return trainer

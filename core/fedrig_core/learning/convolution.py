@@ -1,0 +1,108 @@
+"""Convolutions with large kernels, as products of spectra: the same sums in a fraction of the arithmetic.
+
+The Fourier transforms are small matrix products, so autograd gives the backward pass. Each complex product
+is three real ones, by Gauss's rule: with k1 = (a + b)c, k2 = a(d − c) and k3 = b(c + d),
+(a + ib)(c + id) = (k1 − k3) + i(k1 + k2). Those sums and differences are folded into the transforms.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+_MIN_KERNEL = 5
+_MIN_SAVING = 2.5  # in multiplications; the spectra take more memory, so less does not pay
+_MAX_SPECTRUM_VALUES = 8_000_000
+
+
+def fast_convolutions(module: nn.Module) -> AbstractContextManager[object]:
+    """Inside it, each convolution takes the cheaper way. Shapes alone decide, so every machine agrees."""
+    can_gain = any(
+        isinstance(layer, nn.Conv2d) and min(layer.kernel_size) >= _MIN_KERNEL and layer.weight.is_cpu
+        for layer in module.modules()
+    )
+    return _Spectral() if can_gain else nullcontext()
+
+
+class _Spectral(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is torch.conv2d and not kwargs and len(args) == 7:  # as nn.Conv2d calls it
+            images, kernels, bias, stride, padding, dilation, groups = args
+            is_plain = stride == dilation == (1, 1) and groups == 1 and isinstance(padding, tuple)
+            if is_plain and _pays(images, kernels, padding):
+                return convolve(images, kernels, bias, padding[0])
+        return func(*args, **(kwargs or {}))
+
+
+def _pays(images: Tensor, kernels: Tensor, padding: tuple[int, ...]) -> bool:
+    if images.dim() != 4 or images.dtype not in (torch.float32, torch.float64):
+        return False
+    (batch, _, height, size), (outs, ins, kernel_height, kernel), pad = (
+        images.shape,
+        kernels.shape,
+        padding[0],
+    )
+    if (height, kernel_height, padding) != (size, kernel, (pad, pad)) or not pad < kernel <= size:
+        return False
+    period = size + pad
+    rows = period // 2 + 1
+    products, planes = 3 * rows * period, batch * (ins + outs)
+    transforms = planes * 2 * size * (rows * size + products) + products * ins * outs * kernel**2
+    direct = batch * ins * outs * (kernel * (size + 2 * pad - kernel + 1)) ** 2
+    is_small = products * (planes + ins * outs) <= _MAX_SPECTRUM_VALUES
+    return is_small and direct >= _MIN_SAVING * (transforms + products * batch * ins * outs)
+
+
+def convolve(images: Tensor, kernels: Tensor, bias: Tensor | None, padding: int) -> Tensor:
+    """`conv2d` of square images with square kernels, at stride 1. The result has its channels last."""
+    (batch, ins, size, _), (outs, _, kernel, _) = images.shape, kernels.shape
+    transforms = _transforms(size, kernel, padding, images.dtype)
+    rows, out_size = len(transforms.across), len(transforms.back_down)
+    half = transforms.down @ images.permute(2, 3, 0, 1).reshape(size, -1)
+    spectra = torch.bmm(transforms.across, half.view(rows, 2 * size, -1)).view(-1, batch, ins)
+    responses = (transforms.kernel @ kernels.reshape(outs * ins, -1).T).view(-1, outs, ins)
+    products = torch.bmm(spectra, responses.mT).view(rows, -1, batch * outs)
+    half = torch.bmm(transforms.back_across, products).view(2 * rows, -1)
+    planes = (transforms.back_down @ half).view(out_size, out_size, batch, outs)
+    result = planes.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+    return result if bias is None else result.add_(bias[:, None, None])
+
+
+class _Transforms(NamedTuple):
+    down: Tensor  # pixel rows to (row frequency, real or imaginary)
+    across: Tensor  # (real or imaginary, pixel column) to (column frequency, Gauss's factor)
+    kernel: Tensor  # a kernel's taps to (row frequency, column frequency, Gauss's factor)
+    back_across: Tensor
+    back_down: Tensor
+
+
+@lru_cache(maxsize=16)
+def _transforms(size: int, kernel: int, padding: int, dtype: torch.dtype) -> _Transforms:
+    period = size + padding  # what wraps around meets only zeros
+    rows, out_size = period // 2 + 1, size + 2 * padding - kernel + 1  # real images need half the spectrum
+
+    def waves(places: NDArray[Any]) -> NDArray[np.complex128]:
+        return np.exp(-2j * np.pi / period * np.outer(np.arange(period), places))
+
+    forward, back = waves(np.arange(size)), waves(-np.arange(out_size)).T / period
+    down = np.stack([forward[:rows].real, forward[:rows].imag], axis=1).reshape(-1, size)
+    both = np.hstack([forward, 1j * forward])
+    across = np.stack([both.real + both.imag, both.real, both.imag], axis=1).reshape(-1, 2 * size)
+    taps = waves(padding - np.arange(kernel))  # conv2d does not flip its kernel
+    taps = np.kron(taps[:rows], taps)
+    factors = np.stack([taps.real, taps.imag - taps.real, taps.real + taps.imag], axis=1)
+    gathered = np.kron(back, [1 + 1j, 1j, -1])
+    back_across = np.vstack([gathered.real, gathered.imag])
+    mirrored = back[:, :rows] * np.where(2 * np.arange(rows) % period, 2, 1)
+    back_down = np.kron(mirrored, [1, 1j]).real
+    matrices = down, [across] * rows, factors.reshape(-1, kernel**2), [back_across] * rows, back_down
+    with torch.inference_mode(False):  # they are kept, and training may be the next to use them
+        return _Transforms(*(torch.tensor(np.array(matrix), dtype=dtype) for matrix in matrices))

@@ -1,0 +1,107 @@
+"""Spreading work over cores. Each piece runs on one thread, so no result depends on how many there are."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+def usable_cores(limit: int | None = None) -> int:
+    """The cores that this process may use, by its affinity and its CPU quota, and at most `limit`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(
+        min(cores, limit or cores, quota_cores(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")))
+    )
+
+
+def quota_cores(mount: Path, membership: Path) -> float:
+    """The tightest quota on this process's cgroup and its parents, under v1 or v2. Infinite if none."""
+    quotas = [math.inf]
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (mount / controllers / path for path in (own, *own.parents)):
+            names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+            match " ".join(_read(folder / name) for name in names).split():
+                case [quota_us, period_us] if quota_us.isdecimal():
+                    quotas.append(int(quota_us) / int(period_us))
+    return min(quotas)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except OSError:  # a system has at most one kind of these files
+        return ""
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """PyTorch's own threads split sums by their number, which changes the rounding."""
+    before = torch.get_num_threads()
+    if before > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if before > 1:
+            torch.set_num_threads(before)
+
+
+class Crew:
+    """The calling thread and its helpers, in seats 0, 1, ... PyTorch frees the interpreter as it computes."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._helpers = ThreadPoolExecutor(max(1, size - 1), "crew", torch.set_num_threads, (1,))
+        self._stopping = threading.Event()
+
+    def map(self, work: Callable[[int, Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
+        """`work(seat, piece)` for each piece, begun in order. A seat works on one piece at a time."""
+        results: dict[int, Result] = {}
+        waiting, turn = enumerate(pieces), threading.Lock()
+
+        def take_pieces(seat: int) -> None:
+            try:
+                while not self._stopping.is_set():
+                    with turn:
+                        taken = next(waiting, None)
+                    if taken is None:
+                        return
+                    results[taken[0]] = work(seat, taken[1])
+            except CancelledError:
+                return  # another seat failed, and raises its own error
+            except BaseException:
+                self._stopping.set()
+                raise
+
+        self._stopping.clear()
+        helping = []
+        with one_thread():
+            try:
+                for seat in range(1, min(self.size, len(pieces))):
+                    helping.append(self._helpers.submit(take_pieces, seat))
+                take_pieces(0)
+                for helper in helping:
+                    helper.result()
+            except BaseException:  # Ctrl-C too
+                self._stopping.set()
+                wait(helping)
+                raise
+        return [results[index] for index in range(len(pieces))]
+
+    def check_wanted(self, share_done: float = 0.0) -> None:
+        """Long work calls this now and then, so that a failure or Ctrl-C need not wait for it."""
+        if self._stopping.is_set():
+            raise CancelledError

@@ -1,0 +1,197 @@
+"""Training many devices' copies of a chain at once, as batched matrix products.
+
+Devices are stacked with the longest job first, so those still at work are always the front of the stack.
+A short batch is padded with repeats of its last sample, which get no weight.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedrig_core.data.federated import Split
+from fedrig_core.data.partition import Indices
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.descent import Descent
+from fedrig_core.learning.randomness import CPU
+from fedrig_core.learning.training import Job, LocalProblem, Trained, sample_orders
+from fedrig_core.learning.weights import Layout, Weights
+from fedrig_server.simulator.chain import Chain, Linear
+
+_GATHERED_VALUES = 500_000  # of the inputs that are fetched ahead
+
+
+class BatchedTrainer:
+    """Gives what `Trainer` gives, to rounding. It keeps nothing between calls, so threads may share it."""
+
+    def __init__(
+        self, chain: Chain, layout: Layout, experiment: Experiment, data: Split, processor: torch.device = CPU
+    ) -> None:
+        self._chain = chain
+        self._shapes = list(layout.shapes.values())
+        self._experiment = experiment
+        self._data = data
+        self._processor = processor
+        linears = [(depth, layer) for depth, layer in enumerate(chain) if isinstance(layer, Linear)]
+        self._backward = list(enumerate(chain))[linears[0][0] :][::-1]
+        self._features = self._shapes[linears[0][1].weight][1]
+        self._classes = self._shapes[linears[-1][1].weight][0]
+
+    def train(
+        self, problems: Sequence[LocalProblem], jobs: Sequence[Job], check: Callable[[], None] = lambda: None
+    ) -> list[Trained]:
+        """The jobs are of one round. `check` is called now and then, and may raise."""
+        stacks: dict[object, list[int]] = {}
+        for index in sorted(range(len(jobs)), key=lambda index: -jobs[index].steps):
+            problem = problems[index]
+            pull = 0.0 if problem.anchor is None else problem.pull
+            stacks.setdefault((pull, problem.measure_loss, problem.average_gradients), []).append(index)
+        results: dict[int, Trained] = {}
+        for stack in stacks.values():
+            trained = self._train(
+                [problems[index] for index in stack], [jobs[index] for index in stack], check
+            )
+            results.update(zip(stack, trained, strict=True))
+        return [results[index] for index in range(len(jobs))]
+
+    def _train(
+        self, problems: list[LocalProblem], jobs: list[Job], check: Callable[[], None]
+    ) -> list[Trained]:
+        training, first, devices = (
+            self._experiment.training,
+            problems[0],
+            np.array([job.device for job in jobs]),
+        )
+        starts = self._data.offsets[devices]
+        held = self._data.offsets[devices + 1] - starts
+        with torch.inference_mode():
+            parameters = self._stack([problem.start.parameters for problem in problems])
+            losses = self._mean_losses(parameters, starts, held, check) if first.measure_loss else None
+            sums = [torch.zeros_like(value) for value in parameters] if first.average_gradients else []
+            anchors = self._stack([problem.anchor if first.pull else None for problem in problems])
+            shifts = self._stack([problem.shift for problem in problems])
+            descent = Descent(training, [*parameters], first.pull, anchors, shifts, [*sums])
+            for inputs, targets, shares in self._batches(jobs, starts, held, check):
+                if inputs.shape[0] < descent.parameters[0].shape[0]:
+                    descent.keep_first(inputs.shape[0])
+                self._step(descent, inputs, targets, shares)
+        steps = torch.tensor([job.steps for job in jobs])[:, None]
+        means = _rows(sums).div_(steps).unbind() if sums else None
+        return [
+            Trained(Weights(row), losses[index] if losses else None, means[index] if means else None)
+            for index, row in enumerate(_rows(parameters).unbind())
+        ]
+
+    def _stack(self, vectors: Sequence[Tensor | None]) -> list[Tensor]:
+        """For each parameter, (device, output, input). A bias has one input. A missing vector is zero."""
+        some = next((vector for vector in vectors if vector is not None), None)
+        if some is None:
+            return []
+        if all(vector is some for vector in vectors):
+            rows = some.to(self._processor).expand(len(vectors), -1)
+        else:
+            zero = torch.zeros_like(some)
+            rows = torch.stack([zero if vector is None else vector for vector in vectors]).to(self._processor)
+        parts = rows.split([shape.numel() for shape in self._shapes], dim=1)
+        return [
+            part.clone(memory_format=torch.contiguous_format).view(len(vectors), shape[0], -1)
+            for part, shape in zip(parts, self._shapes, strict=True)
+        ]
+
+    def _forward(self, parameters: Sequence[Tensor], inputs: Tensor) -> list[Tensor]:
+        """The input of each layer, then the logits, all as (device, feature, sample)."""
+        values = [inputs]
+        for layer in self._chain:
+            if not isinstance(layer, Linear):
+                values.append(layer.apply(values[-1]))
+            elif layer.bias is None:
+                values.append(torch.bmm(parameters[layer.weight], values[-1]))
+            else:
+                values.append(torch.baddbmm(parameters[layer.bias], parameters[layer.weight], values[-1]))
+        return values
+
+    def _step(self, descent: Descent, inputs: Tensor, targets: Tensor, shares: Tensor) -> None:
+        parameters, is_plain, rate = descent.parameters, descent.is_plain, descent.training.learning_rate
+        values = self._forward(parameters, inputs)
+        error = torch.addcmul(targets, values[-1].softmax(1), shares)
+        gradients: dict[int, Tensor] = {}
+        for depth, layer in self._backward:
+            if not isinstance(layer, Linear):
+                error = layer.backward(error, values[depth + 1])
+                continue
+            weight, own_error = parameters[layer.weight], error
+            if layer is not self._backward[-1][1]:
+                error = torch.bmm(weight.mT, error)
+            if is_plain:
+                weight.baddbmm_(own_error, values[depth].mT, alpha=-rate)
+            else:
+                gradients[layer.weight] = torch.bmm(own_error, values[depth].mT)
+            if layer.bias is not None and is_plain:
+                parameters[layer.bias].sub_(own_error.sum(2, keepdim=True), alpha=rate)
+            elif layer.bias is not None:
+                gradients[layer.bias] = own_error.sum(2, keepdim=True)
+        if not is_plain:
+            descent.step([gradients[place] for place in range(len(parameters))])
+
+    def _batches(
+        self, jobs: list[Job], starts: Indices, held: Indices, check: Callable[[], None]
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """For each step: inputs, minus the weighted one-hot labels, and each sample's weight in the loss."""
+        training = self._experiment.training
+        orders = sample_orders(self._experiment, jobs, held.tolist())
+        lengths = np.array([len(order) for order in orders])
+        places = np.concatenate(orders) + np.repeat(starts, lengths)
+        used = np.minimum(held, training.max_samples or held)
+        width, steps = min(training.batch_size, int(used.max())), np.array([job.steps for job in jobs])
+        # A row for each batch, by step and then by device.
+        step, device = np.nonzero(np.arange(steps[0])[:, None] < steps)
+        epoch, batch = np.divmod(step, -(-used // width)[device])
+        sizes = np.minimum(width, used[device] - batch * width)[:, None]
+        firsts = ((lengths.cumsum() - lengths)[device] + epoch * used[device] + batch * width)[:, None]
+        at_work, columns = np.bincount(step), np.arange(width)
+        bounds = np.concatenate([[0], at_work.cumsum()])
+        fetches = np.flatnonzero(np.diff(bounds[:-1] * width * self._features // _GATHERED_VALUES)) + 1
+        for first, end in pairwise([0, *fetches.tolist(), len(at_work)]):
+            check()
+            rows, counts = slice(bounds[first], bounds[end]), at_work[first:end].tolist()
+            inputs, labels = self._fetch(places[firsts[rows] + np.minimum(columns, sizes[rows] - 1)])
+            weights = (columns < sizes[rows]) / (sizes[rows] if training.loss_reduction == "mean" else 1)
+            shares = torch.from_numpy(weights[:, None]).to(inputs)
+            targets = inputs.new_zeros(len(inputs), self._classes, width).scatter_(1, labels, -shares)
+            yield from zip(
+                *(each.split_with_sizes(counts) for each in (inputs, targets, shares)), strict=True
+            )
+
+    def _fetch(self, places: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
+        """Inputs as (row, feature, sample), and labels as (row, 1, sample)."""
+        inputs, labels = (each.to(self._processor) for each in self._data.take(places.ravel()))
+        return inputs.reshape(*places.shape, -1).mT, labels.view(len(places), 1, -1)
+
+    def _mean_losses(
+        self, parameters: list[Tensor], starts: Indices, held: Indices, check: Callable[[], None]
+    ) -> list[float]:
+        totals = np.zeros(len(held))
+        first = 0
+        while len(left := np.flatnonzero(held > first)):
+            check()
+            # As far as the median device reaches, so that at most half is padding.
+            most = max(1, _GATHERED_VALUES // (len(left) * self._features))
+            columns = np.arange(first, min(first + most, int(np.median(held[left]))))
+            inputs, labels = self._fetch(starts[left, None] + np.minimum(columns, held[left, None] - 1))
+            logits = self._forward([value[left] for value in parameters], inputs)[-1]
+            logs = logits.log_softmax(1).gather(1, labels)[:, 0].cpu().numpy()
+            totals[left] -= logs.sum(axis=1, dtype=np.float64, where=columns < held[left, None])
+            first += len(columns)
+        squared_norms = _rows(parameters).square().sum(1).double().numpy()
+        losses: list[float] = (
+            totals / held + self._experiment.training.weight_decay / 2 * squared_norms
+        ).tolist()
+        return losses
+
+
+def _rows(stacks: Sequence[Tensor]) -> Tensor:
+    """Each device's vector."""
+    return torch.cat([stack.flatten(1) for stack in stacks], dim=1).cpu()

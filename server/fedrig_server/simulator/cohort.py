@@ -1,0 +1,82 @@
+"""Training a round's devices: in stacks if the model is a chain, or else one by one, on every core."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import nn
+
+from fedrig_core.data.federated import Split
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.cores import Crew
+from fedrig_core.learning.randomness import CPU
+from fedrig_core.learning.training import Job, LocalProblem, Trained, Trainer
+from fedrig_core.learning.weights import Layout
+from fedrig_server.simulator.batched import BatchedTrainer
+from fedrig_server.simulator.chain import NotAChain, find_chain
+
+# The values in a stack: its weights and one step's activations. A core's cache should hold them.
+_CPU_STACK_VALUES, _GPU_STACK_VALUES = 500_000, 20_000_000
+
+
+class CohortTrainer:
+    """How the work is cut never depends on the number of cores, and so neither does any result."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        experiment: Experiment,
+        data: Split,
+        crew: Crew,
+        processor: torch.device = CPU,
+    ) -> None:
+        self._module = module
+        self._experiment = experiment
+        self._data = data
+        self._processor = processor
+        self._crew = crew if processor == CPU else Crew(1)
+        self._trainers: dict[int, Trainer] = {}  # by seat
+        self._batched: BatchedTrainer | None = None
+        self._stack_size = 1
+        try:
+            chain = find_chain(module, tuple(data.take(slice(0, 1))[0].shape[1:]))
+        except NotAChain as reason:
+            self.method = f"one by one, as the model is no plain chain of linear layers ({reason})"
+        else:
+            layout, training = Layout(module), experiment.training
+            self._batched = BatchedTrainer(chain, layout, experiment, data, processor)
+            batch = min(training.batch_size, training.samples_used(int(data.counts.max())))
+            values = sum(shape.numel() + batch * shape[-1] for shape in layout.shapes.values())
+            self._stack_size = max(
+                1, (_CPU_STACK_VALUES if processor == CPU else _GPU_STACK_VALUES) // values
+            )
+            self.method = (
+                f"up to {min(self._stack_size, experiment.select)} at once, as batched matrix products"
+            )
+
+    def train(
+        self,
+        jobs: Sequence[Job],
+        problem_of: Callable[[Job], LocalProblem],
+        deliver: Callable[[Job, Trained], None],
+    ) -> None:
+        """Both functions are called from the crew's threads, so that only the work in hand is in memory."""
+        # Longest first: the cores end together, and a stack's jobs are alike.
+        ordered, size = sorted(jobs, key=lambda job: -job.steps), self._stack_size
+
+        def train_stack(seat: int, stack: list[Job]) -> None:
+            results = self._train(seat, [problem_of(job) for job in stack], stack)
+            for job, trained in zip(stack, results, strict=True):
+                deliver(job, trained)
+
+        self._crew.map(train_stack, [ordered[first : first + size] for first in range(0, len(ordered), size)])
+
+    def _train(self, seat: int, problems: list[LocalProblem], jobs: list[Job]) -> list[Trained]:
+        if self._batched:
+            return self._batched.train(problems, jobs, self._crew.check_wanted)
+        if seat not in self._trainers:
+            self._trainers[seat] = Trainer(copy.deepcopy(self._module).to(self._processor), self._experiment)
+        (problem,), (job,) = problems, jobs
+        return [
+            self._trainers[seat].train(problem, self._data.shard(job.device), job, self._crew.check_wanted)
+        ]
