@@ -24,6 +24,8 @@ def plain_console(stderr: bool = False) -> Console:
 
 def printable(text: str) -> str:
     """Without the control characters that could drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
@@ -43,6 +45,7 @@ class Terminal:
 
     def __init__(self) -> None:
         self._console = plain_console()
+        self._is_terminal = self._console.is_terminal
         self._progress = Progress(
             BarColumn(),
             MofNCompleteColumn(),
@@ -50,7 +53,7 @@ class Terminal:
             TimeRemainingColumn(),
             console=self._console,
             transient=True,
-            disable=not self._console.is_terminal,
+            disable=not self._is_terminal,
         )
         self._bar = self._progress.add_task("rounds", start=False)
         self._experiment: dict[str, Any] = {}
@@ -92,8 +95,8 @@ class Terminal:
         if figures["accuracy"] is not None:
             jain = "none" if figures["jain"] is None else f"{figures['jain']:.3f}"
             rows["accuracy"] = (
-                f"{_percent(figures['accuracy'])} over devices, {_percent(figures['weighted_accuracy'])} over "
-                f"samples, Jain's index {jain} (round {figures['evaluated_round']})"
+                f"{_percent(figures['accuracy'])} over devices, {_percent(figures['weighted_accuracy'])} "
+                f"over samples, Jain's index {jain} (round {figures['evaluated_round']})"
             )
         if figures["fidelity"]["trustworthy"] is not None:
             rows["limits"] = "CPU by {cpu}, links by {link}".format(**figures["enforcement"])
@@ -108,8 +111,9 @@ class Terminal:
         self._experiment = experiment = event.experiment
         classes = ", ".join(f"{count:,} {name}" for name, count in event.class_counts.items())
         self._say(
-            f"{event.algorithm_label} on {experiment['task']} ({experiment['model']}, {size(event.model_bytes)}), "
-            f"scenario {experiment['population']['scenario']}, {experiment['data']['devices']:,} devices: {classes}",
+            f"{event.algorithm_label} on {experiment['task']} ({experiment['model']}, "
+            f"{size(event.model_bytes)}), scenario {experiment['population']['scenario']}, "
+            f"{experiment['data']['devices']:,} devices: {classes}",
             "bold",
         )
         if event.trace_assignment:
@@ -123,8 +127,8 @@ class Terminal:
     def _start(self, event: events.RunStarted) -> None:
         if event.speed is not None and event.expected_wall_s is not None:
             self._say(
-                f"{event.fleet.capitalize()} fleet of {event.workers} workers, at speed {event.speed:.3g}. CPU by "
-                f"{event.enforcement.cpu}, links by {event.enforcement.link}. Expect about "
+                f"{event.fleet.capitalize()} fleet of {event.workers} workers, at speed {event.speed:.3g}. "
+                f"CPU by {event.enforcement.cpu}, links by {event.enforcement.link}. Expect about "
                 f"{duration(event.expected_wall_s)}, and up to {size(event.expected_disk_bytes)} on disk."
             )
         self._progress.reset(self._bar, total=self._experiment["rounds"])
@@ -135,7 +139,8 @@ class Terminal:
         losses = [f"{self._outcomes[outcome]} {outcome}" for outcome in _LOSSES if self._outcomes[outcome]]
         remarks = ", ".join([*losses, *([_FAILURES[event.failure]] if event.failure else [])])
         self._held_line = (
-            f"round {event.round:>{len(str(rounds))}}/{rounds} {event.end_s:>7,.0f} s {self._online:>4} online "
+            f"round {event.round:>{len(str(rounds))}}/{rounds} {event.end_s:>7,.0f} s "
+            f"{self._online:>4} online "
             f"{self._outcomes['accepted']:>3}/{self._outcomes.total():<3} accepted  {remarks:<20}"
         )
         self._progress.advance(self._bar)
@@ -148,7 +153,10 @@ class Terminal:
             self._held_line = None
 
     def _say(self, text: str, style: str | None = None) -> None:
-        self._console.out(printable(text), style=style)
+        if self._is_terminal:
+            self._console.out(printable(text), style=style)
+        else:  # rich takes as long over a line as a small round's aggregation
+            print(printable(text), file=self._console.file, flush=True)
 
 
 def _percent(share: float | None) -> str:

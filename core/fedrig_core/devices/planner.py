@@ -2,14 +2,14 @@
 
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from fedrig_core import seeds
 from fedrig_core.devices.outages import Outages
 from fedrig_core.devices.population import Population
-from fedrig_core.devices.profiles import Normal
 from fedrig_core.devices.step_time import StepTimes
 from fedrig_core.devices.task import Payload, Task
 from fedrig_core.experiment.schema import Experiment
@@ -18,6 +18,8 @@ from fedrig_core.record.events import Phases
 
 BYTES_PER_MEGABIT = 125_000
 LUCKY_QUANTILE = 0.99
+_NO_OUTAGES = Outages()
+_DRAWN = ("step", "downlink", "uplink")
 _OVERRUN = 4  # without a deadline, outages are known for this many times a task's intended length
 
 
@@ -27,7 +29,8 @@ class Planner:
     ) -> None:
         self._experiment = experiment
         self._population = population
-        self._step_times = step_times
+        self._mean_and_sd_s = cache(step_times.mean_and_sd_s)
+        self._steps_per_epoch = cache(experiment.training.steps_per_epoch)
         self._measures_loss = measures_loss
         # Ids are never reused, even by a run that repeats a round.
         self._id_prefix = uuid.uuid4().hex[:8]
@@ -37,32 +40,37 @@ class Planner:
     ) -> list[Task]:
         seed, share = self._experiment.seed, self._experiment.population.stragglers
         count = math.floor(share * len(cohort) + 0.5)
-        stragglers = set(seeds.lowest_draws(seed, "straggler", round_number, np.array(cohort), count))
+        devices = np.array(cohort, dtype=np.int64)
+        stragglers = set(seeds.lowest_draws(seed, "straggler", round_number, devices, count) if count else ())
+        quantiles = (seeds.draw_uniform_for(seed, purpose, round_number, devices) for purpose in _DRAWN)
         return [
-            self._plan(round_number, device, start_s, payload, model_version, device in stragglers)
-            for device in cohort
+            self._plan(round_number, device, start_s, payload, model_version, device in stragglers, drawn)
+            for device, *drawn in zip(cohort, *quantiles, strict=True)
         ]
 
     def luckiest_s(self, device: int, payload: Payload) -> float:
         """The least that counts as an update, with good draws and no outage."""
-        step_s, *rates = self._draw(
-            device, lambda purpose: 1 - LUCKY_QUANTILE if purpose == "step" else LUCKY_QUANTILE
-        )
+        step_s, *rates = self._draw(device, 1 - LUCKY_QUANTILE, LUCKY_QUANTILE, LUCKY_QUANTILE)
         steps = 1 if self._experiment.round.partial_work == "accept" else self._full_steps(device)
         return sum(self._transfers_s(device, payload, *rates)) + (self.head_steps(device) + steps) * step_s
 
     def head_steps(self, device: int) -> float:
         """The work that comes before the first step."""
-        samples = int(self._population.train_counts[device])
+        samples = self._population.train_counts.item(device)
         return loss_pass_steps(self._experiment.training, samples) if self._measures_loss else 0.0
 
     def _plan(
-        self, round_number: int, device: int, start_s: float, payload: Payload, version: int, straggler: bool
+        self,
+        round_number: int,
+        device: int,
+        start_s: float,
+        payload: Payload,
+        version: int,
+        straggler: bool,
+        quantiles: Sequence[float],
     ) -> Task:
         experiment, rules = self._experiment, self._experiment.round
-        step_s, down_rate, up_rate = self._draw(
-            device, lambda purpose: seeds.draw_uniform(experiment.seed, purpose, round_number, device)
-        )
+        step_s, down_rate, up_rate = self._draw(device, *quantiles)
         download_s, upload_s = self._transfers_s(device, payload, down_rate, up_rate)
         head, steps = self.head_steps(device), self._full_steps(device)
         full_steps = steps
@@ -78,7 +86,7 @@ class Planner:
         outages = self._outages(device, start_s, stop_s, full_s)
         dropped_s = math.inf
         if outages.spans and experiment.population.on_offline == "drop":
-            dropped_s, outages = outages.spans[0][0], Outages()
+            dropped_s, outages = outages.spans[0][0], _NO_OUTAGES
         if rules.partial_work == "accept" and full_s > outages.online_s(stop_s):
             spare_s = outages.online_s(stop_s * (1 - rules.safety_margin)) - download_s - upload_s
             steps = max(1, math.floor(spare_s / step_s - head + 1e-9))
@@ -88,6 +96,7 @@ class Planner:
             model_version=version,
             start_s=start_s,
             full_steps=full_steps,
+            work_steps=head + steps,
             straggler=straggler,
             payload=payload,
             link=self._population.links[self._population.link_of[device]],
@@ -99,26 +108,24 @@ class Planner:
             drops=dropped_s < stop_s,
         )
 
-    def _draw(self, device: int, quantile: Callable[[str], float]) -> tuple[float, float, float]:
-        """Seconds for a step, and bytes a second down and up."""
+    def _draw(self, device: int, step: float, down: float, up: float) -> tuple[float, float, float]:
+        """Seconds for a step, and bytes a second down and up, at these quantiles."""
         population = self._population
         link = population.links[population.link_of[device]]
-        samples = int(population.train_counts[device])
-
-        def rate(mbps: Normal, purpose: str) -> float:
-            return seeds.positive_normal(mbps.mean, mbps.sd, quantile(purpose)) * BYTES_PER_MEGABIT
-
-        mean_s, sd_s = self._step_times.mean_and_sd_s(population.class_of[device], samples)
-        step_s = seeds.positive_normal(mean_s, sd_s, quantile("step"))
-        return step_s, rate(link.downlink_mbps, "downlink"), rate(link.uplink_mbps, "uplink")
+        mean_s, sd_s = self._mean_and_sd_s(population.class_of[device], population.train_counts.item(device))
+        return (
+            seeds.positive_normal(mean_s, sd_s, step),
+            seeds.positive_normal(link.downlink_mbps.mean, link.downlink_mbps.sd, down) * BYTES_PER_MEGABIT,
+            seeds.positive_normal(link.uplink_mbps.mean, link.uplink_mbps.sd, up) * BYTES_PER_MEGABIT,
+        )
 
     def _transfers_s(self, device: int, payload: Payload, down: float, up: float) -> tuple[float, float]:
         setup_s = self._population.links[self._population.link_of[device]].setup_s
         return setup_s + payload.download_bytes / down, setup_s + payload.upload_bytes / up
 
     def _full_steps(self, device: int) -> int:
-        training = self._experiment.training
-        return training.epochs * training.steps_per_epoch(int(self._population.train_counts[device]))
+        samples = self._population.train_counts.item(device)
+        return self._experiment.training.epochs * self._steps_per_epoch(samples)
 
     def _outages(self, device: int, start_s: float, stop_s: float, work_s: float) -> Outages:
         spans, offline_s = [], 0.0
@@ -127,4 +134,4 @@ class Planner:
                 break
             spans.append((leaves_s, returns_s))
             offline_s += returns_s - leaves_s
-        return Outages(tuple(spans))
+        return Outages(tuple(spans)) if spans else _NO_OUTAGES

@@ -26,9 +26,10 @@ class EventLog:
 
     def record(self, *events: Event) -> None:
         with self._lock:
+            wall_s = round(time.monotonic() - self._opened_s, 4)
             for event in events:
-                event.wall_s = round(time.monotonic() - self._opened_s, 4)
-            self._file.write(b"".join(_EVENT.dump_json(event) + b"\n" for event in events))
+                event.wall_s = wall_s
+            self._file.write(b"".join([_EVENT.serializer.to_json(event) + b"\n" for event in events]))
             self._file.flush()
             for event in events:
                 for listen in self._listeners:

@@ -154,4 +154,6 @@ class Coordinator:
 
 
 def _until(spans: Sequence[tuple[float, float]], end_s: float) -> tuple[tuple[float, float], ...]:
+    if not spans:
+        return ()
     return tuple((leaves_s, min(returns_s, end_s)) for leaves_s, returns_s in spans if leaves_s < end_s)
