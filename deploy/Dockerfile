@@ -1,30 +1,27 @@
 ARG PYTHON_IMAGE=python:3.12-slim
 FROM ${PYTHON_IMAGE}
 
-RUN apt-get update -qq \
-    && apt-get install --yes -qq --no-install-recommends iproute2 util-linux \
-    && rm -rf /var/lib/apt/lists/*
-
-WORKDIR /opt/fedrig
-COPY pyproject.toml constraints.txt ./
+WORKDIR /project
+COPY pyproject.toml constraints.txt /opt/fedrig/
 # "cpu" is PyTorch's own index of CPU wheels, for x86-64 and Arm; the usual one would bring gigabytes of CUDA.
 # A base image that has PyTorch keeps it. An empty value uses the usual index.
 ARG TORCH_BACKEND=cpu
-RUN pip install --quiet --no-cache-dir --root-user-action ignore --constraint constraints.txt uv \
+RUN apt-get update -qq \
+    && apt-get install --yes -qq --no-install-recommends iproute2 util-linux \
+    && rm -rf /var/lib/apt/lists/* \
+    && install --directory --mode 1777 /data \
+    && cd /opt/fedrig \
+    && pip install --quiet --no-cache-dir --root-user-action ignore --constraint constraints.txt uv \
     && export UV_SYSTEM_PYTHON=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 \
     && if ! pip show --quiet torch; then \
         uv pip install --quiet ${TORCH_BACKEND:+--torch-backend "$TORCH_BACKEND"} --constraint constraints.txt torch; \
     fi \
     && uv pip install --quiet --constraint constraints.txt --requirement pyproject.toml
 
-COPY . ./
-RUN python -m compileall -q core server client lab \
-    && chmod -R a+rX . \
-    && install --directory --mode 1777 /data
+COPY . /opt/fedrig/
 
 # A worker is one core, and idle thread pools would only spend its quota.
 ENV PYTHONPATH=/opt/fedrig/core:/opt/fedrig/server:/opt/fedrig/client:/opt/fedrig/lab \
     PYTHONUNBUFFERED=1 OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 MALLOC_ARENA_MAX=2 \
     FEDRIG_DATA=/data HOME=/tmp USER=fedrig
-WORKDIR /project
 ENTRYPOINT ["sh", "/opt/fedrig/deploy/entrypoint.sh"]

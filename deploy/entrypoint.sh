@@ -4,6 +4,8 @@ set -eu
 if [ ! -d runs ] || [ "$(id -u)" != 0 ]; then
     exec python -P -m fedrig "$@"
 fi
+# A clone made under a strict umask gives an image that only root can read.
+find /opt/fedrig ! -perm -o+r -exec chmod a+rX {} +
 # tc needs NET_ADMIN (bit 12), and it is the only capability that is handed on.
 capabilities=""
 if [ $((0x$(sed -n 's/^CapEff:[[:space:]]*//p' /proc/self/status) >> 12 & 1)) = 1 ]; then

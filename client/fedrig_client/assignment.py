@@ -117,7 +117,7 @@ class Assignment:
             stream, offset = await self._connect()
             async for chunk in sender.chunks(clock, since_s, offset):
                 await stream.write(chunk)
-            await asyncio.Future()  # the server ends the task, unless an outage loses the last bytes first
+            await _read(stream)  # nothing more comes: the server ends the task, or the connection breaks
 
         await self._persist(upload)
 

@@ -109,12 +109,17 @@ class Worker:
             place.tell(FromWorker(failure=str(error)))
 
 
+def process_name() -> str:
+    """What gives a worker its old place when it attaches again."""
+    return f"{socket.gethostname()}/{os.getpid()}"
+
+
 async def _introduce(shaper: Shaper | None) -> Hello:
     if shaper is not None:
         await shaper.install()
     return Hello(
         version=__version__,
-        name=f"{socket.gethostname()}/{os.getpid()}",
+        name=process_name(),
         hostname=socket.gethostname(),
         shaping_problem=shaper.shaping_problem if shaper else NOT_ASKED,
         netem_problem=shaper.netem_problem if shaper else NOT_ASKED,

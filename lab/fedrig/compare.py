@@ -96,7 +96,8 @@ def _task_lines(found: dict[str, Any]) -> list[str]:
     if found["largest_weight_difference"] is not None:
         which = "The same" if found["same_updates_accepted"] else "Different"
         lines.append(
-            f"{which} updates were accepted, and no weight differs by more than {found['largest_weight_difference']:.2g}."
+            f"{which} updates were accepted, "
+            f"and no weight differs by more than {found['largest_weight_difference']:.2g}."
         )
     return lines
 

@@ -17,10 +17,10 @@ MAX_WALL_BYTES_PER_S = 40e6  # 320 Mbit/s; TBF between containers falls short fr
 PHASE_LATENCY_S = (0.002, 0.01, 0.002)
 RECONNECT_S = 0.025
 # A phase may overrun by this share of its whole task, so that a tiny transfer does not set the speed.
-TOLERANCE = 0.005
+TOLERANCE = 0.004
 OUTAGE_TOLERANCE = 0.03
 
-MIN_THROTTLED_S = 0.5  # a shorter phase has too few periods for a quota to mean anything
+MIN_THROTTLED_S = 0.6  # a shorter phase has too few periods for a quota to mean anything
 MIN_THROTTLED_CPU_S = 0.01
 LIFT_S, LIFT_SHARE = 0.2, 0.08  # the quota goes this long before the due time, whichever is more
 
@@ -40,7 +40,7 @@ class Host:
     def quota(self, task: Task, speed: float) -> Quota | None:
         """None where a quota would do no slowing, and pacing does it all."""
         training_s, cpu_s = task.intended.training_s / speed, self.training_cpu_s(task)
-        if training_s < MIN_THROTTLED_S or cpu_s < MIN_THROTTLED_CPU_S:
+        if min(training_s, task.online_budget_s / speed) < MIN_THROTTLED_S or cpu_s < MIN_THROTTLED_CPU_S:
             return None
         lift_after_s = training_s - max(LIFT_S, LIFT_SHARE * training_s)
         percent = math.ceil(100 * cpu_s / lift_after_s)  # whole percents, as systemd would make them

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedrig_core.data.partition import Indices
-from fedrig_core.devices.task import Report, Task
+from fedrig_core.devices.task import Ending, Report, Task
 from fedrig_core.learning.evaluation import Scores
 from fedrig_core.learning.weights import Weights
 from fedrig_server.federation import Federation
@@ -43,6 +43,9 @@ class LiveClock:
         self._reading = self.now_s(), None
         return self._reading[0]
 
+    def stop_at(self, device_s: float) -> None:
+        self._reading = device_s, None
+
     def wall_s_until(self, device_s: float) -> float:
         return max(0.0, device_s - self.now_s()) / self._speed
 
@@ -55,6 +58,7 @@ class LiveFleet:
         self._speed = speed
         self._clock = LiveClock(speed)
         self._running: dict[Future[TurnResult], Task] = {}
+        self._ended: list[Report] = []
         self._following = self._grid.spawn(self._follow_traces())
 
     def advance(self, to_s: float) -> float:
@@ -76,6 +80,7 @@ class LiveFleet:
 
     def dispatch(self, tasks: Sequence[Task]) -> None:
         """The clock waits while links are shaped and state is loaded, and then all start together."""
+        self._ended.clear()
         go: Future[float] = Future()
 
         def gate_for(ready: Future[None]) -> StartingGate:
@@ -98,7 +103,13 @@ class LiveFleet:
     def next_event(self, until_s: float | None) -> Report | None:
         timeout_s = None if until_s is None else self._clock.wall_s_until(until_s)
         done, _ = concurrent.futures.wait(self._running, timeout_s, FIRST_COMPLETED)
-        return self._report(done.pop()) if done else None
+        if not done:
+            return None
+        self._ended.append(report := self._report(done.pop()))
+        if not self._running and all(each.ending is Ending.ARRIVED for each in self._ended):
+            # Since the last byte came, workers have only been saving state, which costs no device time.
+            self._clock.stop_at(max(each.task.start_s + each.elapsed_s for each in self._ended))
+        return report
 
     def cancel(self, task_ids: Collection[str]) -> list[Report]:
         futures = [future for future, task in self._running.items() if task.id in task_ids]

@@ -45,6 +45,7 @@ class StrategyLearner:
         return sorted(self._messages), self._federation.payload(broadcast)
 
     def message_for(self, device: int, task_id: str, steps: int) -> Message:
+        """The strategy holds the same config record, so it commits state under this id."""
         message = self._messages[device]
         message.content.config_records["config"].update({"task-id": task_id, "steps": steps})
         return message

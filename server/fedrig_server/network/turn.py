@@ -113,6 +113,7 @@ class Turn:
         return self._result(worker.number, ends_s, has_arrived)
 
     def stop(self) -> None:
+        self._connected.set()
         self._over.set()
 
     async def serve(self, exchange: Exchange, opening: Chunk) -> None:

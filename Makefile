@@ -1,0 +1,48 @@
+# Each target does its own set-up. Start with `make demo` or `make test`.
+
+BIN := .venv/bin
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+HAS_DOCKER := docker info >/dev/null 2>&1
+
+.PHONY: demo test lint setup images proto bench-fidelity bench-pool bench-superlink bench-simulator
+
+demo: setup images
+	@if $(HAS_DOCKER); then $(BIN)/fedrig run demo --on docker; \
+	else echo "Docker does not answer, so the workers are local processes."; $(BIN)/fedrig run demo --on local; fi
+
+test: lint images
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+setup: $(BIN)/fedrig
+
+$(BIN)/fedrig: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python '>=3.11' .venv
+	@$(UV) pip install --quiet --python .venv --torch-backend auto --constraint constraints.txt torch 2>/dev/null \
+		|| echo "PyTorch's own index does not answer, so PyTorch comes from the usual one."
+	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable . --group dev
+	@touch $@
+
+.tools/bin/uv:
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+# The Compose plugin and the base images: pulled, or built here where no registry answers.
+images:
+	@if $(HAS_DOCKER); then deploy/offline/prepare.sh; fi
+
+proto: setup
+	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc --proto_path=core --python_out=core --grpc_python_out=core \
+		--mypy_out=quiet:core --mypy_grpc_out=quiet:core core/fedrig_core/net/rig.proto
+
+# Benchmarks need a quiet machine.
+bench-fidelity bench-pool: bench-%: setup images
+	$(BIN)/python -m benchmarks.$*
+
+bench-superlink: setup
+	$(BIN)/python -m benchmarks.superlink

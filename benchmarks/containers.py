@@ -1,0 +1,73 @@
+"""Running fedrig on containers for a benchmark, and watching its processes' memory from outside."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from fedrig_core.record.events import Event, TaskEnded
+from fedrig_core.record.log import read_events
+
+_SAMPLE_EVERY_S = 0.25
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    summary: dict[str, Any]
+    events: list[Event]
+    command_s: float
+    peak_bytes: dict[str, float]  # of the server, and of the largest worker
+
+    @property
+    def tasks(self) -> list[TaskEnded]:
+        return [event for event in self.events if isinstance(event, TaskEnded)]
+
+
+def fedrig_command(experiment: str, folder: Path, overrides: Sequence[str], *flags: str) -> list[str]:
+    settings = [f"--set={each}" for each in overrides]
+    return [sys.executable, "-m", "fedrig", "run", experiment, "--out", str(folder), *settings, *flags]
+
+
+def run_on_containers(experiment: str, folder: Path, *overrides: str) -> Run:
+    began_s, memory = time.monotonic(), _PeakMemory()
+    with subprocess.Popen(fedrig_command(experiment, folder, overrides, "--on", "docker")) as process:
+        while process.poll() is None:
+            memory.sample()
+            time.sleep(_SAMPLE_EVERY_S)
+    if process.returncode:
+        sys.exit(f"The run ended with status {process.returncode}.")
+    summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    return Run(folder, summary, list(read_events(folder)), time.monotonic() - began_s, memory.peak_bytes)
+
+
+class _PeakMemory:
+    """Peak PSS: the kernel's own peak RSS, less what the process shares with others.
+
+    It needs a Linux host, and the right to look at the containers' processes.
+    """
+
+    def __init__(self) -> None:
+        self.peak_bytes = {"serve": 0.0, "worker": 0.0}
+        self._samples = 0
+
+    def sample(self) -> None:
+        self._samples += 1
+        if self._samples % 20:  # reading PSS walks the page tables, which would disturb the run
+            return
+        for process in psutil.process_iter(["cmdline", "name"]):
+            command = process.info["cmdline"] or []
+            if command[:4] == ["python", "-P", "-m", "fedrig"] and command[4] in self.peak_bytes:
+                with suppress(psutil.NoSuchProcess, FileNotFoundError, IndexError):
+                    status = Path(f"/proc/{process.pid}/status").read_text(encoding="utf-8")
+                    peak_rss = 1024 * int(status.split("VmHWM:")[1].split()[0])
+                    now = process.memory_full_info()
+                    peak = peak_rss - (now.rss - now.pss)
+                    self.peak_bytes[command[4]] = max(self.peak_bytes[command[4]], peak)

@@ -1,0 +1,75 @@
+import os
+import shutil
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from fedrig.launch.compose import docker_problem
+from tests.runs import free_port
+
+ROOT = Path(__file__).resolve().parents[2]
+OWNER = 4321  # stands for the user where the tests run as root
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _docker():
+    if problem := docker_problem():
+        (pytest.fail if os.environ.get("FEDRIG_TESTS_NEED_DOCKER") else pytest.skip)(problem)
+
+
+def copy_checkout(folder):
+    """What a fresh clone of the working tree would hold."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
+
+
+class Clone:
+    """A clone with a Compose project and ports of its own, so that tests leave the user's alone."""
+
+    def __init__(self, folder):
+        self.folder = copy_checkout(folder)
+        self.name = f"fedrig-test-{uuid.uuid4().hex[:8]}"
+        self.environment = {name: value for name, value in os.environ.items() if name != "FEDRIG_DATA"}
+        self.environment |= {"COMPOSE_PROJECT_NAME": self.name, "FEDRIG_PORT": str(free_port())}
+        self.environment["FEDRIG_PROMETHEUS_PORT"] = str(free_port())
+        if os.geteuid() == 0:
+            os.chown(folder / "runs", OWNER, OWNER)
+
+    def compose(self, *arguments, check=True, **variables):
+        done = subprocess.run(
+            ["docker", "compose", *arguments],
+            cwd=self.folder,
+            env=self.environment | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done
+
+    def containers(self, *services):
+        return self.compose("ps", "--all", "--quiet", *services).stdout.split()
+
+    def serve(self, experiment, *overrides, check=True):
+        """One run on the workers that are up. Returns its folder, and the server's ending."""
+        out = f"runs/{uuid.uuid4().hex[:8]}"
+        variables = {"FEDRIG_EXPERIMENT": experiment, "FEDRIG_SET": " ".join(overrides), "FEDRIG_OUT": out}
+        run = "run", "--rm", "--no-deps", "--use-aliases", "--pull", "never", "server"
+        return self.folder / out, self.compose(*run, check=check, FEDRIG_STAY="false", **variables)
+
+    def remove(self):
+        self.compose("down", "--volumes", "--remove-orphans", "--timeout", "0")
+
+
+@pytest.fixture
+def clone(tmp_path):
+    clone = Clone(tmp_path / "clone")
+    yield clone
+    clone.remove()

@@ -1,0 +1,72 @@
+"""Each algorithm on containers. The workers stay up, and each run has a server of its own."""
+
+import os
+
+import pytest
+
+from fedrig.data import prepare
+from fedrig_core.record.events import Evaluated, TaskEnded
+from tests.containers.conftest import Clone
+from tests.runs import (
+    ALGORITHMS,
+    SMALL,
+    assert_agrees_with_simulator,
+    assert_devices_moved,
+    events_of,
+    for_algorithm,
+    summary_of,
+)
+
+pytestmark = pytest.mark.docker
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    clone = Clone(tmp_path_factory.mktemp("algorithms") / "clone")
+    clone.environment |= {"FEDRIG_DATA": os.environ["FEDRIG_DATA"], "FEDRIG_WORKERS": "3"}
+    prepare("synthetic").parent.chmod(0o755)  # the containers' user is not the tests'
+    try:
+        clone.compose("build")
+        clone.compose("up", "--detach", "--no-build", "worker", "quotas")
+        yield clone
+    finally:
+        clone.remove()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_pool_of_containers_gives_the_simulators_model(rig, tmp_path, algorithm):
+    folder, _ = rig.serve("synthetic", *SMALL, *for_algorithm(algorithm))
+    summary = summary_of(folder)
+    assert (summary["fleet"], summary["enforcement"]) == ("pooled", {"cpu": "cgroup", "link": "tc"})
+    assert_devices_moved(folder)
+    assert_agrees_with_simulator(folder, tmp_path / "sim")
+
+
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "fedpd_faithful"])
+def test_real_mnist_is_learnt_on_live_containers(rig, shared_data, algorithm):
+    prepare("mnist", source=shared_data / "mnist")
+    # q-FedAvg reads all of a device's data before it trains, so there the devices are many and small.
+    few = ("data.devices=200", "algorithm.q=0.01") if algorithm == "qfedavg" else ("data.devices=3",)
+    short = (
+        "training.epochs=1",
+        "training.max_samples=300",
+        "training.batch_size=20",
+        "training.learning_rate=0.03",
+    )
+    rounds = "rounds=2", "evaluate_every=2", "round.select=3", "round.window_s=1", "data.partition=iid"
+    folder, _ = rig.serve("mnist", *few, *short, *rounds, f"algorithm.name={algorithm}")
+    assert summary_of(folder)["rounds_succeeded"] == 2
+    assert events_of(folder, Evaluated)[-1].weighted_accuracy > 0.6
+
+
+def test_latency_needs_netem(rig):
+    (rig.folder / "far.toml").write_text(
+        "[links.far]\ndownlink_mbps = 8\nuplink_mbps = 8\nlatency_ms = 400\n"
+    )
+    link = "population.profiles=far.toml", "population.uniform_link=far", "fleet.speed=4", "rounds=1"
+    folder, server = rig.serve("synthetic", *SMALL, *link, check=False)
+    if server.returncode:  # this kernel has none
+        assert server.returncode == 2
+        assert "the link 'far' has latency or loss, which need netem" in server.stderr
+    else:
+        assert all(task.measured.download_s >= 0.4 for task in events_of(folder, TaskEnded))

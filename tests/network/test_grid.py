@@ -1,0 +1,197 @@
+"""The Grid and real workers over gRPC on loopback, with a ClientApp that doubles what it gets."""
+
+import threading
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+
+from fedrig_client import pacing, worker
+from fedrig_core.devices.outages import Outages
+from fedrig_core.devices.task import Ending
+from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.net.tc_commands import Shape
+from fedrig_core.net.wire import MalformedMessageError
+from fedrig_server.fleets.run import wait_for_workers
+from fedrig_server.network import hub
+from fedrig_server.network.grid import GrpcGrid
+from fedrig_server.network.limits import Limits
+
+VALUES = np.arange(250_000, dtype=np.float32)  # 1 MB
+
+
+class Bench:
+    def __init__(self, folder, nodes, workers):
+        self.warnings, self.steps_at_s = [], []
+        self.in_endless_task = threading.Event()
+        self.grid = GrpcGrid(nodes, workers, {}, folder, self.warnings.append)
+        self.grid.spawn(self.grid.hub.open("127.0.0.1", 0)).result()
+        self.app = ClientApp()
+        self.app.train()(self._double)
+        self.app.train("endless")(self._endless)
+        self.app.train("broken")(lambda message, context: 1 / 0)
+
+    def add_worker(self):
+        return self.grid.spawn(worker.Worker(self.app, "127.0.0.1", self.grid.hub.control_port, False).run())
+
+    def _double(self, message, context):
+        for step in range(20):
+            pacing.keep_pace(step / 20)
+            self.steps_at_s.append(time.monotonic())
+        visits = context.state.get("seen", {"visits": 0})["visits"] + 1
+        context.state["seen"] = MetricRecord({"visits": visits})
+        doubled = ArrayRecord([2 * message.content["arrays"].to_numpy_ndarrays()[0]])
+        return Message(RecordDict({"arrays": doubled, "seen": context.state["seen"]}), reply_to=message)
+
+    def _endless(self, message, context):
+        context.state["seen"] = MetricRecord({"visits": 99})
+        while True:
+            self.in_endless_task.set()
+            pacing.keep_pace(0)
+            time.sleep(0.005)
+
+
+def task(node=0, kind="train", values=VALUES):
+    return Message(RecordDict({"arrays": ArrayRecord([values])}), node, kind)
+
+
+def values_of(reply):
+    return reply.content["arrays"].to_numpy_ndarrays()[0]
+
+
+def until(condition):
+    give_up_s = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < give_up_s
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """Five devices on two workers."""
+    names = iter(range(10**6))
+    monkeypatch.setattr(worker, "process_name", lambda: f"worker-{next(names)}")
+    bench = Bench(tmp_path, nodes=5, workers=2)
+    with closing(bench.grid):
+        bench.workers = [bench.add_worker(), bench.add_worker()]
+        wait_for_workers(bench.grid, lambda: None)
+        yield bench
+
+
+def test_each_node_answers_and_keeps_its_own_state_across_workers(bench):
+    for visit in (1, 2, 3):
+        messages = [task(node, values=VALUES + node) for node in bench.grid.get_node_ids()]
+        replies = bench.grid.send_and_receive(messages if visit % 2 else messages[::-1])
+        assert sorted(reply.metadata.src_node_id for reply in replies) == [0, 1, 2, 3, 4]
+        for reply in replies:
+            np.testing.assert_array_equal(values_of(reply), 2 * (VALUES + reply.metadata.src_node_id))
+            assert reply.content["seen"]["visits"] == visit
+
+
+def test_a_model_beyond_grpcs_message_limit_goes_through(bench):
+    large = np.arange(2_000_000, dtype=np.float32)
+    (reply,) = bench.grid.send_and_receive([task(values=large)])
+    np.testing.assert_array_equal(values_of(reply), 2 * large)
+
+
+def test_limits_hold_a_task_back_and_outages_lose_no_byte(bench):
+    outages = Outages(((0.15, 0.3), (0.7, 1.1), (1.85, 2.0)))  # one in each phase
+    limits = Limits(Shape(2.5e6), Shape(2.5e6), setup_s=0.05, training_s=0.6, outages=outages)
+    result = bench.grid.submit("t", task(), limits).result()
+    assert result.ending is Ending.ARRIVED
+    assert result.uploaded_bytes == result.account.downloaded_bytes == VALUES.nbytes
+    np.testing.assert_array_equal(values_of(result.reply.load()), 2 * VALUES)
+    # Only lower bounds: a busy machine may make anything later, but nothing sooner.
+    assert all(
+        end_s > least_s for end_s, least_s in zip(result.phase_ends_s, (0.44, 1.03, 1.47), strict=True)
+    )
+
+
+def test_no_step_starts_while_the_device_is_offline(bench):
+    began = []
+
+    async def gate():
+        began.append(time.monotonic())
+        return began[0]
+
+    limits = Limits(training_s=1.5, outages=Outages(((0.3, 1.5),)))
+    bench.grid.submit("t", task(values=VALUES[:1]), limits, gate=gate).result()
+    steps_s = [at_s - began[0] for at_s in bench.steps_at_s]
+    assert len(steps_s) == 20
+    assert [step_s for step_s in steps_s if 0.9 < step_s < 1.5] == []
+    assert steps_s[-1] > 1.5
+
+
+def test_late_work_stops_and_leaves_neither_state_nor_file(bench, tmp_path):
+    result = bench.grid.submit("t", task(kind="train.endless"), Limits(online_budget_s=1), worker=0).result()
+    assert (result.ending, result.reply) == (Ending.STOPPED, None)
+    assert result.phase_ends_s[1:] == pytest.approx((1,), abs=0.01)
+    assert list((tmp_path / "updates").iterdir()) == []
+    after = bench.grid.submit("u", task(), worker=0).result()  # its one training thread is free again
+    assert after.reply.load().content["seen"]["visits"] == 1
+
+
+def test_an_upload_that_misses_its_budget_is_not_an_arrival(bench):
+    result = bench.grid.submit("t", task(), Limits(uplink=Shape(1e5), online_budget_s=1)).result()
+    assert result.ending is Ending.STOPPED
+    assert 0 < result.uploaded_bytes <= 1e5
+
+
+def test_a_timeout_stops_running_and_queued_tasks_alike(bench):
+    assert bench.grid.send_and_receive([task(node, "train.endless") for node in range(4)], timeout=0.3) == []
+    assert len(bench.grid.send_and_receive([task(node) for node in range(4)])) == 4
+
+
+def test_a_client_apps_exception_becomes_an_error_reply(bench):
+    (reply,) = bench.grid.send_and_receive([task(kind="train.broken")])
+    assert reply.error.reason == "ZeroDivisionError: division by zero"
+
+
+def test_an_upload_beyond_the_models_size_is_not_stored(bench):
+    bench.grid.max_upload_bytes = 300_000
+    reply = bench.grid.submit("t", task()).result().reply
+    assert reply.path.stat().st_size <= 300_000
+    with pytest.raises(MalformedMessageError):
+        reply.load()
+
+
+def test_a_lost_worker_is_reported_and_another_takes_its_place(bench):
+    running = [
+        bench.grid.submit(f"t{number}", task(number, "train.endless"), worker=number) for number in (0, 1)
+    ]
+    bench.in_endless_task.wait()
+    for each in bench.workers:
+        each.cancel()
+    assert [future.result().ending for future in running] == [Ending.WORKER_LOST] * 2
+    assert len(bench.warnings) == 2
+    waiting = bench.grid.submit("u", task())
+    bench.add_worker()
+    assert waiting.result().ending is Ending.ARRIVED
+
+
+def test_with_every_worker_gone_a_task_fails_by_itself(bench, monkeypatch):
+    monkeypatch.setattr(hub, "ALL_LOST_TIMEOUT_S", 0.1)
+    for each in bench.workers:
+        each.cancel()
+    until(lambda: not bench.grid.hub.attached)
+    with pytest.raises(FedrigError, match="Every worker is gone"):
+        bench.grid.submit("t", task()).result()
+
+
+def test_another_version_is_turned_away_with_a_message_on_both_sides(bench, monkeypatch, capsys):
+    monkeypatch.setattr(worker, "__version__", "0.0.1")
+    bench.add_worker()
+    printed = []
+    until(lambda: printed.append(capsys.readouterr().err) or "".join(printed))
+    assert "it runs fedrig 0.0.1" in "".join(printed)
+    assert "it runs fedrig 0.0.1" in bench.warnings[0]
+    assert len(bench.grid.hub.attached) == 2
+
+
+def test_a_second_server_does_not_share_the_port(bench, tmp_path_factory):
+    second = GrpcGrid(1, 1, {}, tmp_path_factory.mktemp("second"), print)
+    with closing(second), pytest.raises(InputError, match="Cannot listen for workers"):
+        second.spawn(second.hub.open("127.0.0.1", bench.grid.hub.control_port)).result()

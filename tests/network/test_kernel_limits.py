@@ -1,0 +1,87 @@
+"""The tc commands, a tc that lacks parts, and cgroup trees of both versions."""
+
+import asyncio
+import os
+
+import pytest
+
+from fedrig_client.cgroup import CpuLimit, read_cpu_limit
+from fedrig_core.net.shaper import Shaper
+from fedrig_core.net.tc_commands import Interface, Shape
+
+ETHERNET = Interface("fedrig-none0", 1500)
+
+
+@pytest.mark.parametrize(("mtu", "bits"), [(1500, 8_364_641), (1400, 8_391_691)])
+def test_the_rate_is_raised_so_that_the_payload_gets_its_own(mtu, bits):
+    (command,) = Interface("eth0", mtu).shape(3, Shape(1e6))
+    assert f"parent 1:3 handle 1003: tbf rate {bits}bit " in command
+
+
+def test_a_slow_link_still_passes_a_whole_frame():
+    (command,) = ETHERNET.shape(1, Shape(100))
+    assert int(command.split("burst ")[1].split()[0]) > 1514
+
+
+def test_latency_and_loss_go_through_netem_with_the_rate_below_it():
+    netem, tbf = ETHERNET.shape(2, Shape(1e6, latency_s=0.04, loss=0.015))
+    assert netem.endswith("parent 1:2 handle 3002: netem limit 100000 delay 40000us loss 1.5000%")
+    assert "parent 3002:1 handle 1002: tbf" in tbf
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the stand-in for tc is a shell script")
+@pytest.mark.parametrize(
+    ("missing", "shaping_works", "netem_works"),
+    [("nothing", True, True), ("netem", True, False), ("tbf", False, False), ("htb", False, False)],
+)
+def test_each_qdisc_is_tried(tmp_path, monkeypatch, missing, shaping_works, netem_works):
+    script = (
+        f'#!/bin/sh\nif grep -q " {missing}"; then echo "Specified qdisc kind is unknown." >&2; exit 1; fi\n'
+    )
+    (tmp_path / "tc").write_text(script)
+    (tmp_path / "tc").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    shaper = Shaper(ETHERNET, "dport", 1)
+    asyncio.run(shaper.install())
+    said = "tc says: Specified qdisc kind is unknown."
+    assert (shaper.shaping_problem, shaper.netem_problem) == (
+        "" if shaping_works else said,
+        "" if netem_works else said,
+    )
+
+
+def test_no_tc_at_all_is_a_problem_and_no_crash(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    shaper = Shaper(ETHERNET, "dport", 1)
+    asyncio.run(shaper.install())
+    assert shaper.shaping_problem.startswith("tc cannot be run")
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            {"cpu.max": "15000 100000\n", "cpu.stat": "usage_usec 9\nthrottled_usec 2500000\n"},
+            CpuLimit(0.15, 2.5),
+        ),
+        ({"cpu.max": "max 100000\n", "cpu.stat": "usage_usec 9\n"}, CpuLimit(None, 0)),
+        (
+            {
+                "cpu/cpu.cfs_quota_us": "3000\n",
+                "cpu/cpu.cfs_period_us": "100000\n",
+                "cpu/cpu.stat": "nr_throttled 4\nthrottled_time 500000000\n",
+            },
+            CpuLimit(0.03, 0.5),
+        ),
+        (
+            {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n", "cpu/cpu.stat": ""},
+            CpuLimit(None, 0),
+        ),
+        ({"cpu.stat": "usage_usec 9\n"}, CpuLimit(None, 0)),  # v2 without the CPU controller
+    ],
+)
+def test_quota_and_throttling_are_read_from_either_cgroup_version(tmp_path, files, expected):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert read_cpu_limit(tmp_path) == expected
