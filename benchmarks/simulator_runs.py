@@ -1,0 +1,80 @@
+"""Running the simulator, or a peer, as a process of its own, and reading what it took."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+ROOT = Path(__file__).parents[1]
+PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
+# Ray probes cloud metadata addresses, so every peer gets a network with nothing but loopback.
+# Its processes get a namespace too, so that none outlives it, even if it hangs.
+_ISOLATED = (
+    "timeout", "--signal=KILL", "90", "unshare", "-rnpf", "--kill-child", "--mount-proc",
+    "sh", "-c", 'ip link set lo up && "$@"', "sh",
+)  # fmt: skip
+_QUIET_AND_CPU = {"RAY_USAGE_STATS_ENABLED": "0", "FLWR_TELEMETRY_ENABLED": "0", "CUDA_VISIBLE_DEVICES": ""}
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    process_s: float
+    peak_bytes: int
+
+    @property
+    def summary(self) -> Any:
+        return json.loads((self.folder / "summary.json").read_text())
+
+    def round_s(self) -> float:
+        with (self.folder / "events.jsonl").open() as lines:
+            return _mean_round_s([json.loads(line)["wall_s"] for line in lines if '"round_ended"' in line])
+
+
+def simulate(scratch: Path, preset: str, *overrides: str) -> Run:
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    command = [sys.executable, "-m", "fedrig", "run", preset, "--on", "sim", "--out", str(folder)]
+    began_s = time.perf_counter()
+    peak_bytes = _execute([*command, *(f"--set={each}" for each in ("fleet.gpu=false", *overrides))], {})
+    return Run(folder, time.perf_counter() - began_s, peak_bytes)
+
+
+def repeat_on_peer(run: Run, arguments: Sequence[str], cores: int, threads: int) -> tuple[float, float]:
+    """The peer's seconds for a round, and its model's relative distance from the run's."""
+    if not PEERS_PYTHON.exists():
+        sys.exit(f"{PEERS_PYTHON} is missing. docs/simulator.md says how to install the peers.")
+    (run.folder / "peer.json").unlink(missing_ok=True)
+    command = [*_ISOLATED, str(PEERS_PYTHON), *arguments, str(run.folder), str(cores)]
+    _execute(command, {"OMP_NUM_THREADS": str(threads), "PYTHONPATH": str(ROOT)})
+    ours, theirs = (
+        np.concatenate([value.ravel() for _, value in sorted(safetensors.numpy.load_file(path).items())])
+        for path in (run.folder / "model.safetensors", run.folder / "peer.safetensors")
+    )
+    round_s = _mean_round_s(json.loads((run.folder / "peer.json").read_text()))
+    return round_s, float(np.linalg.norm(ours - theirs) / np.linalg.norm(ours))
+
+
+def _mean_round_s(round_ends_s: Sequence[float]) -> float:
+    """The first round warms up, and does not count."""
+    return (round_ends_s[-1] - round_ends_s[0]) / (len(round_ends_s) - 1)
+
+
+def _execute(command: Sequence[str], variables: dict[str, str]) -> int:
+    """Its peak resident bytes. Those start from this process's, which therefore never imports PyTorch."""
+    with tempfile.TemporaryFile("w+") as output:
+        environment = {**os.environ, **_QUIET_AND_CPU, **variables}
+        process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=output, stderr=output)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        if process.returncode:
+            output.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{output.read()[-4000:]}")
+    return usage.ru_maxrss * 1024
