@@ -14,7 +14,8 @@ from flwr.serverapp import Grid, ServerApp
 NODES = 4
 SIZES = {"empty": 0, "26 MB": 6_603_710}  # float32 values
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 @client.train()
