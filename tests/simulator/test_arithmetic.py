@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from tests.algorithms.harness import make_experiment
 from torch import nn
 
 from fedrig_core.learning import convolution
 from fedrig_core.learning.training import Job, sample_order, sample_orders
+from tests.algorithms.harness import make_experiment
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-6), (torch.float64, 1e-13)])

@@ -3,7 +3,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-from tests.algorithms.harness import CASES, DTYPES, check_case, make_experiment, train_in_turn
 from torch import nn
 
 from fedrig_core.data.federated import Split
@@ -11,6 +10,7 @@ from fedrig_core.learning.training import Job, LocalProblem, Trainer
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_server.simulator import batched
 from fedrig_server.simulator.chain import find_chain
+from tests.algorithms.harness import CASES, DTYPES, check_case, make_experiment, train_in_turn
 
 HELD, STEPS = [1, 7, 10, 23, 40, 12], [3, 2, 1, 9, 7, 4]
 MODELS = {

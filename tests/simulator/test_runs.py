@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from tests.simulator.runs import DEVICES, run
 from torch import nn
 
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.learning.training import Trainer
 from fedrig_server.simulator import cohort, store
+from tests.simulator.runs import DEVICES, run
 
 CHURN = "population.scenario=H", "population.trace=lively", "round.deadline_s=6", "round.update_fraction=0.5"
 

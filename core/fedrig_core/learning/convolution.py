@@ -96,8 +96,8 @@ def _transforms(size: int, kernel: int, padding: int, dtype: torch.dtype) -> _Tr
     down = np.stack([forward[:rows].real, forward[:rows].imag], axis=1).reshape(-1, size)
     both = np.hstack([forward, 1j * forward])
     across = np.stack([both.real + both.imag, both.real, both.imag], axis=1).reshape(-1, 2 * size)
-    taps = waves(padding - np.arange(kernel))  # conv2d does not flip its kernel
-    taps = np.kron(taps[:rows], taps)
+    line = waves(padding - np.arange(kernel))  # conv2d does not flip its kernel
+    taps = np.kron(line[:rows], line)
     factors = np.stack([taps.real, taps.imag - taps.real, taps.real + taps.imag], axis=1)
     gathered = np.kron(back, [1 + 1j, 1j, -1])
     back_across = np.vstack([gathered.real, gathered.imag])

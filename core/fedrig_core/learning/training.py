@@ -168,7 +168,7 @@ class Trainer:
 def _unshared(gradients: Sequence[Tensor]) -> list[Tensor]:
     """Autograd hands parameters that are added together one tensor, and a summed one a broadcast view."""
     seen, own = set(), []
-    for gradient in gradients:
+    for gradient in map(Tensor.to_dense, gradients):
         address = gradient.untyped_storage().data_ptr()
         own.append(gradient.clone() if address in seen or 0 in gradient.stride() else gradient)
         seen.add(address)

@@ -28,7 +28,7 @@ class _Counter(TorchDispatchMode):
     def __init__(self) -> None:
         from torch.utils.flop_counter import flop_registry  # slow too, and many runs count nothing
 
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._formulas = flop_registry
         self.flops = 0
 

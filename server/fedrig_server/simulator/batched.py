@@ -74,10 +74,10 @@ class BatchedTrainer:
             anchors = self._stack([problem.anchor if first.pull else None for problem in problems])
             shifts = self._stack([problem.shift for problem in problems])
             descent = Descent(training, [*parameters], first.pull, anchors, shifts, [*sums])
-            for inputs, targets, shares in self._batches(jobs, starts, held, check):
+            for inputs, *weighting in self._batches(jobs, starts, held, check):
                 if inputs.shape[0] < descent.parameters[0].shape[0]:
                     descent.keep_first(inputs.shape[0])
-                self._step(descent, inputs, targets, shares)
+                self._step(descent, inputs, *weighting)
         steps = torch.tensor([job.steps for job in jobs])[:, None]
         means = _rows(sums).div_(steps).unbind() if sums else None
         return [
@@ -113,7 +113,7 @@ class BatchedTrainer:
                 values.append(torch.baddbmm(parameters[layer.bias], parameters[layer.weight], values[-1]))
         return values
 
-    def _step(self, descent: Descent, inputs: Tensor, targets: Tensor, shares: Tensor) -> None:
+    def _step(self, descent: Descent, inputs: Tensor, targets: Tensor, shares: Tensor, ones: Tensor) -> None:
         parameters, is_plain, rate = descent.parameters, descent.is_plain, descent.training.learning_rate
         values = self._forward(parameters, inputs)
         error = torch.addcmul(targets, values[-1].softmax(1), shares)
@@ -122,24 +122,21 @@ class BatchedTrainer:
             if not isinstance(layer, Linear):
                 error = layer.backward(error, values[depth + 1])
                 continue
-            weight, own_error = parameters[layer.weight], error
+            own_error = error
             if layer is not self._backward[-1][1]:
-                error = torch.bmm(weight.mT, error)
-            if is_plain:
-                weight.baddbmm_(own_error, values[depth].mT, alpha=-rate)
-            else:
-                gradients[layer.weight] = torch.bmm(own_error, values[depth].mT)
-            if layer.bias is not None and is_plain:
-                parameters[layer.bias].sub_(own_error.sum(2, keepdim=True), alpha=rate)
-            elif layer.bias is not None:
-                gradients[layer.bias] = own_error.sum(2, keepdim=True)
+                error = torch.bmm(parameters[layer.weight].mT, error)
+            for place, factor in ((layer.weight, values[depth].mT), (layer.bias, ones)):
+                if place is not None and is_plain:
+                    parameters[place].baddbmm_(own_error, factor, alpha=-rate)
+                elif place is not None:
+                    gradients[place] = torch.bmm(own_error, factor)
         if not is_plain:
             descent.step([gradients[place] for place in range(len(parameters))])
 
     def _batches(
         self, jobs: list[Job], starts: Indices, held: Indices, check: Callable[[], None]
-    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """For each step: inputs, minus the weighted one-hot labels, and each sample's weight in the loss."""
+    ) -> Iterator[tuple[Tensor, ...]]:
+        """Each step's inputs, minus its weighted one-hot labels, its samples' weights, and ones."""
         training = self._experiment.training
         orders = sample_orders(self._experiment, jobs, held.tolist())
         lengths = np.array([len(order) for order in orders])
@@ -161,9 +158,8 @@ class BatchedTrainer:
             weights = (columns < sizes[rows]) / (sizes[rows] if training.loss_reduction == "mean" else 1)
             shares = torch.from_numpy(weights[:, None]).to(inputs)
             targets = inputs.new_zeros(len(inputs), self._classes, width).scatter_(1, labels, -shares)
-            yield from zip(
-                *(each.split_with_sizes(counts) for each in (inputs, targets, shares)), strict=True
-            )
+            parts = inputs, targets, shares, inputs.new_ones(len(inputs), width, 1)
+            yield from zip(*(each.split_with_sizes(counts) for each in parts), strict=True)
 
     def _fetch(self, places: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
         """Inputs as (row, feature, sample), and labels as (row, 1, sample)."""

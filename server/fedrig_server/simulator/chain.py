@@ -119,7 +119,7 @@ def _read(module: nn.Module, sample_shape: tuple[int, ...]) -> Chain:
     places = {id(value): place for place, value in enumerate(module.parameters())}
     chain: list[Linear | Activation] = []
     is_flat, width = len(sample_shape) == 1, math.prod(sample_shape)
-    sizes: dict[fx.Node, object] = {}
+    sizes: dict[fx.Node, Any] = {}
     for node in nodes:
         layer = module.get_submodule(str(node.target)) if node.op == "call_module" else None
         kind = node.target if layer is None else type(layer)
