@@ -6,9 +6,9 @@ HAS_DOCKER := docker info >/dev/null 2>&1
 
 .PHONY: demo test lint setup images proto bench-fidelity bench-pool bench-superlink bench-simulator
 
-demo: setup images
-	@if $(HAS_DOCKER); then $(BIN)/fedrig run demo --on docker; \
-	else echo "Docker does not answer, so the workers are local processes."; $(BIN)/fedrig run demo --on local; fi
+demo: setup
+	@if $(HAS_DOCKER) && deploy/offline/prepare.sh; then $(BIN)/fedrig run demo --on docker; \
+	else echo "Containers cannot be had here, so the workers are local processes."; $(BIN)/fedrig run demo --on local; fi
 
 test: lint images
 	$(BIN)/pytest
@@ -46,3 +46,12 @@ bench-fidelity bench-pool: bench-%: setup images
 
 bench-superlink: setup
 	$(BIN)/python -m benchmarks.superlink
+
+bench-simulator: setup .venv-peers/ready
+	$(BIN)/python -m benchmarks.simulator
+
+.venv-peers/ready: benchmarks/peers.txt | $(BIN)/fedrig
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python .venv-peers
+	$(UV) pip install --quiet --python .venv-peers --compile-bytecode --requirement $< \
+		"torch==$$($(BIN)/python -c 'import torch; print(torch.__version__.split("+")[0])')"
+	@touch $@

@@ -32,7 +32,7 @@ services:
     volumes:
       - .:/project:ro,z
       - ${FEDRIG_RUNS:-./runs}:/project/runs:z
-      - ${FEDRIG_DATA:-data}:/data:z
+      - ${FEDRIG_DATA:-data}:/data:rw${FEDRIG_DATA:+,z}
     # So that on Ctrl-C the server stops first, and has time to save the results so far.
     depends_on: [worker, quotas]
     stop_grace_period: 60s
@@ -46,7 +46,7 @@ services:
     networks: [devices]
     volumes:
       - ${FEDRIG_RUNS:-./runs}:/project/runs:z
-      - ${FEDRIG_DATA:-data}:/data:ro,z
+      - ${FEDRIG_DATA:-data}:/data:ro${FEDRIG_DATA:+,z}
 
   # The Docker socket is root on the host. Only this helper holds it, and only the server can reach the helper.
   # FEDRIG_DOCKER_SOCKET=/dev/null does without it, and training is then paced.

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,8 @@ from typing import Any
 
 import psutil
 
-from fedrig_core.record.events import Event, TaskEnded
-from fedrig_core.record.log import read_events
+from fedrig_core.record.events import Event, RunStarted, TaskEnded
+from fedrig_core.record.log import EventReader, read_events
 
 _SAMPLE_EVERY_S = 0.25
 
@@ -36,14 +36,19 @@ def fedrig_command(experiment: str, folder: Path, overrides: Sequence[str], *fla
     return [sys.executable, "-m", "fedrig", "run", experiment, "--out", str(folder), *settings, *flags]
 
 
-def run_on_containers(experiment: str, folder: Path, *overrides: str) -> Run:
-    began_s, memory = time.monotonic(), _PeakMemory()
+def run_on_containers(
+    experiment: str, folder: Path, *overrides: str, once_started: Callable[[], None] | None = None
+) -> Run:
+    began_s, memory, reader = time.monotonic(), _PeakMemory(), EventReader(folder)
     with subprocess.Popen(fedrig_command(experiment, folder, overrides, "--on", "docker")) as process:
         while process.poll() is None:
             memory.sample()
+            if once_started and any(isinstance(each, RunStarted) for each in reader.new_events()):
+                once_started()
             time.sleep(_SAMPLE_EVERY_S)
     if process.returncode:
         sys.exit(f"The run ended with status {process.returncode}.")
+    print(*(event.calibration for event in read_events(folder) if isinstance(event, RunStarted)))
     summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
     return Run(folder, summary, list(read_events(folder)), time.monotonic() - began_s, memory.peak_bytes)
 

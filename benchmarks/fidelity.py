@@ -9,8 +9,9 @@ import numpy as np
 
 from benchmarks.containers import Run, run_on_containers
 from benchmarks.report import Check, finish
-from fedrig_core.record.events import CohortSelected, RoundEnded
-from fedrig_core.record.fidelity import MIN_PHASE_WALL_S
+from fedrig_core.devices.outages import Outages
+from fedrig_core.record.events import PHASES, CohortSelected, RoundEnded, TaskEnded
+from fedrig_core.record.fidelity import phase_errors
 
 FLAPPING_TRACE = """format = 1
 traces = 8
@@ -29,28 +30,32 @@ def percentiles(name: str, errors: list[float], p50_limit: float, p95_limit: flo
         )
 
 
-def phase_errors(run: Run) -> dict[str, list[float]]:
+def errors_by_kind(tasks: list[TaskEnded]) -> dict[str, list[float]]:
     errors: dict[str, list[float]] = {"training": [], "transfer": [], "transfer across an outage": []}
-    for task in run.tasks:
-        finished = {None: 3, "upload": 2, "training": 1, "download": 0}[task.stopped_in]
+    for task in tasks:
         ends_s = [0.0, *accumulate(task.measured.in_order)]
-        offline_s = [0.0, *accumulate(returns - leaves for leaves, returns in task.outages)]
-        cuts_s = [leaves - before for (leaves, _), before in zip(task.outages, offline_s, strict=False)]
-        for phase in range(finished):
-            intended_s, measured_s = task.intended.in_order[phase], task.measured.in_order[phase]
-            if intended_s / task.speed >= MIN_PHASE_WALL_S:
-                was_cut = any(ends_s[phase] < cut_s < ends_s[phase + 1] for cut_s in cuts_s)
-                kind = "training" if phase == 1 else "transfer across an outage" if was_cut else "transfer"
-                errors[kind].append(abs(measured_s / intended_s - 1))
+        cuts_s = [Outages(task.outages).online_s(leaves_s) for leaves_s, _ in task.outages]
+        for phase, error in phase_errors(task):
+            began_s, ended_s = ends_s[PHASES.index(phase)], ends_s[PHASES.index(phase) + 1]
+            was_cut = any(began_s < cut_s < ended_s for cut_s in cuts_s)
+            kind = (
+                "training" if phase == "training" else "transfer across an outage" if was_cut else "transfer"
+            )
+            errors[kind].append(error)
     return errors
 
 
-def closing_delays_s(run: Run) -> list[float]:
-    """How far from its deadline, on the wall, each round closed that had to wait for it."""
-    waited = {task.round for task in run.tasks if task.stopped_in}
-    due_s = {e.round: e.time_s + e.deadline_s for e in run.events if isinstance(e, CohortSelected)}
-    ends = [e for e in run.events if isinstance(e, RoundEnded) and e.round in waited]
-    return [abs(end.end_s - due_s[end.round]) / run.summary["speed"] for end in ends]
+def closing_delays_s(run: Run) -> Iterator[tuple[float, float]]:
+    """For each round that waited for its deadline, in wall seconds: how far from it the round closed, and
+    how long the clock stood, for shaping links, stopping late work and aggregating.
+    """
+    speed, waited = run.summary["speed"], {task.round for task in run.tasks if task.stopped_in}
+    starts = {event.round: event for event in run.events if isinstance(event, CohortSelected)}
+    for end in run.events:
+        if isinstance(end, RoundEnded) and end.round in waited:
+            start = starts[end.round]
+            ran_s = (end.end_s - start.time_s) / speed
+            yield abs(ran_s - start.deadline_s / speed), end.wall_s - start.wall_s - ran_s
 
 
 def main() -> None:
@@ -71,8 +76,8 @@ def main() -> None:
         )
         demo = run_on_containers("demo", folder / "demo")  # second, so that the image is built
     runs = demo, flapping
-    errors = {kind: [each for run in runs for each in phase_errors(run)[kind]] for kind in phase_errors(demo)}
-    delays_s = [delay for run in runs for delay in closing_delays_s(run)]
+    errors = errors_by_kind(demo.tasks + flapping.tasks)
+    delays_s, pauses_s = zip(*closing_delays_s(demo), *closing_delays_s(flapping), strict=True)
     enforcement, fidelity = demo.summary["enforcement"], demo.summary["fidelity"]
     worker_mb = max(run.peak_bytes["worker"] for run in runs) / 1e6
     finish(
@@ -84,6 +89,7 @@ def main() -> None:
             Check("demo: accuracy", demo.summary["accuracy"], "> 0.9", demo.summary["accuracy"] > 0.9),
             Check("demo: outcomes", str(demo.summary["outcomes"])),
             Check("demo: speed", demo.summary["speed"]),
+            Check("demo: trustworthy", str(fidelity["trustworthy"]), "True", fidelity["trustworthy"]),
             *percentiles("training error", errors["training"], 0.02, 0.10),
             *percentiles("transfer error", errors["transfer"], 0.05, 0.15),
             *percentiles("transfer error across an outage", errors["transfer across an outage"], 0.05, 0.15),
@@ -99,6 +105,7 @@ def main() -> None:
                 "> 0.5",
                 fidelity["cgroup_share"] > 0.5,
             ),
+            Check("longest stop of the clock in a round, ms", 1e3 * max(pauses_s)),
             Check("largest worker's peak PSS, MB", worker_mb, "≤ 350", 0 < worker_mb <= 350),
         ]
     )

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.containers import Run, fedrig_command, run_on_containers
 from benchmarks.report import Check, finish
 from fedrig.compare import compare_runs
+from fedrig.launch.processes import child
 
 # Paper 1's FEMNIST setting, on MNIST's pictures: the model, the cohort and the samples on a device are alike.
 LARGE = (
@@ -35,9 +37,13 @@ session_p90_s = 60
 
 def verdict(name: str, run: Run, wanted: bool = True) -> Check:
     found = run.summary["fidelity"]
-    text = f"{found['trustworthy']}: {found['task_error_p50']:.2%} and {found['task_error_p95']:.2%}"
+    errors = (found[f"{kind}_error_p{at}"] for kind in ("task", "arrival") for at in (50, 95))
+    text = f"{found['trustworthy']}: {', '.join(f'{error:.2%}' for error in errors)}"
     return Check(
-        f"{name}: trustworthy, with errors at p50 and p95", text, str(wanted), found["trustworthy"] is wanted
+        f"{name}: trustworthy; p50, p95 of all and of arrivals",
+        text,
+        str(wanted),
+        found["trustworthy"] is wanted,
     )
 
 
@@ -82,24 +88,28 @@ def agreement(folder: Path) -> Iterator[Check]:
 
 
 def overload(folder: Path) -> Iterator[Check]:
-    """Other programs take the cores, and then the run is repeated among them at the speed that it names."""
-    settings = "data.devices=40", "round.select=8", "rounds=2", "round.deadline_s=8", "fleet.workers=4"
+    """One experiment on a quiet host, then among programs that take the cores, then at the speed it names."""
+    sizes = "data.devices=4", "round.select=4", "training.max_samples=100", "population.mix={he = 1}"
+    settings = *sizes, "population.scenario=DH", "rounds=3", "round.window_s=0", "round.deadline_s=12"
+    quiet = run_on_containers("demo", folder / "quiet", *settings)
+    yield verdict(f"quiet, at speed {quiet.summary['speed']}", quiet)
     spin = [sys.executable, "-c", "import time\nend = time.time() + 600\nwhile time.time() < end: pass"]
-    hogs = [subprocess.Popen(spin) for _ in range(2 * (os.cpu_count() or 1))]
-    try:
-        loaded = run_on_containers("demo", folder / "loaded", *settings, "fleet.speed=25")
-        yield verdict("overloaded", loaded, wanted=False)
-        speed = loaded.summary["fidelity"]["suggested_speed"]
-        yield Check("overloaded: the speed that it names", speed)
-        if speed is not None:
-            yield verdict(
-                "at that speed",
-                run_on_containers("demo", folder / "mended", *settings, f"fleet.speed={speed}"),
+
+    def among_hogs(name: str, speed: float) -> Run:
+        with ExitStack() as hogs:
+
+            def start_hogs() -> None:
+                for _ in range(3 * (os.cpu_count() or 1)):
+                    hogs.enter_context(child(spin))
+
+            return run_on_containers(
+                "demo", folder / name, *settings, f"fleet.speed={speed}", once_started=start_hogs
             )
-    finally:
-        for hog in hogs:
-            hog.kill()
-            hog.wait()
+
+    loaded = among_hogs("loaded", quiet.summary["speed"])
+    yield verdict("overloaded, at that speed", loaded, wanted=False)
+    if speed := loaded.summary["fidelity"]["suggested_speed"]:
+        yield verdict(f"overloaded, at the speed it names, {speed}", among_hogs("mended", speed))
 
 
 def main() -> None:

@@ -57,6 +57,7 @@ def train(message: Message, context: Context) -> Message:
     bench, device, shard = _device(context)
     layout, training = bench.trainer.layout, bench.training
     order, broadcast = records.read_task(layout, message.content)
+    message.content.clear()  # a second copy of the model, which would last all through training
 
     # State is kept under the id of the task that made it. The server says which one counts.
     if order.last_accepted and bench.algorithm.state_vectors and order.last_accepted not in context.state:
@@ -74,6 +75,7 @@ def train(message: Message, context: Context) -> Message:
         bench.algorithm.local_problem(broadcast, state), shard, job, pacing.keep_pace
     )
     reply, pending = bench.algorithm.reply(broadcast, state, trained)
+    del broadcast, state, trained  # encoding the reply makes another copy of the model
     if pending:
         context.state[order.task_id] = records.to_record(pending)
     update = Update(reply, training.samples_used(len(shard)))

@@ -1,9 +1,9 @@
 """One task on a worker: download, train, upload, through whatever outages come."""
 
 import asyncio
-import io
 import time
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ import grpc
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from fedrig_client.memory import release_freed_memory
 from fedrig_client.pacing import Pacer
 from fedrig_client.state_store import StateStore
 from fedrig_client.uplink import Stream, Uplink
@@ -50,7 +51,7 @@ class Assignment:
         self._device = self._hollow.metadata.dst_node_id
         self._state = RecordDict()
         self._started: asyncio.Future[float] = asyncio.get_running_loop().create_future()
-        self._received = io.BytesIO()
+        self._received: deque[bytes] = deque()
         self._received_bytes = 0
         self._has_downloaded = False
         self._stream: tuple[Stream, int] | None = None  # with how much of the upload the server has
@@ -61,7 +62,7 @@ class Assignment:
         self._running = asyncio.create_task(self._run())
 
     def start(self) -> None:
-        self._started.set_result(time.monotonic())
+        self._started.set_result(time.perf_counter())
 
     def lose_connection(self) -> None:
         self._stream = None
@@ -156,13 +157,13 @@ class Assignment:
         stream, _ = await self._connect()
         while not self._has_downloaded:
             chunk = await _read(stream)
-            self._received_bytes += self._received.write(chunk.data)
+            self._received.append(data := chunk.data)
+            self._received_bytes += len(data)
             self._has_downloaded = chunk.last
 
     def _compute(self) -> tuple[Envelope, list[memoryview]]:
-        self._received.seek(0)
-        message = wire.unpack(self._offer.envelope, self._received.read)
-        self._received = io.BytesIO()
+        message = wire.unpack(self._offer.envelope, self._take_received)
+        release_freed_memory()
         context = Context(
             flower_internals.RUN_ID,
             self._device,
@@ -176,6 +177,12 @@ class Assignment:
             reply = Message(Error(CLIENT_FAILED_CODE, f"{type(error).__name__}: {error}"), reply_to=message)
         self._state = context.state
         return wire.pack(reply)
+
+    def _take_received(self, size: int) -> Iterator[bytes]:
+        """No chunk spans two arrays."""
+        while size > 0:
+            size -= len(self._received[0])
+            yield self._received.popleft()
 
     def _tell(self, news: FromWorker) -> None:
         news.task_id = self.task_id

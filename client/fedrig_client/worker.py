@@ -1,6 +1,7 @@
 """A worker: it attaches to a server, again and again if need be, and does the tasks that it is offered."""
 
 import asyncio
+import gc
 import os
 import socket
 import sys
@@ -93,6 +94,7 @@ class Worker:
         try:
             match order.WhichOneof("kind"):
                 case "offer":
+                    gc.collect()  # a cancelled task's frames form cycles, which hold copies of the model
                     self._assignment = Assignment(order.task_id, order.offer, place)
                 case "start" if assignment:
                     assignment.start()

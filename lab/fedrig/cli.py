@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that a worker loads no server code."""
 
+import io
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -184,6 +185,8 @@ def prepare(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows code page lacks most characters
     try:
         app(prog_name="fedrig")
     except FedrigError as error:

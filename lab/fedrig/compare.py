@@ -18,7 +18,7 @@ from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 
 _SIDE_BY_SIDE = (
-    *("status", "fleet", "rounds_succeeded", "rounds_failed"),
+    *("status", "fleet", "replay_of", "rounds_succeeded", "rounds_failed"),
     *("outcomes.accepted", "outcomes.late", "outcomes.offline", "outcomes.rejected", "outcomes.discarded"),
     *("interrupted_tasks", "accuracy", "weighted_accuracy", "jain", "loss", "device_time_s", "wall_time_s"),
     "fidelity.trustworthy",
@@ -68,11 +68,12 @@ def show_comparison(first: Path, second: Path, as_json: bool) -> None:
     console.print(printable(f"A is {first}, and B is {second}."))
     table = Table("", "A", "B", box=None)
     for key, values in (found["differing_keys"] | found["runs"]).items():
-        table.add_row(key, *(Text(printable(_shown(value))) for value in values))
+        table.add_row(Text(printable(key)), *(Text(printable(_shown(value))) for value in values))
     console.print(table, "")
     if found["differing_keys"]:
         console.print(
-            f"These are different experiments: see {', '.join(found['differing_keys'])}.", style="yellow"
+            printable(f"These are different experiments: see {', '.join(found['differing_keys'])}."),
+            style="yellow",
         )
     for line in _task_lines(found):
         console.print(line)
@@ -84,6 +85,8 @@ def _task_lines(found: dict[str, Any]) -> list[str]:
         lines.append(
             "Measured round lengths shift later rounds. To match every task: fedrig run --on sim --replay A"
         )
+    if any(found["runs"]["replay_of"]):
+        lines.append("A replay copies its round starts, so the runs' device times agree by construction.")
     if found["matched_tasks"]:
         details = "".join(f"; {count} {kind}" for kind, count in found["disagreements"].items())
         lines.append(f"Their outcomes agree in {found['outcome_agreement']:.1%}{details}.")
@@ -110,7 +113,12 @@ def _read(folder: Path) -> _Run:
             tasks[event.round, event.device] = event
     if summary.created is None:
         raise InputError(f"{folder} holds no run: its event log does not begin with one.")
-    return _Run(folder, _flatten(summary.created.experiment), _flatten(summary.figures()), tasks)
+    return _Run(
+        folder,
+        _flatten({**summary.created.experiment, "inputs": summary.created.input_sha256}),
+        _flatten(summary.figures()),
+        tasks,
+    )
 
 
 def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

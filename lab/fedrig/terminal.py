@@ -1,5 +1,6 @@
 """What a run shows in the terminal: its plan, a line for each round, and a closing summary."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from fedrig_core.record import events
+from fedrig_core.record.fidelity import explain
 
 _FAILURES = {
     "too_few_online": "failed: too few online",
     "too_few_updates": "failed: too few updates",
     "state_reset": "failed: state was reset",
 }
-_LOSSES = ("late", "offline", "rejected", "discarded")
+_LOSSES = ("late", "offline", "rejected", "discarded", "lost")
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -74,7 +76,7 @@ class Terminal:
                 self._release_line(f"  accuracy {_percent(event.accuracy)}")
             case events.Notice():
                 is_warning = event.level == "warning"
-                self._say(("Warning: " if is_warning else "") + event.text, "yellow" if is_warning else None)
+                self.say(("Warning: " if is_warning else "") + event.text, "yellow" if is_warning else None)
             case events.RunCreated():
                 self._introduce(event)
             case events.RunStarted():
@@ -88,7 +90,8 @@ class Terminal:
         outcomes, device_s, wall_s = figures["outcomes"], figures["device_time_s"], figures["wall_time_s"]
         rows = {
             "rounds": f"{figures['rounds_succeeded']} succeeded, {figures['rounds_failed']} failed",
-            "tasks": ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items()),
+            "tasks": ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items() if count)
+            or "none",
             "time": f"{duration(device_s)} on the devices, {duration(wall_s)} on the wall",
             "traffic": f"{size(figures['downloaded_bytes'])} down, {size(figures['uploaded_bytes'])} up",
         }
@@ -100,17 +103,22 @@ class Terminal:
             )
         if figures["fidelity"]["trustworthy"] is not None:
             rows["limits"] = "CPU by {cpu}, links by {link}".format(**figures["enforcement"])
-            rows["fidelity"] = _verdict(figures["fidelity"])
+            if figures["enforcement"]["cpu"] == "cgroup":
+                rows["limits"] += (
+                    f"; quotas did {figures['fidelity']['cgroup_share'] or 0:.0%} of the slowing"
+                )
+            verdict = "trustworthy" if figures["fidelity"]["trustworthy"] else "NOT trustworthy"
+            rows["fidelity"] = f"{verdict}: {explain(figures['fidelity'])}"
         rows["results"] = str(folder)
-        self._say("")
-        self._say(f"Run {figures['status']}", "bold")
+        self.say("")
+        self.say(f"Run {figures['status']}", "bold")
         for name, text in rows.items():
-            self._say(f"  {name:<9} {text}", "red" if text.startswith("NOT") else None)
+            self.say(f"  {name:<9} {text}", "red" if text.startswith("NOT") else None)
 
     def _introduce(self, event: events.RunCreated) -> None:
         self._experiment = experiment = event.experiment
         classes = ", ".join(f"{count:,} {name}" for name, count in event.class_counts.items())
-        self._say(
+        self.say(
             f"{event.algorithm_label} on {experiment['task']} ({experiment['model']}, "
             f"{size(event.model_bytes)}), scenario {experiment['population']['scenario']}, "
             f"{experiment['data']['devices']:,} devices: {classes}",
@@ -122,11 +130,11 @@ class Terminal:
                 if event.trace_assignment == "by_name"
                 else "a trace drawn at random"
             )
-            self._say(f"Each device follows {how} from {experiment['population']['trace']}.")
+            self.say(f"Each device follows {how} from {experiment['population']['trace']}.")
 
     def _start(self, event: events.RunStarted) -> None:
         if event.speed is not None and event.expected_wall_s is not None:
-            self._say(
+            self.say(
                 f"{event.fleet.capitalize()} fleet of {event.workers} workers, at speed {event.speed:.3g}. "
                 f"CPU by {event.enforcement.cpu}, links by {event.enforcement.link}. Expect about "
                 f"{duration(event.expected_wall_s)}, and up to {size(event.expected_disk_bytes)} on disk."
@@ -149,25 +157,18 @@ class Terminal:
 
     def _release_line(self, ending: str = "") -> None:
         if self._held_line is not None:
-            self._say((self._held_line + ending).rstrip())
+            self.say((self._held_line + ending).rstrip())
             self._held_line = None
 
-    def _say(self, text: str, style: str | None = None) -> None:
-        if self._is_terminal:
-            self._console.out(printable(text), style=style)
-        else:  # rich takes as long over a line as a small round's aggregation
-            print(printable(text), file=self._console.file, flush=True)
+    def say(self, text: str, style: str | None = None) -> None:
+        try:
+            if self._is_terminal:
+                self._console.out(printable(text), style=style)
+            else:  # rich takes as long over a line as a small round's aggregation
+                print(printable(text), file=self._console.file, flush=True)
+        except OSError:  # nobody reads any more, which is no reason to lose the run
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._console.file.fileno())
 
 
 def _percent(share: float | None) -> str:
     return "none" if share is None else f"{share:.1%}"
-
-
-def _verdict(fidelity: dict[str, Any]) -> str:
-    errors = (
-        f"{fidelity['tasks_checked']:,} tasks were off by {fidelity['task_error_p50']:.1%} at the median, "
-        f"{fidelity['task_error_p95']:.1%} at the 95th percentile"
-    )
-    if fidelity["trustworthy"]:
-        return f"trustworthy: {errors}"
-    return f"NOT trustworthy: {errors}. Try fleet.speed = {fidelity['suggested_speed']:g}"

@@ -46,7 +46,10 @@ def resolve(experiment: Experiment) -> Experiment:
             "or use fedpd."
         )
     rules = experiment.round.model_copy(update={"select": experiment.select})
-    return experiment.model_copy(update={"model": model, "round": rules})
+    data = experiment.data
+    if task.has_owners and "partition" not in data.model_fields_set:
+        data = data.model_copy(update={"partition": "natural"})
+    return experiment.model_copy(update={"model": model, "round": rules, "data": data})
 
 
 @dataclass(frozen=True)
@@ -152,13 +155,14 @@ def _check_enough_come_online(federation: Federation) -> None:
     """Until a round finds enough devices, each lasts one window, so the first such round is known now."""
     experiment = federation.experiment
     needed, most = minimum_online(experiment, federation.algorithm.needs_everyone), 0
-    for round_number in range(1, experiment.rounds + 1):
+    rounds = min(experiment.rounds, _CHECKED_WINDOWS)
+    for round_number in range(1, rounds + 1):
         most = max(most, len(federation.population.online(round_number * experiment.round.window_s)))
-        if most >= needed or round_number > _CHECKED_WINDOWS:
+        if most >= needed:
             return
     found = f"at most {most} of the {experiment.data.devices} devices are" if most else "nobody is"
     raise ExperimentError(
-        f"in the trace '{experiment.population.trace}', {found} online in any of the {experiment.rounds} "
+        f"in the trace '{experiment.population.trace}', {found} online in any of the first {rounds:,} "
         f"rounds, and a round needs {needed}. Change population.trace or population.start_s, add devices, "
         "or lower round.min_select."
     )

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM stop a run the same way, and never in the middle of saving it."""
+"""Ctrl-C, SIGTERM and a closed terminal stop a run the same way, and never in the middle of saving it."""
 
 import signal
 import threading
@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextmanager
 def _handling(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # only it gets signals
-    previous = {number: signal.signal(number, handler) for number in _SIGNALS if is_main}
+    # Under nohup, a closed terminal is to be ignored.
+    heeded = [each for each in _SIGNALS if each.name != "SIGHUP" or signal.getsignal(each) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, handler) for number in heeded if is_main}
     try:
         yield
     finally:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from typing import get_args
 
 from prometheus_client import (
@@ -18,6 +19,15 @@ from fedrig_core.errors import InputError
 from fedrig_core.record import events
 
 SECONDS_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 20, 30, 45, 60, 120, 300, 600, 1800)
+_USUAL_ENDINGS = (
+    ("accepted", "none"),
+    *(("late", phase) for phase in events.PHASES),
+    ("offline", "paused"),
+    ("offline", "dropped"),
+    ("rejected", "not_finite"),
+    ("discarded", "round_failed"),
+    ("lost", "worker_lost"),
+)
 
 
 class Metrics:
@@ -46,6 +56,7 @@ class Metrics:
         self._gauges = {
             name: Gauge(f"fedrig_{name}", text, registry=self.registry)
             for name, text in {
+                "run_active": "1 from the first round's start to the run's end, and otherwise 0.",
                 "round": "Number of the latest round.",
                 "device_time_seconds": "The experiment's clock, at the latest selection or round's end.",
                 "online_devices": "Devices online when the latest selection window ended.",
@@ -78,9 +89,16 @@ class Metrics:
                 self._set(accuracy_ratio=event.accuracy, weighted_accuracy_ratio=event.weighted_accuracy)
                 self._set(jain_index=event.jain, loss=event.loss)
             case events.WorkersSampled():
-                self._set_workers(event.workers)
+                self._set_workers(event.attached, event.workers)
+            case events.RunCreated():
+                # A series that first appears at 1 shows no increase.
+                for device_class, (outcome, cause) in product(event.class_counts, _USUAL_ENDINGS):
+                    self._tasks.labels(device_class, outcome, cause)
+            case events.RunStarted():
+                self._set(run_active=1)
             case events.RunEnded():
-                self._set_workers([])
+                self._set(run_active=0)
+                self._set_workers(0, [])
 
     @contextmanager
     def served(self, host: str, port: int) -> Iterator[int]:
@@ -108,9 +126,9 @@ class Metrics:
             self._phases[phase].labels(task.device_class).observe(seconds)
         self._task.labels(task.device_class).observe(task.elapsed_s)
 
-    def _set_workers(self, workers: list[events.WorkerHealth]) -> None:
+    def _set_workers(self, attached: int, workers: list[events.WorkerHealth]) -> None:
         sizes = [worker.resident_bytes for worker in workers]
-        self._set(workers=len(workers), workers_cpu_cores=sum(worker.cpu_share for worker in workers))
+        self._set(workers=attached, workers_cpu_cores=sum(worker.cpu_share for worker in workers))
         self._set(
             workers_resident_memory_bytes=sum(sizes),
             largest_worker_resident_memory_bytes=max(sizes, default=0),

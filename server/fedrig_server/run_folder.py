@@ -1,5 +1,6 @@
 """A run's folder: made once, filled as the run goes, and completed however the run ends."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,7 @@ from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.experiment.files import save_experiment
 from fedrig_core.learning.weights import Weights, model_sha256
 from fedrig_core.record import events, summary
-from fedrig_core.record.fidelity import MAX_ERROR_P50, MAX_ERROR_P95
+from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener
 from fedrig_server.federation import Federation
 from fedrig_server.interrupts import uninterrupted
@@ -56,7 +57,14 @@ def claim_folder(out: Path | None, runs: Path, name: str) -> Path:
 
 
 class RunRecord:
-    def __init__(self, federation: Federation, folder: Path, listeners: Sequence[Listener]) -> None:
+    def __init__(
+        self,
+        federation: Federation,
+        folder: Path,
+        listeners: Sequence[Listener],
+        replay_of: str | None = None,
+    ) -> None:
+        self._replay_of = replay_of
         self._federation = federation
         self._folder = folder
         self._summary = summary.Summary()
@@ -95,11 +103,15 @@ class RunRecord:
 
     def _begin(self) -> None:
         federation = self._federation
+        experiment = save_experiment(federation.experiment, self._folder)
+        inputs = sorted(self._folder.glob("inputs/*"))
         self.log.record(
             events.RunCreated(
                 fedrig_version=__version__,
                 created_at=datetime.now().astimezone().isoformat(timespec="seconds"),
-                experiment=save_experiment(federation.experiment, self._folder),
+                experiment=experiment,
+                input_sha256={path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs},
+                replay_of=self._replay_of,
                 algorithm_label=federation.algorithm.label,
                 model_bytes=federation.initial_model.nbytes,
                 class_counts=federation.population.class_counts,
@@ -128,10 +140,5 @@ class RunRecord:
             return
         if self._summary.fidelity.trustworthy is False:
             self._doubted = True
-            found = self.figures()["fidelity"]
-            self.warn(
-                f"By round {event.round} this machine had not kept the devices' times: tasks were off by "
-                f"{found['task_error_p50']:.1%} at the median and {found['task_error_p95']:.1%} at the 95th "
-                f"percentile, where {MAX_ERROR_P50:.0%} and {MAX_ERROR_P95:.0%} are allowed. Close other "
-                f"programs, or set fleet.speed = {found['suggested_speed']:g}."
-            )
+            reason = explain(self.figures()["fidelity"])
+            self.warn(f"By round {event.round} the run is not trustworthy: {reason}.")

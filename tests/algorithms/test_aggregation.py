@@ -5,11 +5,11 @@ import tempfile
 import numpy as np
 import pytest
 import torch
-from tests.algorithms.harness import Rig, make_experiment
 
 from fedrig_core.algorithms import build_algorithm, fedmed
 from fedrig_core.algorithms.fedavg import Reply, Update
 from fedrig_core.learning.weights import Weights
+from tests.algorithms.harness import Rig, make_experiment
 
 
 def update(values, samples=1, loss=None):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from tests.algorithms.harness import Rig, make_experiment, vectors_module, vectors_split
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 from fedrig_core.learning.training import Job, sample_order
+from tests.algorithms.harness import Rig, make_experiment, vectors_module, vectors_split
 
 DEVICE, HELD = 5, 33
 OPTIMISERS = {

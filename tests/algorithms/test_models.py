@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from tests.algorithms.harness import EVERYONE, SAMPLES, VECTORS, Rig, make_experiment
 from torch import nn
 from torch.testing import assert_close
 
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.learning.weights import Layout
+from tests.algorithms.harness import EVERYONE, SAMPLES, VECTORS, Rig, make_experiment
 
 pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.algorithms.harness import EVERYONE, VECTORS, Rig, make_experiment, vectors_split
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
@@ -13,6 +12,7 @@ from fedrig_core.algorithms import build_algorithm
 from fedrig_core.algorithms.fedavg import Reply, Update
 from fedrig_core.learning.training import Trained
 from fedrig_core.learning.weights import Weights
+from tests.algorithms.harness import EVERYONE, VECTORS, Rig, make_experiment, vectors_split
 
 START = torch.tensor(VECTORS["initial_weights"], dtype=torch.float64)
 devices = st.sampled_from(EVERYONE)

@@ -1,7 +1,7 @@
 import pytest
-from tests.algorithms.harness import CASES, DTYPES, VECTORS, check_case
 
 from fedrig_core.algorithms import ALGORITHMS
+from tests.algorithms.harness import CASES, DTYPES, VECTORS, check_case
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

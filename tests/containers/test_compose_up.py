@@ -4,6 +4,8 @@ import json
 import re
 import signal
 import subprocess
+import time
+from statistics import median
 
 import httpx
 import pytest
@@ -49,6 +51,7 @@ def demo(tmp_path_factory):
         while not (clone.run / "summary.json").exists():
             assert started()
             clone.looks.append(look_into(workers[len(clone.looks) % len(workers)]))
+            time.sleep(0.3)
         wait_for(lambda: "stay up" in log.read_text())
         yield clone
     finally:
@@ -74,6 +77,15 @@ def test_tc_holds_packets_back(demo):
     assert any(
         re.search(r"qdisc tbf .*\n Sent \d{7}.* overlimits [1-9]", look["before"]) for look in demo.looks
     )
+
+
+def test_no_phase_is_quicker_than_its_limit_allows(demo):
+    """A busy machine can only make things later, so this holds on any."""
+    arrived = [task for task in events_of(demo.run, events.TaskEnded) if not task.stopped_in]
+    for phase in range(3):
+        assert (
+            median(task.measured.in_order[phase] / task.intended.in_order[phase] for task in arrived) > 0.97
+        )
 
 
 def test_the_cgroups_throttle_training(demo):

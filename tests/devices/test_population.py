@@ -3,12 +3,12 @@ from collections import Counter
 import numpy as np
 import pytest
 from pytest import approx
-from tests.rounds.rig import MODEL_BYTES, Rig
 from torch import nn
 
 from fedrig_core.devices.population import Population
 from fedrig_core.experiment.files import load_experiment
 from fedrig_core.learning.work import flops_per_sample
+from tests.rounds.rig import MODEL_BYTES, Rig
 
 
 def population(devices, *overrides):

@@ -1,4 +1,5 @@
 import pytest
+
 from tests.rounds.rig import Rig
 
 

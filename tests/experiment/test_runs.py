@@ -3,9 +3,9 @@
 import shutil
 
 import pytest
-from tests.rounds.rig import ALWAYS, mix
 
 from fedrig_core.errors import InputError
+from tests.rounds.rig import ALWAYS, mix
 
 
 @pytest.mark.parametrize(

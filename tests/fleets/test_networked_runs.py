@@ -200,5 +200,5 @@ def test_a_live_worker_that_dies_is_the_testbeds_error(workers, tmp_path):
     summary = workers.run(
         tmp_path / "run", *LIVE, "fleet.speed=1", "rounds=1", listeners=[at_round(1, kill_soon)]
     )
-    assert summary["causes"]["offline"] == {"worker_lost": 1}
+    assert (summary["outcomes"]["lost"], summary["outcomes"]["offline"]) == (1, 0)
     assert summary["fidelity"]["trustworthy"] is False

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from fedrig import cli, doctor
+from fedrig.launch.common import Request
 from fedrig_core.record.events import RoundEnded
 from tests.runs import FEDRIG, SMALL, events_of, summary_of, wait_for
 
@@ -31,7 +32,7 @@ def fedrig(monkeypatch, capsys, tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
-@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGHUP", "SIGKILL"])
 def test_stopping_a_local_run_leaves_its_results_and_no_process(tmp_path, stop):
     command = [*FEDRIG, "run", "synthetic", "--on", "local", "--port", "0", "--out", tmp_path, *SETTINGS]
     with psutil.Popen(
@@ -46,7 +47,7 @@ def test_stopping_a_local_run_leaves_its_results_and_no_process(tmp_path, stop):
     wait_for(
         lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers), 10
     )
-    if stop == "SIGINT":
+    if stop != "SIGKILL":
         summary = summary_of(tmp_path)
         assert (status, summary["status"]) == (130, "interrupted")
         assert summary["rounds_succeeded"] == len(events_of(tmp_path, RoundEnded))
@@ -134,3 +135,26 @@ def test_doctor_reports_a_library_that_does_not_load(monkeypatch):
     finding = doctor.check_library("grpc")
     assert finding.is_fatal
     assert "--force-reinstall grpcio" in finding.text
+
+
+def test_compare_tells_two_traces_of_one_name_apart(fedrig, tmp_path):
+    for name, end_s in (("a", 9000), ("b", 8000)):
+        (tmp_path / "trace.csv").write_text(f"device,start_s,end_s\nx,0,{end_s}\n")
+        settings = "--set=fleet.timing_only=true", "--set=population.trace=trace.csv"
+        assert fedrig("run", "--on", "sim", "--out", name, *settings)[0] == 0
+    assert list(json.loads(fedrig("compare", "a", "b", "--json")[1])["differing_keys"]) == [
+        "inputs.trace.csv"
+    ]
+
+
+def test_a_run_outlives_the_reader_of_its_output(tmp_path):
+    command = [*FEDRIG, "run", "--on", "sim", "--set=fleet.timing_only=true", "--out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
+        run.stdout.close()
+    assert (run.returncode, summary_of(tmp_path)["status"]) == (0, "finished")
+
+
+def test_a_task_with_owners_keeps_them_unless_told_otherwise(tmp_path):
+    (tmp_path / "bare.toml").write_text('task = "synthetic"')
+    for overrides, partition in (((), "natural"), (("data.partition=iid",), "iid")):
+        assert Request(str(tmp_path / "bare.toml"), overrides).experiment().data.partition == partition

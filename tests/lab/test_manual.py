@@ -20,7 +20,9 @@ def quoted(page):
 def test_every_summary_key_event_and_metric_is_listed(tmp_path):
     run_simulated(Request("demo", ("fleet.timing_only=true",), tmp_path))
     summary = summary_of(tmp_path)
-    keys = {f"{table}.{key}" for table in ("enforcement", "fidelity") for key in summary.pop(table)} | set(summary)
+    keys = {f"{table}.{key}" for table in ("enforcement", "fidelity") for key in summary.pop(table)} | set(
+        summary
+    )
     kinds = {kind.__dataclass_fields__["event"].default for kind in get_args(Event)}
     metrics = {each.name + "_total" * (each.type == "counter") for each in Metrics().registry.collect()}
     assert (keys | kinds | metrics) - quoted("results.md") == set()

@@ -40,7 +40,7 @@ class Bench:
     def _double(self, message, context):
         for step in range(20):
             pacing.keep_pace(step / 20)
-            self.steps_at_s.append(time.monotonic())
+            self.steps_at_s.append(time.perf_counter())
         visits = context.state.get("seen", {"visits": 0})["visits"] + 1
         context.state["seen"] = MetricRecord({"visits": visits})
         doubled = ArrayRecord([2 * message.content["arrays"].to_numpy_ndarrays()[0]])
@@ -63,9 +63,9 @@ def values_of(reply):
 
 
 def until(condition):
-    give_up_s = time.monotonic() + 60
+    give_up_s = time.perf_counter() + 60
     while not condition():
-        assert time.monotonic() < give_up_s
+        assert time.perf_counter() < give_up_s
         time.sleep(0.01)
 
 
@@ -114,7 +114,7 @@ def test_no_step_starts_while_the_device_is_offline(bench):
     began = []
 
     async def gate():
-        began.append(time.monotonic())
+        began.append(time.perf_counter())
         return began[0]
 
     limits = Limits(training_s=1.5, outages=Outages(((0.3, 1.5),)))

@@ -9,6 +9,11 @@ from hypothesis import strategies as st
 from fedrig_core.net import flower_internals, wire
 
 
+def reader(values):
+    stream = io.BytesIO(values)
+    return lambda size: [stream.read(size)]
+
+
 @pytest.fixture
 def message():
     flower_internals.become_server()
@@ -30,7 +35,7 @@ def message():
 def test_a_message_survives_and_only_its_values_cross_the_link(message):
     envelope, values = wire.pack(message)
     assert sum(map(len, values)) == 12 * 4 + 6 * 8 + 8 + 5
-    copy = wire.unpack(envelope, io.BytesIO(b"".join(values)).read)
+    copy = wire.unpack(envelope, reader(b"".join(values)))
     assert copy.content == message.content
     assert copy.metadata.dst_node_id == 5
 
@@ -38,19 +43,19 @@ def test_a_message_survives_and_only_its_values_cross_the_link(message):
 def test_an_error_survives(message):
     envelope, values = wire.pack(Message(Error(2, "no"), reply_to=message))
     assert values == []
-    assert wire.unpack(envelope, io.BytesIO().read).error.reason == "no"
+    assert wire.unpack(envelope, reader(b"")).error.reason == "no"
 
 
 def test_values_that_are_cut_short_are_malformed(message):
     envelope, values = wire.pack(message)
     with pytest.raises(wire.MalformedMessageError):
-        wire.unpack(envelope, io.BytesIO(b"".join(values)[:-1]).read)
+        wire.unpack(envelope, reader(b"".join(values)[:-1]))
 
 
 @given(st.binary(max_size=60))
 def test_noise_is_no_envelope(noise):
     with pytest.raises(wire.MalformedMessageError):
-        wire.unpack(wire.Envelope(message=b"\xff" + noise), io.BytesIO().read)
+        wire.unpack(wire.Envelope(message=b"\xff" + noise), reader(b""))
 
 
 @given(st.lists(st.binary(max_size=30), max_size=5), st.integers(0, 160), st.integers(1, 40))

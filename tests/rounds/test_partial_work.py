@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 from pytest import approx
+
 from tests.rounds.rig import ALWAYS, mix
 
 ACCEPT = "round.partial_work=accept"

@@ -4,13 +4,13 @@ import json
 
 import pytest
 from pytest import approx
-from tests.rounds.rig import mix
 
 from fedrig_core.errors import InputError
 from fedrig_core.record import events
 from fedrig_core.record.events import Phases
 from fedrig_core.record.log import EventLog, read_events
 from fedrig_core.record.summary import Summary
+from tests.rounds.rig import mix
 
 
 def created(**changes):
@@ -51,7 +51,7 @@ def history():
         evaluated(1, 0.5, 116),
         events.Notice(level="info", text="é"),
         events.Notice(level="warning", text="too slow"),
-        events.WorkersSampled(workers=[events.WorkerHealth(0, 0.5, 9)]),
+        events.WorkersSampled(attached=1, workers=[events.WorkerHealth(0, 0.5, 9)]),
         task(outcome="discarded", cause="round_failed", steps=3),
         task(outcome="late", cause="upload", uploaded_bytes=40),
         events.RoundEnded(round=2, start_s=30, end_s=60, failure="too_few_updates", model_version=1),
@@ -65,7 +65,7 @@ def test_the_summary_of_a_history():
     expected = {
         **{"status": "finished", "rounds_succeeded": 1, "rounds_failed": 2, "model_sha256": "abc"},
         "round_failures": {"too_few_updates": 1, "too_few_online": 1},
-        "outcomes": {"accepted": 1, "late": 1, "offline": 1, "rejected": 0, "discarded": 1},
+        "outcomes": {"accepted": 1, "late": 1, "offline": 1, "rejected": 0, "discarded": 1, "lost": 0},
         **{"partial_updates": 1, "interrupted_tasks": 2, "downloaded_bytes": 400, "uploaded_bytes": 240},
         **{"accuracy": 0.6, "weighted_accuracy": 0.7, "jain": 0.9, "loss": None, "evaluated_round": 3},
         **{"device_time_s": 70, "wall_time_s": 36, "warnings": ["too slow"]},
@@ -155,3 +155,28 @@ def test_a_runs_summary_follows_from_its_log_alone(rig):
     run = rig.run(*rig.trace([(0, 14), (18, 99)], [(0, 12)]), mix(0.5), "rounds=4")
     assert Summary(read_events(run.folder)).figures() == json.loads((run.folder / "summary.json").read_text())
     assert (run.summary["fidelity"]["trustworthy"], run.summary["accuracy"]) == (None, None)
+
+
+def test_tasks_that_are_meant_to_be_late_do_not_hide_slow_arrivals():
+    late = task((2, 4, 0), outcome="late", cause="training", stopped_in="training", meant_to_arrive=False)
+    found = Summary([created(), *[late] * 60, *[task((2, 5.9, 3))] * 40]).figures()["fidelity"]
+    assert (found["task_error_p50"], found["arrival_error_p50"]) == (0, approx(0.09))
+    assert found["trustworthy"] is False
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        task((2, 1, 0), outcome="lost", cause="worker_lost", stopped_in="training"),
+        events.CohortSelected(round=2, time_s=9, online=1, devices=[0], deadline_s=None, missing_workers=1),
+    ],
+)
+def test_one_lost_worker_spoils_a_live_run_and_no_speed_would_mend_it(loss):
+    found = Summary([created(), *[task()] * 70, loss]).figures()["fidelity"]
+    assert (found["trustworthy"], found["lost_workers"], found["suggested_speed"]) == (False, True, None)
+
+
+def test_events_that_a_later_release_adds_are_passed_over(tmp_path):
+    path = write_log(tmp_path, [created()])
+    path.write_text(path.read_text() + '{"event": "phase_began", "wall_s": 1}\n')
+    assert [event.event for event in read_events(tmp_path)] == ["run_created"]

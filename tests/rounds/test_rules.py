@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 from pytest import approx
-from tests.rounds.rig import ALWAYS, MODEL_BYTES, mix
 
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.record import events
 from fedrig_core.record.log import read_events
+from tests.rounds.rig import ALWAYS, MODEL_BYTES, mix
 
 ACCEPTED, DISCARDED = ("accepted", None), ("discarded", "round_failed")
 

@@ -61,7 +61,7 @@ def _locate(source: str) -> tuple[Path, str]:
     presets = shipped("experiments")
     if source in presets:
         return presets[source], f"preset {source}"
-    path = expand_home(source)
+    path = expand_home(source.replace("\\", "/"))  # under Compose, a Windows path is read on Linux
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         raise InputError(f"'{source}' is neither a file nor a preset. {suggest(source, presets)}")
     if path.is_dir():

@@ -136,6 +136,7 @@ class Trainer:
             on_progress((head_start + step) / total)
             loss = self._loss(shard, rows, draws, training.loss_reduction)
             descent.step(_unshared(torch.autograd.grad(loss, self._parameters, materialize_grads=True)))
+        del descent  # its buffers need not outlast the steps
         mean_gradient = None if gradient_sum is None else gradient_sum.div_(job.steps).cpu()
         return Trained(layout.read(self._module), loss_before, mean_gradient)
 

@@ -4,15 +4,22 @@ The model is an ordinary state dict under "arrays", and the sample count is "num
 strategies expect.
 """
 
+import io
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+from numpy.lib import format as npy
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update
 from fedrig_core.learning.weights import Layout, Weights
+from fedrig_core.net.wire import NUMPY_ENCODING
 
 STATE_MISSING_CODE, CLIENT_FAILED_CODE = 1001, 2  # of Flower's `Error`; 2 is its own code for an exception
 
@@ -28,11 +35,16 @@ class Order:
 
 
 def to_record(tensors: Mapping[str, Tensor]) -> ArrayRecord:
-    return ArrayRecord({name: Array(value.numpy()) for name, value in tensors.items()})
+    return ArrayRecord({name: _to_array(value.contiguous().numpy()) for name, value in tensors.items()})
 
 
 def from_record(record: ArrayRecord) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(array.numpy()) for name, array in record.items()}
+    return {name: torch.from_numpy(_view_of(array).copy()) for name, array in record.items()}
+
+
+def read_model(layout: Layout, record: ArrayRecord) -> Weights:
+    with warnings.catch_warnings(action="ignore"):  # that the views are read-only: `gather` copies them
+        return layout.gather({name: torch.from_numpy(_view_of(array)) for name, array in record.items()})
 
 
 def write_arrays(layout: Layout, model: Weights | None, vectors: Mapping[str, Tensor]) -> RecordDict:
@@ -82,5 +94,27 @@ def read_update(layout: Layout, content: RecordDict) -> Update:
 
 def _read_arrays(layout: Layout, content: RecordDict) -> tuple[Weights | None, dict[str, Tensor]]:
     arrays = content.array_records
-    model = layout.gather(from_record(arrays["arrays"])) if "arrays" in arrays else None
-    return model, from_record(arrays["vectors"])
+    return read_model(layout, arrays["arrays"]) if "arrays" in arrays else None, from_record(
+        arrays["vectors"]
+    )
+
+
+# Flower's own conversions each make one more copy of the model, and those set a worker's peak memory.
+
+
+def _to_array(values: NDArray[Any]) -> Array:
+    header = io.BytesIO()
+    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(values))
+    data = b"".join([header.getvalue(), values.reshape(-1).data])
+    return Array(str(values.dtype), values.shape, NUMPY_ENCODING, data)
+
+
+def _view_of(array: Array) -> NDArray[Any]:
+    header = io.BytesIO(array.data)
+    npy.read_magic(header)
+    shape, is_fortran, dtype = npy.read_array_header_1_0(header)
+    if (str(dtype), shape) != (array.dtype, tuple(array.shape)):
+        raise ValueError("an array is not what its description says")
+    return np.frombuffer(array.data, dtype, offset=header.tell()).reshape(
+        shape, order="F" if is_fortran else "C"
+    )

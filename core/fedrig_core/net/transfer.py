@@ -11,6 +11,7 @@ from fedrig_core.net.wire import slices
 
 MAX_CHUNK_BYTES, MIN_CHUNK_BYTES = 256 * 1024, 1024
 _CHUNK_S = 0.02  # an outage loses the chunk that is under way, so chunks are short in time
+_BURST_MATTERS_BYTES = 64_000  # TBF lets a first frame through at once, which is much of a smaller transfer
 
 # A paused device is silent for as long as its trace says, and no timer may take that for death.
 PATIENT_OPTIONS = (("grpc.http2.ping_timeout_ms", 2**31 - 1), ("grpc.http2.max_ping_strikes", 0))
@@ -32,7 +33,7 @@ class TaskClock:
     outages: Outages
 
     def now_s(self) -> float:
-        return time.monotonic() - self.origin_s
+        return time.perf_counter() - self.origin_s
 
     def remaining_s(self, since_s: float, online_s: float) -> float:
         """How long until the device has been online for `online_s` after `since_s`."""
@@ -56,10 +57,12 @@ class Sender:
         total = sum(map(len, self.values))
         if offset >= total:
             yield Chunk(last=True)
+        is_ours_to_slow = self.bytes_per_s and (not self.by_tc or total < _BURST_MATTERS_BYTES)
+        # A timer is good to a millisecond, so a shorter transfer is nearer its time without one.
+        is_paced = is_ours_to_slow and total / self.bytes_per_s > 1e-3
         size = int(self.bytes_per_s * _CHUNK_S) if self.bytes_per_s else MAX_CHUNK_BYTES
         for piece in slices(self.values, offset, max(MIN_CHUNK_BYTES, min(size, MAX_CHUNK_BYTES))):
             offset += len(piece)
-            # A timer is good to a millisecond, so a shorter transfer is nearer its time without one.
-            if not self.by_tc and self.bytes_per_s and total / self.bytes_per_s > 1e-3:
+            if is_paced:
                 await clock.wait(since_s, self.setup_s + offset / self.bytes_per_s)
             yield Chunk(data=bytes(piece), last=offset == total)

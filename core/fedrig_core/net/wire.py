@@ -4,7 +4,7 @@ Only the values cross the device's link, so a transfer has exactly the size that
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, Message, RecordDict
@@ -12,6 +12,8 @@ from google.protobuf.message import DecodeError
 
 from fedrig_core.net import flower_internals
 from fedrig_core.net.rig_pb2 import Envelope
+
+NUMPY_ENCODING = "numpy.ndarray"
 
 
 class MalformedMessageError(ValueError):
@@ -23,7 +25,7 @@ def pack(message: Message) -> tuple[Envelope, list[memoryview]]:
 
     def without_values(array: Array) -> bytes:
         # What precedes the values is NumPy's header. Other encodings travel whole.
-        is_numpy = array.stype == "numpy.ndarray"
+        is_numpy = array.stype == NUMPY_ENCODING
         header_bytes = (
             len(array.data) - math.prod(array.shape) * np.dtype(array.dtype).itemsize if is_numpy else 0
         )
@@ -34,15 +36,16 @@ def pack(message: Message) -> tuple[Envelope, list[memoryview]]:
     return Envelope(message=flower_internals.to_bytes(hollow), array_bytes=map(len, values)), values
 
 
-def unpack(envelope: Envelope, read: Callable[[int], bytes]) -> Message:
-    """`read(n)` gives the next `n` bytes of the values."""
+def unpack(envelope: Envelope, read: Callable[[int], Iterable[bytes]]) -> Message:
+    """`read(n)` gives the next `n` bytes of the values, in pieces."""
     sizes: Iterator[int] = iter(envelope.array_bytes)
 
     def with_values(array: Array) -> bytes:
         size = next(sizes)
-        if len(values := read(size)) != size:
+        data = b"".join([array.data, *read(size)])
+        if len(data) != len(array.data) + size:
             raise ValueError("an array is cut short")
-        return array.data + values
+        return data
 
     try:
         return _with_array_data(flower_internals.from_bytes(envelope.message), with_values)

@@ -11,7 +11,7 @@ FORMAT = 1
 
 Status = Literal["finished", "interrupted", "failed"]
 FleetKind = Literal["live", "pooled", "simulated"]
-Outcome = Literal["accepted", "late", "offline", "rejected", "discarded"]
+Outcome = Literal["accepted", "late", "offline", "rejected", "discarded", "lost"]
 PhaseName = Literal["download", "training", "upload"]
 RoundFailure = Literal["too_few_online", "too_few_updates", "state_reset"]
 PHASES: tuple[PhaseName, ...] = ("download", "training", "upload")
@@ -65,6 +65,8 @@ class RunCreated(Stamped):
     class_counts: dict[str, int]
     trace_assignment: Literal["by_name", "drawn"] | None
     step_time_is_estimate: bool
+    input_sha256: dict[str, str] = field(default_factory=dict)  # of the files that the experiment names
+    replay_of: str | None = None  # the run whose round starts and cohorts this one takes
 
 
 @dataclass(slots=True, kw_only=True)
@@ -79,6 +81,7 @@ class RunStarted(Stamped):
     sustainable_speed: float | None = None
     expected_wall_s: float | None = None
     expected_disk_bytes: int = 0
+    calibration: dict[str, float] = field(default_factory=dict)  # the CPU costs behind the speed
 
 
 @dataclass(slots=True, kw_only=True)
@@ -98,6 +101,7 @@ class CohortSelected(Stamped):
     online: int
     devices: list[int]
     deadline_s: float | None
+    missing_workers: int = 0  # in the live fleet, devices that the testbed has lost
 
 
 @dataclass(slots=True, kw_only=True)
@@ -165,10 +169,9 @@ class WorkerHealth:
 
 @dataclass(slots=True, kw_only=True)
 class WorkersSampled(Stamped):
-    """The workers that are attached."""
-
     event: Literal["workers_sampled"] = "workers_sampled"
-    workers: list[WorkerHealth]
+    attached: int
+    workers: list[WorkerHealth]  # those that have been attached long enough to measure
 
 
 @dataclass(slots=True, kw_only=True)

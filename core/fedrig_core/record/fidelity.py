@@ -1,15 +1,19 @@
 """Whether a networked run took the times it was meant to take."""
 
 from array import array
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fedrig_core.record.events import PHASES, TaskEnded
+from fedrig_core.record.events import PHASES, PhaseName, TaskEnded
 
 MAX_ERROR_P50, MAX_ERROR_P95 = 0.03, 0.10
 MIN_PHASE_WALL_S = 1.0
 _LOST_ERROR = 1.0  # for a task that was meant to arrive, and did not
+# A task that is meant to be late shows little error however slow the host is, so a run with many of those
+# is also judged on the rest alone.
+_JUDGED = ("task", "arrival")
 
 
 def expected_phases_s(task: TaskEnded) -> list[float]:
@@ -23,18 +27,53 @@ def expected_phases_s(task: TaskEnded) -> list[float]:
     return expected
 
 
+def is_wrongly_lost(task: TaskEnded) -> bool:
+    """The testbed lost it, and not the device."""
+    was_due = task.meant_to_arrive and task.transfers_are_modelled
+    return task.outcome == "lost" or (was_due and task.stopped_in is not None)
+
+
 def task_error(task: TaskEnded) -> float:
     """Relative, over online time, so that a long outage cannot hide an error."""
-    wrongly_lost = task.stopped_in and task.meant_to_arrive and task.transfers_are_modelled
-    if wrongly_lost or task.cause == "worker_lost":
+    if is_wrongly_lost(task):
         return _LOST_ERROR
     expected_s = sum(expected_phases_s(task))
     return abs(task.measured.total_s / expected_s - 1) if expected_s > 0 else 0.0
 
 
+def phase_errors(task: TaskEnded) -> Iterator[tuple[PhaseName, float]]:
+    """Of the long phases. One that was stopped before its time says nothing about its error."""
+    assert task.speed is not None
+    phases = zip(
+        PHASES, expected_phases_s(task), task.intended.in_order, task.measured.in_order, strict=False
+    )
+    for phase, expected_s, intended_s, measured_s in phases:
+        is_modelled = phase == "training" or task.transfers_are_modelled
+        if is_modelled and expected_s == intended_s and intended_s / task.speed >= MIN_PHASE_WALL_S:
+            yield phase, abs(measured_s / intended_s - 1)
+
+
+def explain(figures: dict[str, Any]) -> str:
+    """The reason for the verdict in `Fidelity.figures`, and the mend."""
+    reasons = []
+    if figures["lost_workers"]:
+        reasons.append("the testbed lost a worker, and with it a device")
+    if figures["tasks_checked"]:
+        p50, p95 = (max(figures[f"{kind}_error_p{at}"] or 0 for kind in _JUDGED) for at in (50, 95))
+        reasons.append(f"tasks were off by {p50:.1%} at the median and {p95:.1%} at the 95th percentile")
+    if figures["suggested_speed"] is not None:
+        reasons.append(
+            f"{MAX_ERROR_P50:.0%} and {MAX_ERROR_P95:.0%} are allowed. Close other programs, "
+            f"or set fleet.speed = {figures['suggested_speed']:g}"
+        )
+    return "; ".join(reasons)
+
+
 class Fidelity:
     def __init__(self) -> None:
-        self._errors = {kind: array("d") for kind in ("task", "compute", "transfer")}
+        self._errors = {kind: array("d") for kind in (*_JUDGED, "compute", "transfer")}
+        self.lost_workers = False
+        self._wrongly_lost = 0
         self._delivered_speeds = array("d")
         self._slowed_wall_s = self._throttled_wall_s = self._paced_wall_s = 0.0
 
@@ -44,15 +83,12 @@ class Fidelity:
         error = task_error(task)
         self._errors["task"].append(error)
         self._delivered_speeds.append(task.speed / (1 + error))
-        phases = zip(
-            PHASES, expected_phases_s(task), task.intended.in_order, task.measured.in_order, strict=False
-        )
-        for phase, expected_s, intended_s, measured_s in phases:
-            is_modelled = phase == "training" or task.transfers_are_modelled
-            # A phase that was stopped before its time says nothing about its error.
-            if is_modelled and expected_s == intended_s and intended_s / task.speed >= MIN_PHASE_WALL_S:
-                kind = "compute" if phase == "training" else "transfer"
-                self._errors[kind].append(abs(measured_s / intended_s - 1))
+        if task.meant_to_arrive or not task.stopped_in:
+            self._errors["arrival"].append(error)
+        self._wrongly_lost += is_wrongly_lost(task)
+        self.lost_workers |= task.outcome == "lost"
+        for phase, phase_error in phase_errors(task):
+            self._errors["compute" if phase == "training" else "transfer"].append(phase_error)
         if task.cpu is not None:
             slowed_s = max(0.0, task.measured.training_s / task.speed - task.cpu.used_wall_s)
             paced_s = min(task.cpu.paced_wall_s, slowed_s)
@@ -67,10 +103,13 @@ class Fidelity:
 
     @property
     def trustworthy(self) -> bool | None:
-        if not self.tasks_checked:
-            return None
-        p50, p95 = np.percentile(self._errors["task"], [50, 95])
-        return bool(p50 <= MAX_ERROR_P50 and p95 <= MAX_ERROR_P95)
+        if self.lost_workers:
+            return False
+        return self._kept_time() if self.tasks_checked else None
+
+    def _kept_time(self) -> bool:
+        percentiles = [np.percentile(self._errors[kind], [50, 95]) for kind in _JUDGED if self._errors[kind]]
+        return all(p50 <= MAX_ERROR_P50 and p95 <= MAX_ERROR_P95 for p50, p95 in percentiles)
 
     def suggested_speed(self, sustainable_speed: float | None) -> float:
         """Half of what the worse tasks really got, and no more than the host was thought good for."""
@@ -85,6 +124,7 @@ class Fidelity:
                 figures[f"{kind}_error_p{percentile}"] = value
         for name, wall_s in (("cgroup", self._throttled_wall_s), ("pacing", self._paced_wall_s)):
             figures[f"{name}_share"] = wall_s / self._slowed_wall_s if self._slowed_wall_s else None
-        is_refuted = self.trustworthy is False
-        figures["suggested_speed"] = self.suggested_speed(sustainable_speed) if is_refuted else None
+        figures |= {"tasks_wrongly_lost": self._wrongly_lost, "lost_workers": self.lost_workers}
+        is_too_fast = not self.lost_workers and not self._kept_time()
+        figures["suggested_speed"] = self.suggested_speed(sustainable_speed) if is_too_fast else None
         return figures

@@ -55,12 +55,15 @@ class EventReader:
                 if not line.endswith(b"\n"):
                     return  # the run is still writing this line, or was killed while it did
                 self._offset, self._lines = self._offset + len(line), self._lines + 1
-                yield self._parse(line)
+                if event := self._parse(line):
+                    yield event
 
-    def _parse(self, line: bytes) -> Event:
+    def _parse(self, line: bytes) -> Event | None:
         try:
             event = _EVENT.validate_json(line)
         except ValidationError as error:
+            if error.errors()[0]["type"] == "union_tag_invalid":
+                return None  # a kind of event that a later release added
             raise InputError(f"{self._path}, line {self._lines}: {error.errors()[0]['msg']}.") from error
         if isinstance(event, RunCreated) and event.format > FORMAT:
             raise InputError(f"{self._path} has format {event.format}, which needs a newer fedrig.")

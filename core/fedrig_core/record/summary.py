@@ -36,6 +36,8 @@ class Summary:
         match event:
             case events.TaskEnded():
                 self._add_task(event)
+            case events.CohortSelected() if event.missing_workers:
+                self.fidelity.lost_workers = True
             case events.RoundEnded():
                 self._rounds[event.failure] += 1
                 self._last_round, self._last_wall_s = event, event.wall_s
@@ -73,6 +75,7 @@ class Summary:
             "task": created.experiment["task"],
             "algorithm": created.algorithm_label,
             "fleet": started and started.fleet,
+            "replay_of": created.replay_of,
             "workers": started and started.workers,
             "speed": started and started.speed,
             "rounds_succeeded": self._rounds[None],

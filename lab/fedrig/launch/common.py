@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path, PureWindowsPath
 
 from fedrig.data import prepare
 from fedrig.terminal import Terminal
@@ -41,7 +41,7 @@ class Request:
         return federation
 
     def claim_folder(self) -> Path:
-        return claim_folder(self.out, self.runs, PurePath(self.source).stem)
+        return claim_folder(self.out, self.runs, PureWindowsPath(self.source).stem)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -57,10 +57,11 @@ def conduct(
     folder: Path,
     run: Callable[[RunRecord], None],
     listeners: Sequence[Listener] = (),
+    replay_of: str | None = None,
 ) -> int:
     """Record a run in `folder` and show it in the terminal. Returns the exit status."""
     terminal = Terminal()
-    record = RunRecord(federation, folder, [terminal, *listeners])
+    record = RunRecord(federation, folder, [terminal, *listeners], replay_of)
     with record.recording():
         run(record)
     figures = record.figures()

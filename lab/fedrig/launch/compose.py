@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
+from fedrig.launch.processes import child
 from fedrig_core import resources
 from fedrig_core.errors import FedrigError, InputError
 
@@ -71,34 +72,17 @@ class ComposeProject:
         self._environment = {**os.environ, **variables}
 
     def call(self, *arguments: str) -> str:
-        command = [
-            "docker",
-            "compose",
-            "--project-name",
-            self.name,
-            "--file",
-            "compose.yaml",
-            "--progress",
-            "plain",
-        ]
-        done = subprocess.run(
-            [*command, *arguments],
-            cwd=self._folder,
-            env=self._environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            # Ctrl-C is for fedrig, which then takes the project down in good order.
-            start_new_session=True,
-            check=False,
-        )
-        if done.returncode:
-            lines = (done.stdout + done.stderr).strip().splitlines() or ["no reason given"]
+        project = "--project-name", self.name, "--file", "compose.yaml", "--progress", "plain"
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = "docker", "compose", *project, *arguments
+        with child(command, cwd=self._folder, env=self._environment, **pipes) as process:
+            output, errors = process.communicate()
+        if process.returncode:
+            lines = (output + errors).strip().splitlines() or ["no reason given"]
             if "already allocated" in lines[-1] or "already in use" in lines[-1]:
                 raise InputError(
                     f"A port is busy: {lines[-1]}. Set FEDRIG_PORT or FEDRIG_PROMETHEUS_PORT to another."
                 )
             print("\n".join(lines[-30:-1]), file=sys.stderr)
             raise FedrigError(f"'docker compose {arguments[0]}' failed: {lines[-1]}")
-        return done.stdout.strip()
+        return output.strip()

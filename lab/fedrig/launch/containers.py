@@ -11,7 +11,8 @@ import platformdirs
 
 from fedrig.launch.common import INTERRUPTED_STATUS, Request
 from fedrig.launch.compose import ComposeProject, docker, docker_problem, stage
-from fedrig.terminal import Terminal, plain_console
+from fedrig.launch.processes import child
+from fedrig.terminal import Terminal, plain_console, printable
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.experiment.files import FILE_NAME, save_experiment
@@ -40,7 +41,9 @@ def run_in_containers(request: Request, port: int) -> int:
         stage(staging)
         save_experiment(experiment, staging)
         plain_console().print("Building the image. The first time, that takes a few minutes.")
-        ComposeProject(staging, {}).call("build")
+        images = ComposeProject(staging, {})
+        images.call("build")
+        images.call("pull", "--policy", "missing", "prometheus")
         folder = request.claim_folder()
         variables = {
             "FEDRIG_EXPERIMENT": FILE_NAME,
@@ -63,7 +66,7 @@ def _run(project: ComposeProject, folder: Path) -> int:
         plain_console().print(f"Prometheus is at http://{project.call('port', 'prometheus', '9090')}")
         watcher.follow()
     except KeyboardInterrupt:
-        plain_console().print("Stopping, and saving the results so far.")
+        watcher.terminal.say("Stopping, and saving the results so far.")
     finally:
         with uninterrupted():
             try:
@@ -79,7 +82,8 @@ def _run(project: ComposeProject, folder: Path) -> int:
         return 0 if figures["status"] == "finished" else INTERRUPTED_STATUS
     if watcher.was_following and output is not None:
         *before, last = output.stderr.strip().splitlines() or [f"The server ended with status {status}."]
-        plain_console(stderr=True).print("\n".join(before), end="\n" if before else "")
+        for line in before:
+            plain_console(stderr=True).print(printable(line))
         raise (InputError if status == "2" else FedrigError)(last.removeprefix("Error: "))
     return INTERRUPTED_STATUS
 
@@ -95,15 +99,11 @@ class _Watcher:
 
     def follow(self) -> None:
         """Until the run ends, or the server's container does."""
-        command = ["docker", "wait", self.server]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as waiting:
-            try:
-                while waiting.poll() is None and not self.has_ended:
-                    time.sleep(_FOLLOW_EVERY_S)
-                    self.catch_up()
-                self.was_following = True
-            finally:
-                waiting.kill()
+        with child(["docker", "wait", self.server], stdout=subprocess.DEVNULL) as waiting:
+            while waiting.poll() is None and not self.has_ended:
+                time.sleep(_FOLLOW_EVERY_S)
+                self.catch_up()
+        self.was_following = True
 
     def catch_up(self) -> None:
         with uninterrupted():
@@ -121,5 +121,5 @@ def _check_port(port: str, setting: str) -> None:
     except OSError as error:
         raise InputError(
             f"Port {port} is busy ({os.strerror(error.errno or 0)}). "
-            f"Stop what uses it, or set {setting} to another."
+            f"Stop what uses it ('docker compose ls' shows other runs), or set {setting} to another."
         ) from error

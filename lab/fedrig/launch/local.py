@@ -6,8 +6,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from fedrig.launch.common import Request, conduct
+from fedrig.launch.processes import child
 from fedrig_core.errors import ExperimentError, FedrigError
-from fedrig_server.fleets.enforcement import Site
+from fedrig_core.net.shaper import NOT_ASKED
+from fedrig_server.fleets.enforcement import Site, check_netem
 from fedrig_server.fleets.forecast import check_speed
 from fedrig_server.fleets.run import run_networked
 from fedrig_server.metrics import Metrics
@@ -22,12 +24,7 @@ def run_locally(request: Request, port: int) -> int:
         raise ExperimentError(
             "local workers have no cgroup and no tc, which [fleet] asks for. Use --on docker."
         )
-    for name, link in federation.population.links.items():
-        if link.needs_netem:
-            raise ExperimentError(
-                f"the link '{name}' has latency or loss, which need netem, and local workers have none. "
-                "Use --on docker, or let setup_s stand in for them."
-            )
+    check_netem(federation, NOT_ASKED)
     metrics = Metrics()
 
     def run(record: RunRecord) -> None:
@@ -42,23 +39,9 @@ def run_locally(request: Request, port: int) -> int:
 
 def _start_workers(stack: ExitStack, count: int, control_port: int) -> Callable[[], None]:
     # -P keeps a file in the working folder from standing in for a library.
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "fedrig",
-        "worker",
-        "--server",
-        f"127.0.0.1:{control_port}",
-        "--with-parent",
-    ]
-    workers = []
-    for _ in range(count):
-        # In a session of its own, a worker does not get the terminal's Ctrl-C before the results are saved.
-        workers.append(
-            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
-        )
-        stack.callback(workers[-1].kill)
+    fedrig = sys.executable, "-P", "-m", "fedrig"
+    command = *fedrig, "worker", "--server", f"127.0.0.1:{control_port}", "--with-parent"
+    workers = [stack.enter_context(child(command, stdin=subprocess.PIPE)) for _ in range(count)]
 
     def check() -> None:
         for worker in workers:

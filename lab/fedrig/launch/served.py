@@ -18,7 +18,7 @@ from fedrig_server.metrics import Metrics
 def overrides_from_environment() -> list[str]:
     """`docker compose up` takes no arguments, so FEDRIG_SET and FEDRIG_WORKERS stand for --set."""
     try:
-        overrides = shlex.split(os.environ.get("FEDRIG_SET", ""))
+        overrides = shlex.split(os.environ.get("FEDRIG_SET", "").replace("\\", "/"))  # Windows paths
     except ValueError as error:
         raise InputError(f"FEDRIG_SET: {error}. Write it as KEY=VALUE pairs with spaces between.") from error
     if workers := os.environ.get("FEDRIG_WORKERS"):

@@ -18,7 +18,12 @@ def run_simulated(request: Request, replay: Path | None = None) -> int:
         device >= federation.experiment.data.devices for each in script.values() for device in each.devices
     ):
         raise InputError(f"--replay {replay}: that run selected devices that this experiment does not have.")
-    return conduct(federation, request.claim_folder(), lambda record: simulate(federation, record, script))
+    return conduct(
+        federation,
+        request.claim_folder(),
+        lambda record: simulate(federation, record, script),
+        replay_of=replay.resolve().name if replay else None,
+    )
 
 
 def _script_of(run: Path) -> Script:

@@ -47,13 +47,18 @@ async def try_shaping(federation: Federation, grid: GrpcGrid, site: Site) -> str
         await shaper.install()
         problem = max(shaper.shaping_problem, *(worker.hello.shaping_problem for worker in workers))
         netem_problem = max(shaper.netem_problem, *(worker.hello.netem_problem for worker in workers))
+    check_netem(federation, netem_problem)
+    return problem
+
+
+def check_netem(federation: Federation, problem: str) -> None:
+    """Latency and loss have no paced form."""
     for name, link in federation.population.links.items():
-        if link.needs_netem and netem_problem:
+        if link.needs_netem and problem:
             raise ExperimentError(
                 f"the link '{name}' has latency or loss, which need netem, and netem cannot be had: "
-                f"{netem_problem}. {_MEND} Or let setup_s stand in for them."
+                f"{problem}. {_MEND} Or let setup_s stand in for them."
             )
-    return problem
 
 
 async def try_quotas(grid: GrpcGrid, site: Site) -> str:
@@ -62,8 +67,13 @@ async def try_quotas(grid: GrpcGrid, site: Site) -> str:
         return NOT_ASKED
     grid.quotas = QuotaClient(site.quota_helper)
     try:
-        for worker in grid.hub.attached:
-            await grid.quotas.set(worker.hello.hostname, None)
+        await set_all_quotas(grid, None)
     except QuotaError as error:
         return str(error)
     return ""
+
+
+async def set_all_quotas(grid: GrpcGrid, percent: int | None) -> None:
+    assert grid.quotas is not None
+    for worker in grid.hub.attached:
+        await grid.quotas.set(worker.hello.hostname, percent)

@@ -1,6 +1,7 @@
 """What this machine can deliver: how fast device time may run, and which quota slows a task enough."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,11 +15,11 @@ HOST_SHARE = 0.6
 ONE_CORE_SHARE = 0.5  # of one core, for one task
 MAX_WALL_BYTES_PER_S = 40e6  # 320 Mbit/s; TBF between containers falls short from about 500
 # What each phase costs in wall time however small it is: a few messages, and a thread's wake-up.
-PHASE_LATENCY_S = (0.002, 0.01, 0.002)
+# Windows' timers tick only every 16 ms.
+PHASE_LATENCY_S = (0.02, 0.03, 0.02) if sys.platform == "win32" else (0.002, 0.01, 0.002)
 RECONNECT_S = 0.025
-# A phase may overrun by this share of its whole task, so that a tiny transfer does not set the speed.
-TOLERANCE = 0.004
-OUTAGE_TOLERANCE = 0.03
+# The shares of a whole task that these may add to it. Without them, a tiny transfer would set the speed.
+LATENCY_TOLERANCE, LOAD_TOLERANCE, OUTAGE_TOLERANCE = 0.004, 0.02, 0.03
 
 MIN_THROTTLED_S = 0.6  # a shorter phase has too few periods for a quota to mean anything
 MIN_THROTTLED_CPU_S = 0.01
@@ -56,21 +57,28 @@ class Host:
         alone = [self._speed_alone(task) for cohort in cohorts for task in cohort]
         return float(min(np.percentile(alone, 3), HOST_SHARE * self.cores / np.percentile(busiest, 90)))
 
-    def _allowed_s(self, task: Task) -> list[float]:
-        slack_s = TOLERANCE * min(task.intended.total_s, task.stop_s)
+    def _allowed_s(self, task: Task, tolerance: float) -> list[float]:
+        slack_s = tolerance * min(task.intended.total_s, task.stop_s)
         return [phase_s + slack_s for phase_s in task.intended.in_order]
 
     def _demands(self, task: Task) -> list[float]:
         """The cores that each phase needs at speed 1."""
         down, up = task.payload.download_bytes, task.payload.upload_bytes
         cpu_s = down * self.byte_cpu_s, self.training_cpu_s(task), up * self.byte_cpu_s
-        return [max(cpu, 1e-9) / allowed for cpu, allowed in zip(cpu_s, self._allowed_s(task), strict=True)]
+        return [
+            max(cpu, 1e-9) / allowed
+            for cpu, allowed in zip(cpu_s, self._allowed_s(task, LOAD_TOLERANCE), strict=True)
+        ]
 
     def _speed_alone(self, task: Task) -> float:
         sizes = task.payload.download_bytes, 0, task.payload.upload_bytes
         limits = [ONE_CORE_SHARE / max(self._demands(task))]
-        for allowed_s, latency_s, size in zip(self._allowed_s(task), PHASE_LATENCY_S, sizes, strict=True):
-            limits.append(allowed_s / (latency_s + size / MAX_WALL_BYTES_PER_S))
+        for allowed_s, latency_s in zip(
+            self._allowed_s(task, LATENCY_TOLERANCE), PHASE_LATENCY_S, strict=True
+        ):
+            limits.append(allowed_s / latency_s)
+        for allowed_s, size in zip(self._allowed_s(task, LOAD_TOLERANCE), sizes, strict=True):
+            limits.append(allowed_s * MAX_WALL_BYTES_PER_S / max(size, 1))
         if outages := len(task.outages.spans):
             limits.append(OUTAGE_TOLERANCE * task.intended.total_s / (outages * RECONNECT_S))
         return min(limits)

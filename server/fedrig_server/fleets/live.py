@@ -30,12 +30,12 @@ class LiveClock:
 
     def now_s(self) -> float:
         device_s, since_s = self._reading
-        return device_s if since_s is None else device_s + (time.monotonic() - since_s) * self._speed
+        return device_s if since_s is None else device_s + (time.perf_counter() - since_s) * self._speed
 
     def start(self) -> float:
         """Returns the wall time from which it runs."""
         device_s, since_s = self._reading
-        since_s = time.monotonic() if since_s is None else since_s
+        since_s = time.perf_counter() if since_s is None else since_s
         self._reading = device_s, since_s
         return since_s
 
@@ -55,6 +55,7 @@ class LiveFleet:
         self._federation = federation
         self._emulation = emulation
         self._grid = emulation.grid
+        self.missing_workers = 0
         self._speed = speed
         self._clock = LiveClock(speed)
         self._running: dict[Future[TurnResult], Task] = {}
@@ -76,6 +77,7 @@ class LiveFleet:
             time.sleep(_CHECK_EVERY_S)
         self._grid.hub.check()
         attached = [worker.number for worker in self._grid.hub.attached]
+        self.missing_workers = len(self._grid.hub.workers) - len(attached)
         return np.intersect1d(self._federation.population.online(self._clock.now_s()), attached)
 
     def dispatch(self, tasks: Sequence[Task]) -> None:

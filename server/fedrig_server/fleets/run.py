@@ -55,4 +55,6 @@ def wait_for_workers(grid: GrpcGrid, check: Callable[[], None]) -> None:
 async def _sample_workers(grid: GrpcGrid, record: RunRecord) -> None:
     while True:
         await asyncio.sleep(_HEALTH_EVERY_S)
-        record.log.record(WorkersSampled(workers=[each.health for each in grid.hub.attached if each.health]))
+        attached = grid.hub.attached
+        health = [each.health for each in attached if each.health]
+        record.log.record(WorkersSampled(attached=len(attached), workers=health))

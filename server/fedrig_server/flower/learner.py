@@ -1,5 +1,6 @@
 """Hosts a Flower strategy under fedrig's round protocol, in place of `Strategy.start()`."""
 
+import gc
 from collections.abc import Callable, Iterable, Sequence
 
 from flwr.app import ConfigRecord, Message, RecordDict
@@ -32,11 +33,12 @@ class StrategyLearner:
 
     @property
     def model(self) -> Weights:
-        return self._federation.layout.gather(records.from_record(self._arrays))
+        return records.read_model(self._federation.layout, self._arrays)
 
     def configure(self, round_number: int, cohort: Sequence[int]) -> tuple[Sequence[int], Payload]:
         while self._replies:
             self._replies.popitem()[1].path.unlink()
+        gc.collect()  # a cancelled task's frames form cycles, which hold copies of the model
         self._round_number = round_number
         grid = _Cohort(self._grid, cohort)
         messages = self._strategy.configure_train(round_number, self._arrays, ConfigRecord(), grid)

@@ -1,5 +1,7 @@
 """fedrig's Flower ServerApp: the coordinator, on a live or a pooled fleet."""
 
+from dataclasses import asdict
+
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
@@ -50,6 +52,7 @@ def build_server_app(federation: Federation, record: RunRecord, site: Site) -> S
                 enforcement=enforcement,
                 speed=plan.typical_speed,
                 sustainable_speed=plan.sustainable_speed,
+                calibration=asdict(host),
                 expected_wall_s=plan.wall_s,
                 expected_disk_bytes=federation.disk_bytes(),
             )

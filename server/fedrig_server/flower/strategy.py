@@ -32,7 +32,7 @@ class AlgorithmStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        model = self._model = self._layout.gather(records.from_record(arrays))
+        model = self._model = records.read_model(self._layout, arrays)
         broadcast = self.algorithm.broadcast(model, server_round)
         shared = records.write_arrays(self._layout, broadcast.model, broadcast.vectors)
         vector = str(model.parameters.numpy().dtype), tuple(model.parameters.shape)

@@ -5,8 +5,9 @@ import concurrent.futures
 import math
 import threading
 import uuid
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from fedrig_core.net.rig_pb2 import Welcome
 from fedrig_core.net.shaper import Shaper
 from fedrig_server.network.hub import Hub
 from fedrig_server.network.limits import Limits
+from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import StartingGate, Turn, TurnResult
 from fedrig_server.quotas.client import QuotaClient
 
@@ -80,7 +82,6 @@ class GrpcGrid(Grid):
         keep_state: bool = True,
     ) -> Future[TurnResult]:
         """Without a `worker`, the node's own is used, or in a pool the first that is free."""
-        flower_internals.set_message_id(message, task_id)
         if worker is None and len(self.hub.workers) >= self._nodes:
             worker = message.metadata.dst_node_id
         return self.spawn(self._play(task_id, message, limits, worker, gate, keep_state))
@@ -110,9 +111,7 @@ class GrpcGrid(Grid):
         gate: StartingGate | None,
         keep_state: bool,
     ) -> TurnResult:
-        turn = Turn(task_id, message, limits, self._spool_dir / task_id, keep_state, self.max_upload_bytes)
-        self.hub.turns[task_id] = turn
-        try:
+        with self._turn(task_id, message, limits, keep_state) as turn:
             worker = await self.hub.acquire(number)
             if worker is None:
                 return TurnResult(Ending.WORKER_LOST, worker=number)
@@ -120,6 +119,19 @@ class GrpcGrid(Grid):
                 return await turn.play(worker, self.shaper, self.quotas, gate)
             finally:
                 self.hub.release(worker)
+
+    async def try_out(self, worker: RemoteWorker, message: Message, limits: Limits) -> TurnResult:
+        """A task that changes no state, on a worker that is not yet given any other."""
+        with self._turn(uuid.uuid4().hex, message, limits, keep_state=False) as turn:
+            return await turn.play(worker, self.shaper, self.quotas, None)
+
+    @contextmanager
+    def _turn(self, task_id: str, message: Message, limits: Limits, keep_state: bool) -> Iterator[Turn]:
+        flower_internals.set_message_id(message, task_id)
+        turn = Turn(task_id, message, limits, self._spool_dir / task_id, keep_state, self.max_upload_bytes)
+        self.hub.turns[task_id] = turn
+        try:
+            yield turn
         finally:
             del self.hub.turns[task_id]
 

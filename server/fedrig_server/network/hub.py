@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import grpc
 
@@ -24,6 +24,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         self.turns: dict[str, Turn] = {}
         self.failure: FedrigError | None = None  # of a worker, outside any task
         self.control_port = 0
+        self.vet: Callable[[RemoteWorker], Awaitable[None]] | None = None  # each newcomer passes this first
         self._welcome = welcome
         self._warn = warn
         self._warned: set[str] = set()
@@ -56,7 +57,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
 
     @property
     def attached(self) -> list[RemoteWorker]:
-        return [worker for worker in self.workers if worker is not None and worker.is_attached]
+        return [worker for worker in self.workers if worker and worker.is_attached and worker.is_vetted]
 
     def check(self) -> None:
         if self.failure is not None:
@@ -103,14 +104,14 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
             while True:
                 await context.write(await admitted.outbox.get())
 
-        speaking = asyncio.create_task(speak())
+        speaking, vetting = asyncio.create_task(speak()), asyncio.create_task(self._let_work(admitted))
         try:
             while isinstance(news := await context.read(), FromWorker) and admitted.is_attached:
                 self._hear(admitted, news)
         finally:
             speaking.cancel()
             self._lose(admitted)
-            await asyncio.gather(speaking, return_exceptions=True)
+            await asyncio.gather(speaking, vetting, return_exceptions=True)
 
     async def Exchange(self, request_iterator: AsyncIterator[Chunk], context: Exchange) -> None:  # type: ignore[override]
         opening = await context.read()
@@ -136,8 +137,16 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
             self._lose(previous)
         worker = self.workers[number] = RemoteWorker(number, hello, address)
         worker.tell(ToWorker(welcome=self._welcome))
-        self._announce()
         return worker
+
+    async def _let_work(self, worker: RemoteWorker) -> None:
+        try:
+            if self.vet is not None:
+                await self.vet(worker)
+            worker.is_vetted = True
+        except FedrigError as error:
+            self.failure = error
+        self._announce()
 
     def _hear(self, worker: RemoteWorker, news: FromWorker) -> None:
         if news.HasField("health"):

@@ -17,7 +17,7 @@ class RemoteWorker:
         self.address = address
         self.outbox: asyncio.Queue[ToWorker] = asyncio.Queue()
         self.is_attached = True
-        self.is_busy = False
+        self.is_vetted = self.is_busy = False
         self.health: WorkerHealth | None = None
         # Whoever runs its task hears its news, and None if it is lost.
         self.listener: Callable[[FromWorker | None], None] | None = None

@@ -38,7 +38,7 @@ class SpooledReply:
 
     def load(self) -> Message:
         with self.path.open("rb") as values:
-            return wire.unpack(self.envelope, values.read)
+            return wire.unpack(self.envelope, lambda size: [values.read(size)])
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Turn:
                 offer = rig_pb2.Offer(envelope=self._envelope, pace=self._limits.for_worker())
                 worker.tell(ToWorker(task_id=self._id, offer=offer))
                 await self._expect(self._connected)
-                origin_s = await gate() if gate else time.monotonic()
+                origin_s = await gate() if gate else time.perf_counter()
                 self._clock = TaskClock(origin_s, self._limits.outages)
                 stopped_s = await self._run_timed(worker, quotas)
             ends_s = self._phase_ends_s(stopped_s)
@@ -172,9 +172,12 @@ class Turn:
                 async for chunk in self._sender.chunks(self._clock, 0.0, opening.received_bytes):
                     await exchange.write(chunk)
             while isinstance(chunk := await exchange.read(), Chunk):
-                self._receive(chunk)
+                now_s = self._clock.now_s()
+                if self._limits.outages.finish_s(now_s, 0.0) > now_s:
+                    return  # it slipped through while the link was being cut, and will be sent again
+                self._receive(chunk, now_s)
 
-    def _receive(self, chunk: Chunk) -> None:
+    def _receive(self, chunk: Chunk, now_s: float) -> None:
         if self._over.is_set() or self._arrived_s is not None:
             return
         assert self._upload is not None
@@ -187,7 +190,7 @@ class Turn:
         except OSError as error:
             self._fail(FedrigError(f"Cannot store an update in {self._spool.parent}: {error.strerror}."))
         if chunk.last:
-            self._arrived_s = self._clock.now_s()
+            self._arrived_s = now_s
             self._check_arrival()
 
     def _hear(self, news: FromWorker | None) -> None:

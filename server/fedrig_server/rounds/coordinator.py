@@ -75,6 +75,7 @@ class Coordinator:
             online=len(online),
             devices=scripted.devices if scripted else cohort,
             deadline_s=self._experiment.cutoff_s,
+            missing_workers=self._fleet.missing_workers,
         )
 
     def _conclude(self, current: protocol.Round, round_number: int, start_s: float) -> None:

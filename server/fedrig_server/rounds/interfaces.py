@@ -13,8 +13,10 @@ from fedrig_core.learning.weights import Weights
 class Fleet(Protocol):
     """Devices, and the clock that they run on."""
 
+    missing_workers: int  # devices that `online` last left out because the testbed had lost them
+
     def advance(self, to_s: float) -> float:
-        """Let device time pass until `to_s`, and return the time then. It stands still until the next call."""
+        """Let device time pass until `to_s`, and return the time then, at which the clock stands."""
 
     def online(self) -> Indices: ...
 

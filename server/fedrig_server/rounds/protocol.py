@@ -80,7 +80,7 @@ class Round:
                 return "rejected", rejections[task.id]
             return ("accepted", None) if succeeded else ("discarded", "round_failed")
         if report.ending is Ending.WORKER_LOST:
-            return "offline", "worker_lost"
+            return "lost", "worker_lost"
         if task.drops:
             return "offline", "dropped"
         if not task.meant_to_arrive and task.intended.total_s <= task.stop_s:

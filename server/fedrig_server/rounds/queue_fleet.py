@@ -15,6 +15,7 @@ class QueueFleet:
 
     def __init__(self, federation: Federation) -> None:
         self._federation = federation
+        self.missing_workers = 0
         self._now_s = 0.0
         self._queue: list[tuple[float, str, Report]] = []
 

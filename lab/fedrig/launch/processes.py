@@ -1,0 +1,27 @@
+"""Child processes that do not get the terminal's Ctrl-C, so that fedrig can end them in good order."""
+
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+
+
+@contextmanager
+def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
+    """If it still runs when the block ends, it is killed, and so are its own children."""
+    if sys.platform == "win32":
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
+    else:
+        options["start_new_session"] = True
+    with subprocess.Popen(command, encoding="utf-8", errors="replace", **options) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    for descendant in psutil.Process(process.pid).children(recursive=True):
+                        descendant.kill()
+                process.kill()
