@@ -48,7 +48,6 @@ def run_on_containers(
             time.sleep(_SAMPLE_EVERY_S)
     if process.returncode:
         sys.exit(f"The run ended with status {process.returncode}.")
-    print(*(event.calibration for event in read_events(folder) if isinstance(event, RunStarted)))
     summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
     return Run(folder, summary, list(read_events(folder)), time.monotonic() - began_s, memory.peak_bytes)
 

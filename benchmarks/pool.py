@@ -18,7 +18,7 @@ from fedrig.launch.processes import child
 
 # Paper 1's FEMNIST setting, on MNIST's pictures: the model, the cohort and the samples on a device are alike.
 LARGE = (
-    *("model=femnist_cnn", "data.devices=260", "data.partition=iid", "rounds=2", "evaluate_every=2"),
+    *("model=femnist_cnn", "data.devices=600", "data.partition=iid", "rounds=2", "evaluate_every=2"),
     *("training.epochs=1", "training.batch_size=10", "training.optimizer=sgd", "algorithm.name=fedmed"),
     *("round.select=100", "round.deadline_s=60", "population.scenario=H", "population.trace=lively"),
 )

@@ -11,3 +11,5 @@ os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 # Child processes always exec at once, so gRPC need not pause its threads around a fork.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+# A shaped link delivers a packet at a time, and waking the reader for each costs more than the bytes do.
+os.environ.setdefault("GRPC_EXPERIMENTS", "tcp_rcv_lowat,tcp_frame_size_tuning")

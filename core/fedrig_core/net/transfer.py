@@ -10,7 +10,7 @@ from fedrig_core.net.rig_pb2 import Chunk
 from fedrig_core.net.wire import slices
 
 MAX_CHUNK_BYTES, MIN_CHUNK_BYTES = 256 * 1024, 1024
-_CHUNK_S = 0.02  # an outage loses the chunk that is under way, so chunks are short in time
+_CHUNK_S = 0.04  # an outage loses the chunk that is under way, so chunks are short in time
 _BURST_MATTERS_BYTES = 64_000  # TBF lets a first frame through at once, which is much of a smaller transfer
 
 # A paused device is silent for as long as its trace says, and no timer may take that for death.
