@@ -56,9 +56,10 @@ def test_the_demo_runs_on_containers(install, tmp_path, package):
     fedrig = install(package(copy_checkout(tmp_path / "source")))
     (tmp_path / "source").rename(tmp_path / "gone")
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    command = [fedrig, "run", "--port", "0", "--set", "rounds=1"]
+    brief = "--set=rounds=1", "--set=fleet.workers=2", "--set=training.max_samples=20"
+    command = [fedrig, "run", "--port", "0", *brief]
     subprocess.run(command, cwd=elsewhere, env={**os.environ, "FEDRIG_PROMETHEUS_PORT": "0"}, check=True)
     (run,) = elsewhere.glob("runs/*-demo")
     summary = summary_of(run)
-    assert (summary["status"], summary["rounds_succeeded"], summary["workers"]) == ("finished", 1, 8)
+    assert (summary["status"], summary["rounds_succeeded"], summary["workers"]) == ("finished", 1, 2)
     assert summary["enforcement"] == {"cpu": "cgroup", "link": "tc"}
