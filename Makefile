@@ -40,7 +40,7 @@ $(BIN)/fedrig: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python '>=3.11' .venv
 	@$(UV) pip install --quiet --python .venv --torch-backend auto --constraint constraints.txt torch 2>/dev/null \
 		|| echo "PyTorch's own index does not answer, so PyTorch comes from the usual one."
-	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable . --group dev
+	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable '.[fanova,ray]' --group dev
 	@touch $@
 
 .tools/bin/uv:

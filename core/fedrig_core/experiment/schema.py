@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from fedrig_core.experiment.compression import CompressionSettings
 from fedrig_core.experiment.flower import FlowerSettings
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.userfiles import Format, Table
@@ -194,6 +195,7 @@ class Experiment(Table):
     training: Training = Training()
     round: RoundRules = RoundRules()
     population: PopulationSettings = PopulationSettings()
+    compression: CompressionSettings = CompressionSettings()
     corruption: CorruptionSettings = CorruptionSettings()
     fleet: FleetSettings = FleetSettings()
     flower: FlowerSettings = FlowerSettings()
