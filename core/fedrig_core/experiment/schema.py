@@ -18,14 +18,11 @@ from pydantic import (
 
 from fedrig_core.experiment.compression import CompressionSettings
 from fedrig_core.experiment.flower import FlowerSettings
+from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
+from fedrig_core.experiment.rules import RoundRules
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.userfiles import Format, Table
 
-Count = Annotated[int, Field(ge=1, le=10**9)]
-Positive = Annotated[float, Field(gt=0, le=1e12)]
-NonNegative = Annotated[float, Field(ge=0, le=1e12)]
-Share = Annotated[float, Field(ge=0, le=1)]
-ProperShare = Annotated[float, Field(ge=0, lt=1)]
 # One of fedrig's own names, in any letter case, or else a path.
 Choice = Annotated[str, AfterValidator(lambda name: name if names_a_file(name) else name.lower())]
 Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -55,6 +52,8 @@ class AlgorithmSettings(Table):
     server_learning_rate: Positive = 1.0
     eta: Positive = 10.0
     skip_probability: ProperShare = 0.0
+    buffer: Count = 10
+    max_staleness: Annotated[int, Field(ge=0, le=10**9)] | None = None
     options: dict[str, int | float | str] = Field(default={})
 
 
@@ -75,28 +74,6 @@ class Training(Table):
 
     def steps_per_epoch(self, samples_held: int) -> int:
         return math.ceil(self.samples_used(samples_held) / self.batch_size)
-
-
-class RoundRules(Table):
-    window_s: NonNegative = 20.0
-    select: Count | None = None
-    min_select: Count = 1
-    deadline_s: Positive | None = None
-    deadline_schedule: dict[str, Positive] = Field(default={})
-    update_fraction: Share = 0.8
-    partial_work: Literal["drop", "accept", "wait"] = "drop"
-    safety_margin: ProperShare = 0.1
-
-    @field_validator("deadline_schedule", mode="before")
-    @classmethod
-    def _is_by_round(cls, value: Any) -> Any:
-        if not isinstance(value, dict) or not all(re.fullmatch("[1-9][0-9]{0,9}", key) for key in value):
-            raise ValueError("it should give the deadline from each round on, such as { 10 = 45, 20 = 30 }")
-        return {first: deadline_s for first, deadline_s in value.items() if deadline_s is not None}
-
-    def deadline_s_in(self, round_number: int) -> float | None:
-        begun = [first for first in self.deadline_schedule if int(first) <= round_number]
-        return self.deadline_schedule[max(begun, key=int)] if begun else self.deadline_s
 
 
 class PopulationSettings(Table):

@@ -39,6 +39,7 @@ class Fleet(Protocol):
 class Screening:
     rejections: dict[str, str] = field(default_factory=dict)  # causes, by task id
     state_was_reset: bool = False
+    loss_rms: dict[str, float] = field(default_factory=dict)  # by task id, where selection goes by it
 
 
 class Learner(Protocol):

@@ -1,0 +1,35 @@
+"""The keys of [round]. `docs/experiments.md` and `docs/remedies.md` explain them."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
+from fedrig_core.userfiles import Table
+
+
+class RoundRules(Table):
+    window_s: NonNegative = 20.0
+    select: Count | None = None
+    min_select: Count = 1
+    deadline_s: Positive | None = None
+    deadline_schedule: dict[str, Positive] = Field(default={})
+    update_fraction: Share = 0.8
+    partial_work: Literal["drop", "accept", "wait"] = "drop"
+    safety_margin: ProperShare = 0.1
+    over_select: Annotated[float, Field(ge=1, le=1e6)] = 1.0
+    fit_work: bool = False
+    adapt_min_select: bool = False
+    selection: Literal["uniform", "oort"] = "uniform"
+
+    @field_validator("deadline_schedule", mode="before")
+    @classmethod
+    def _is_by_round(cls, value: Any) -> Any:
+        if not isinstance(value, dict) or not all(re.fullmatch("[1-9][0-9]{0,9}", key) for key in value):
+            raise ValueError("it should give the deadline from each round on, such as { 10 = 45, 20 = 30 }")
+        return {first: deadline_s for first, deadline_s in value.items() if deadline_s is not None}
+
+    def deadline_s_in(self, round_number: int) -> float | None:
+        begun = [first for first in self.deadline_schedule if int(first) <= round_number]
+        return self.deadline_schedule[max(begun, key=int)] if begun else self.deadline_s
