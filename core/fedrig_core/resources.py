@@ -7,5 +7,5 @@ ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data" / "deploy").is_dir() else _PACK
 
 
 def shipped(folder: str) -> dict[str, Path]:
-    """The TOML files of `experiments`, `traces` or `device_profiles`, by name."""
+    """The TOML files of a folder such as `experiments` or `traces`, by name."""
     return {path.stem: path for path in sorted((ROOT / folder).glob("*.toml"))}

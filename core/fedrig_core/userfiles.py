@@ -54,7 +54,8 @@ class Table(BaseModel):
         kind = cls.model_fields[str(info.field_name)].annotation
         is_table = isinstance(kind, type) and issubclass(kind, Table)  # which checks its own keys
         parts = value.values() if isinstance(value, dict) and not is_table else [value]
-        if kind is not bool and any(isinstance(part, bool) for part in parts):
+        takes_any = kind is bool or Any in get_args(kind)
+        if not takes_any and any(isinstance(part, bool) for part in parts):
             raise ValueError("true or false makes no sense here")
         return value
 

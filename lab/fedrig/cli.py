@@ -2,13 +2,13 @@
 
 import io
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedrig.commands import cert, data, pi, profile, report, trace
+from fedrig.commands import cert, data, pi, profile, report, sweep, trace
+from fedrig.commands.options import Overrides, Where
 from fedrig.terminal import plain_console, printable
 from fedrig_core import __version__
 from fedrig_core.errors import FedrigError, InputError
@@ -26,19 +26,11 @@ app.add_typer(cert.app, name="cert")
 app.add_typer(data.app, name="data")
 app.add_typer(trace.app, name="trace")
 app.add_typer(report.app)
+app.add_typer(sweep.app)
 app.add_typer(pi.app, name="pi")
 app.add_typer(profile.app)
 
 
-class Where(StrEnum):
-    DOCKER = "docker"
-    LOCAL = "local"
-    SIM = "sim"
-
-
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the experiment.")
-]
 Out = Annotated[Path | None, typer.Option(help="A new folder for the results. [default: one under runs/]")]
 Port = Annotated[
     int,

@@ -24,13 +24,13 @@ FILE_NAME = "experiment.toml"
 
 def load_experiment(source: str, overrides: Sequence[str] = ()) -> Experiment:
     """`source` is a preset's name or a path. The files that the experiment names get absolute paths."""
-    path, origin = _locate(source)
-    values = read_toml(path, Experiment)
-    _anchor_paths(values, path.parent)
+    values, origin = load_values(source), locate(source)[1]
     flags = {}
     for override in overrides:
-        flags[_apply(values, override)] = f"--set {override}"
-    _anchor_paths(values, Path.cwd())
+        key, value = parse_override(override)
+        flags[key] = f"--set {override}"
+        set_key(values, key, value, flags[key])
+    anchor_paths(values, Path.cwd())
 
     def source_of(key: str) -> str:
         if not key:  # the keys contradict each other, and any flag may have a part in that
@@ -39,6 +39,14 @@ def load_experiment(source: str, overrides: Sequence[str] = ()) -> Experiment:
         return given[-1] if given else origin
 
     return validate(Experiment, values, source_of)
+
+
+def load_values(source: str) -> dict[str, Any]:
+    """The keys as written, not yet checked."""
+    path = locate(source)[0]
+    values = read_toml(path, Experiment)
+    anchor_paths(values, path.parent)
+    return values
 
 
 def save_experiment(experiment: Experiment, folder: Path) -> dict[str, Any]:
@@ -72,15 +80,17 @@ def input_digests(folder: Path) -> dict[str, str]:
     return digests(inputs, sorted(filter(Path.is_file, inputs.rglob("*"))))
 
 
-def _locate(source: str) -> tuple[Path, str]:
-    presets = shipped("experiments")
+def locate(source: str, shelf: str = "experiments", wanted: str = "") -> tuple[Path, str]:
+    """The file of a preset on the `shelf`, or the user's own, and how messages name it."""
+    presets = shipped(shelf)
     if source in presets:
         return presets[source], f"preset {source}"
     path = expand_home(source.replace("\\", "/"))  # under Compose, a Windows path is read on Linux
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         raise InputError(f"'{source}' is neither a file nor a preset. {suggest(source, presets)}")
     if path.is_dir():
-        raise InputError(f"'{source}' is a folder. Name an experiment file, such as {path / FILE_NAME}.")
+        wanted = wanted or f"an experiment file, such as {path / FILE_NAME}"
+        raise InputError(f"'{source}' is a folder. Name {wanted}.")
     return path.absolute(), source
 
 
@@ -88,21 +98,24 @@ def _lies_in(key: str, table: str) -> bool:
     return f"{key}.".startswith(f"{table}.")
 
 
-def _apply(values: dict[str, Any], override: str) -> str:
+def parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
-    *sections, name = key.split(".")
-    if not equals or not text or not all([*sections, name]):
+    if not equals or not text or not all(key.split(".")):
         raise InputError(
             f"--set {override}: write it as KEY=VALUE, such as round.deadline_s=30, or KEY=none to unset it."
         )
+    return key, _parse(text, override)
+
+
+def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
+    *sections, name = key.split(".")
     for section in sections:
         if values.get(section) is None:
             values[section] = {}
         values = values[section]
         if not isinstance(values, dict):
-            raise InputError(f"--set {override}: '{section}' is a value, and has no keys below it.")
-    values[name] = _parse(text, override)
-    return key
+            raise InputError(f"{where}: '{section}' is a value, and has no keys below it.")
+    values[name] = value
 
 
 def _parse(text: str, override: str) -> Any:
@@ -119,7 +132,7 @@ def _parse(text: str, override: str) -> Any:
     return text  # shells strip the quotes that TOML wants around a word
 
 
-def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
+def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     def anchored(name: Any) -> Any:
         # A file written on Windows is read on Linux, inside the container.
         return str(folder / expand_home(name.replace("\\", "/"))) if isinstance(name, str) else name

@@ -1,0 +1,63 @@
+"""`fedrig sweep`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedrig.commands.options import Overrides, Where
+from fedrig.terminal import plain_console, printable
+from fedrig_core.errors import InputError
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+@app.command()
+def sweep(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="paper1, paper2, another preset, or a file.")],
+    on: Annotated[Where, typer.Option(help="The simulator, local processes, or containers.")] = Where.SIM,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The study's folder, by default runs/STUDY.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Run the study's quick form.")] = False,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="EXPERIMENT", help="Just this one of its experiments.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Simulations at once, by default one for each core.")
+    ] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Simulate on this Ray cluster.")] = None,
+    keep_runs: Annotated[
+        bool, typer.Option("--keep-runs", help="Keep each simulation's events and model.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the study and count its runs.")] = False,
+) -> None:
+    """Run a study, or those of its runs that are not done yet, and write its report."""
+    from fedrig.studies import local
+    from fedrig.studies import sweep as sweeping
+    from fedrig.studies.definition import load_study
+    from fedrig.studies.design import lay_out
+    from fedrig.studies.folder import StudyFolder
+    from fedrig_server.interrupts import interruptible
+
+    if on is not Where.SIM and (ray is not None or (jobs or 1) > 1):
+        raise InputError(
+            "Networked runs side by side would disturb each other's timing. Leave --jobs and --ray out."
+        )
+    if ray is not None and (jobs is not None or keep_runs):
+        raise InputError(
+            "With --ray, the cluster decides how many runs go at once, and only results come back."
+        )
+    file = load_study(study, quick, tuple(only or ()))
+    work, folder = lay_out(file, overrides or (), on.value), StudyFolder(out or Path("runs", file.name))
+    if dry_run:
+        counts = f"{len(work.orders):,} runs, and {len(work.refusals):,} whose keys contradict each other"
+        plain_console().print(printable(f"{work.plan.title}: {counts}."))
+        return
+    jobs = jobs or (local.default_jobs() if on is Where.SIM else 1)
+    execute: sweeping.Executor = partial(local.run_locally, runs=folder.runs, jobs=jobs, keep=keep_runs)
+    with interruptible():
+        status = sweeping.sweep(work, folder, execute)
+    raise typer.Exit(status)

@@ -1,0 +1,138 @@
+"""The keys of a study file. `docs/studies.md` explains them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from fedrig_core.errors import InputError
+from fedrig_core.experiment.files import locate
+from fedrig_core.experiment.schema import Count, Words
+from fedrig_core.userfiles import Format, Table, read_toml, validate
+
+Design = Literal["one_at_a_time", "grid", "random"]
+SCENARIOS = ("U", "DH", "BH", "H")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _each_once(values: list[Any]) -> list[Any]:
+    if repeated := [value for at, value in enumerate(values) if value in values[:at]]:
+        raise ValueError(f"it names {repeated[0]} twice")
+    return values
+
+
+def _known_scenarios(names: list[str]) -> list[str]:
+    if unknown := [name for name in names if name.upper() not in SCENARIOS]:
+        raise ValueError(f"'{unknown[0]}' is no scenario. Choose from: {', '.join(SCENARIOS)}")
+    return _each_once([name.upper() for name in names])
+
+
+def _seeds(value: Any) -> Any:
+    if not isinstance(value, list):
+        raise ValueError("it should list the seeds, such as [1, 2, 3]")
+    return value
+
+
+Names = Annotated[Words, Field(min_length=1), AfterValidator(_each_once)]
+Scenarios = Annotated[Words, Field(min_length=1), AfterValidator(_known_scenarios)]
+Seeds = Annotated[list[int], BeforeValidator(_seeds), Field(min_length=1), AfterValidator(_each_once)]
+
+
+class Factor(Table):
+    key: str | None = None
+    values: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    levels: Annotated[dict[str, dict[str, Any]], Field(min_length=1)] | None = None
+    set: dict[str, Any] = Field(default={})
+    scenarios: Scenarios | None = None
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if (self.values is None) == (self.levels is None) or (self.levels and self.key):
+            raise ValueError("give it either a key and its values, or named levels")
+        return self
+
+
+class QuickForm(Table):
+    experiments: Names | None = None
+    seeds: Seeds | None = None
+    samples: Count | None = None
+    set: dict[str, Any] = Field(default={})
+
+
+class Study(Table):
+    format: Format = 1
+    title: str | None = None
+    experiments: Names
+    design: Design = "one_at_a_time"
+    samples: Count | None = None
+    seeds: Seeds | None = None
+    scenarios: Scenarios | None = None
+    target_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
+    last_rounds: Count = 1
+    set: dict[str, Any] = Field(default={})
+    factors: dict[str, Factor] = Field(default={})
+    quick: QuickForm | None = None
+
+    @field_validator("factors", mode="before")
+    @classmethod
+    def _expand_short_forms(cls, written: Any) -> Any:
+        """`round.select = [10, 50]` reaches here as a table `round`, which is no factor itself."""
+        if not isinstance(written, dict):
+            return written
+        factors = {}
+        for name, value in written.items():
+            if not isinstance(value, dict):
+                factors[name] = {"values": value}
+            elif value and not {key.lower() for key in value} & set(Factor.model_fields):
+                factors |= cls._expand_short_forms({f"{name}.{key}": each for key, each in value.items()})
+            else:
+                factors[name] = value
+        return factors
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        is_random = self.design == "random"
+        if is_random and (self.samples is None or not self.factors):
+            raise ValueError('design = "random" needs [factors], and samples: how many combinations to draw')
+        if not is_random and (self.samples or (self.quick and self.quick.samples)):
+            raise ValueError('samples is for design = "random"')
+        for name, factor in self.factors.items():
+            if factor.scenarios and self.design != "one_at_a_time":
+                raise ValueError(f'factors.{name}.scenarios is for design = "one_at_a_time"')
+            if factor.scenarios and not set(factor.scenarios) <= set(self.scenarios or ()):
+                raise ValueError(f"factors.{name}.scenarios names one that the study's scenarios lack")
+        return self
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    study: Study
+    name: str
+    folder: Path  # where its relative paths start
+    origin: str  # how messages name it
+    quick_set: dict[str, Any]
+
+
+def load_study(source: str, quick: bool = False, only: tuple[str, ...] = ()) -> StudyFile:
+    """`source` is a preset's name or a path. `only` picks among its experiments."""
+    path, origin = locate(source, "experiments/studies", "a study file")
+    values = read_toml(path, Study)
+    if "task" in values and "experiments" not in values:
+        raise InputError(f'{origin} is an experiment. A study names it, as in experiments = ["{path.name}"].')
+    study = validate(Study, values, lambda key: origin)
+    changes: dict[str, Any] = {}
+    if quick:
+        if study.quick is None:
+            raise InputError(f"{origin} has no quick form. Add a [quick] table, or leave --quick out.")
+        changes = study.quick.model_dump(exclude={"set"}, exclude_none=True)
+    if unknown := [name for name in only if name not in study.experiments]:
+        raise InputError(f"--only {unknown[0]}: {origin} has {', '.join(study.experiments)}.")
+    if only:
+        changes["experiments"] = list(dict.fromkeys(only))
+    quick_set = study.quick.set if quick and study.quick else {}
+    name = f"{path.stem}-quick" if quick else path.stem
+    return StudyFile(study.model_copy(update=changes), name, path.parent, origin, quick_set)

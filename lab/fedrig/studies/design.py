@@ -1,0 +1,156 @@
+"""From a study file to its plan, and to an order for each run."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from fedrig.studies import settings
+from fedrig.studies.definition import Factor, Study, StudyFile
+from fedrig.studies.inputs import Inputs, refused_id, run_id
+from fedrig.studies.orders import Order
+from fedrig.studies.records import Plan, Trial
+from fedrig.studies.settings import Settings
+from fedrig_core import seeds
+from fedrig_core.errors import InputError
+from fedrig_core.experiment.files import load_values, parse_override
+from fedrig_core.experiment.schema import Experiment, names_a_file
+from fedrig_core.userfiles import expand_home, validate
+
+MOST_TRIALS = 200_000
+_VARIED_BY_THE_STUDY = {"seed": "seeds", "population.scenario": "scenarios"}
+Levels = Mapping[str, Mapping[str, Settings]]  # by factor, then by label
+
+
+@dataclass
+class Work:
+    plan: Plan
+    orders: dict[str, Order] = field(default_factory=dict)  # by run id
+    refusals: dict[str, str] = field(default_factory=dict)  # why a run's keys contradict each other
+
+
+def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> Work:
+    """Checks all that can be checked before a run starts, and prepares the data."""
+    study = file.study
+    plan = Plan(
+        title=study.title or file.name,
+        design=study.design,
+        on=on,
+        target_accuracy=study.target_accuracy,
+        last_rounds=study.last_rounds,
+        factors={},
+        settings={},
+        trials=[],
+    )
+    work, inputs = Work(plan), Inputs()
+    for name in study.experiments:
+        _Layout(file, name, overrides, inputs).add_to(work)
+    return work
+
+
+class _Layout:
+    """Of one of the study's experiments."""
+
+    def __init__(self, file: StudyFile, name: str, overrides: Sequence[str], inputs: Inputs) -> None:
+        self._file, self._study, self._name, self._inputs = file, file.study, name, inputs
+        self._where = " ".join([f"{file.origin}, on {name}", *(f"--set {each}" for each in overrides)])
+        source = str(file.folder / expand_home(name.replace("\\", "/"))) if names_a_file(name) else name
+        values = load_values(source)
+        as_written = validate(Experiment, values, lambda key: name)
+        for written in (self._study.set, file.quick_set):
+            changes = settings.absolute(self._checked(settings.dotted(written)), as_written, self._where)
+            values = settings.changed(values, changes, file.folder, self._where)
+        flags = self._checked(dict(map(parse_override, overrides)))
+        self._values = settings.changed(values, flags, Path.cwd(), self._where)
+        self._base = validate(Experiment, self._values, lambda key: self._where)
+        self._levels = {name: self._levels_of(name, each) for name, each in self._study.factors.items()}
+
+    def add_to(self, work: Work) -> None:
+        study, plan = self._study, work.plan
+        plan.factors[self._name] = {factor: list(levels) for factor, levels in self._levels.items()}
+        plan.settings[self._name] = self._base.model_dump(mode="json", exclude_none=True)
+        places = list(_places(study, self._levels, study.scenarios or [self._base.population.scenario]))
+        first = len(plan.trials)
+        # Seed by seed, so that a study that is cut short still covers the whole design.
+        for seed, (scenario, levels) in product(study.seeds or [self._base.seed], places):
+            changes: Settings = {"seed": seed, "population.scenario": scenario}
+            for factor, label in levels.items():
+                changes |= self._levels[factor][label]
+            values = settings.changed(self._values, changes, self._file.folder, self._where)
+            plan.trials.append(Trial(self._add_run(work, values), self._name, scenario, seed, levels))
+        self._check_each_level_can_run(plan.trials[first:], work.refusals)
+
+    def _add_run(self, work: Work, values: dict[str, Any]) -> str:
+        try:
+            experiment = validate(Experiment, values, lambda key: "")
+            digest = self._inputs.digest(experiment)
+        except InputError as error:
+            if not work.plan.trials or work.plan.trials[-1].experiment != self._name:  # the baseline
+                raise InputError(f"{self._where}: {str(error).removeprefix(': ')}") from error
+            work.refusals[refused_id(values)] = str(error).removeprefix(": ")
+            return refused_id(values)
+        identity = run_id(experiment, digest, work.plan.on)
+        written = experiment.model_dump(exclude_unset=True, exclude_none=True)
+        work.orders.setdefault(identity, Order(identity, written, digest, work.plan.on))
+        return identity
+
+    def _check_each_level_can_run(self, trials: Sequence[Trial], refusals: Mapping[str, str]) -> None:
+        """Levels may clash in some combinations. One that never runs is a mistake in the file."""
+
+        def marks(trial: Trial) -> list[str]:
+            return [*(f"{name} = {label}" for name, label in trial.levels.items()), f"{trial.scenario}"]
+
+        possible = {mark for trial in trials if trial.run_id not in refusals for mark in marks(trial)}
+        for trial in trials:
+            if never := [mark for mark in marks(trial) if mark not in possible]:
+                raise InputError(f"{self._where}, with {never[0]}: {refusals[trial.run_id]}")
+
+    def _levels_of(self, name: str, factor: Factor) -> dict[str, Settings]:
+        where, shared = f"{self._where}, factor {name}", settings.dotted(factor.set)
+        levels: dict[str, Settings] = {}
+        for label, written in (factor.levels or {}).items():
+            levels[label] = settings.absolute(shared | settings.dotted(written), self._base, where)
+        key = (factor.key or name).strip()
+        for value in factor.values or ():
+            changes = settings.absolute(shared | {key: value}, self._base, where)
+            if (label := settings.label(changes[key])) in levels:
+                raise InputError(f"{where}: it has the value {label} twice.")
+            levels[label] = changes
+        return {label: self._checked(changes) for label, changes in levels.items()}
+
+    def _checked(self, changes: Settings) -> Settings:
+        for key, own_key in _VARIED_BY_THE_STUDY.items():
+            if key in changes and getattr(self._study, own_key) is not None:
+                raise InputError(f"{self._where}: {key} is set by the study's list of {own_key}.")
+        return changes
+
+
+def _places(study: Study, levels: Levels, scenarios: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Scenarios with labels by factor. The baseline comes first."""
+    yield "U", {}
+    if study.design == "one_at_a_time" or not levels:
+        yield from ((scenario, {}) for scenario in scenarios if scenario != "U")
+        for factor, labels in levels.items():
+            for label, scenario in product(labels, study.factors[factor].scenarios or scenarios):
+                yield scenario, {factor: label}
+        return
+    whole = math.prod(map(len, levels.values()))
+    count = min(whole, study.samples or whole)
+    if (trials := count * len(scenarios) * len(study.seeds or [0])) > MOST_TRIALS:
+        raise InputError(f'The design has {trials:,} runs. Use fewer levels, or design = "random".')
+    for labels in product(*levels.values()) if count == whole else _drawn(levels, count):
+        for scenario in scenarios:
+            yield scenario, dict(zip(levels, labels, strict=True))
+
+
+def _drawn(levels: Levels, count: int) -> list[tuple[str, ...]]:
+    """Different combinations. More samples begin with the same ones, so a study can grow."""
+    found: dict[tuple[str, ...], None] = {}
+    draw = 0
+    while len(found) < count:
+        draw += 1
+        bits = {factor: seeds.draw_bits(0, f"level of {factor}", draw) for factor in levels}
+        found[tuple([*labels][bits[factor] % len(labels)] for factor, labels in levels.items())] = None
+    return list(found)

@@ -1,0 +1,81 @@
+"""A study's folder: `study.json`, `results/ID.json`, and `runs/ID/` for kept or unfinished runs."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+from pydantic import TypeAdapter
+
+from fedrig.studies.records import FORMAT, Plan, Result
+from fedrig_core.durable import replace_file
+from fedrig_core.errors import FedrigError, InputError
+
+PLAN_NAME = "study.json"
+_LOCK_NAME = ".lock"  # hidden files, such as a Mac's .DS_Store, leave a folder empty
+PLAN, RESULT = TypeAdapter(Plan), TypeAdapter(Result)
+Record = TypeVar("Record")
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.runs = path / "runs"
+        self._results = path / "results"
+
+    @property
+    def holds_a_study(self) -> bool:
+        return (self.path / PLAN_NAME).is_file()
+
+    @contextmanager
+    def claimed(self, plan: Plan) -> Iterator[None]:
+        """Results are named by what they depend on, so those of an earlier plan can stay."""
+        lock = filelock.FileLock(self.path / _LOCK_NAME, blocking=False)
+        try:
+            if self.holds_a_study:
+                self.plan()  # a later release's is not to be overwritten
+            elif self.path.exists() and any(each.name[0] != "." for each in self.path.iterdir()):
+                raise InputError(f"{self.path} holds something other than a study. Choose another --out.")
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            replace_file(self.path / PLAN_NAME, PLAN.dump_json(plan, indent=1))
+            self._results.mkdir(exist_ok=True)
+        except filelock.Timeout as error:
+            raise InputError(f"Another sweep is running in {self.path}. Choose another --out.") from error
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path}: {error.strerror}. Choose another --out.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def plan(self) -> Plan:
+        if not self.holds_a_study:
+            raise InputError(f"{self.path} is not a study's folder: it has no {PLAN_NAME}.")
+        return _read(PLAN, self.path / PLAN_NAME, "Delete it, and run the sweep again.")
+
+    def results(self, plan: Plan) -> dict[str, Result]:
+        """By run id, of those of the plan's runs that have ended."""
+        paths = {trial.run_id: self._results / f"{trial.run_id}.json" for trial in plan.trials}
+        mend = "Delete it, and the sweep repeats that run."
+        return {run_id: _read(RESULT, path, mend) for run_id, path in paths.items() if path.is_file()}
+
+    def save(self, result: Result) -> None:
+        try:
+            replace_file(self._results / f"{result.run_id}.json", RESULT.dump_json(result))
+        except OSError as error:
+            raise FedrigError(
+                f"Cannot write to {self._results}: {error.strerror}. The same command carries on."
+            ) from error
+
+
+def _read(kind: TypeAdapter[Record], path: Path, mend: str) -> Record:
+    try:
+        values = json.loads(path.read_bytes())
+        if values["format"] > FORMAT:
+            raise InputError(f"{path} has format {values['format']}, which needs a newer fedrig.")
+        return kind.validate_python(values)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged. {mend}") from error

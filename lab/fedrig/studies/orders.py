@@ -1,0 +1,89 @@
+"""One of a study's runs: what a process is told to do, and doing it."""
+
+import shutil
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fedrig.launch.common import Request
+from fedrig.studies.inputs import Inputs
+from fedrig.studies.records import Result
+from fedrig.studies.tally import Tally
+from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.experiment.files import FILE_NAME, load_experiment
+from fedrig_core.record.log import read_events
+from fedrig_core.record.summary import Summary
+from fedrig_server import checkpoint
+from fedrig_server.resuming import is_finished
+from fedrig_server.run_folder import RunRecord
+from fedrig_server.simulator.run import check_simulable, simulate
+
+_INPUTS = Inputs()
+
+
+@dataclass(frozen=True)
+class Order:
+    run_id: str
+    experiment: dict[str, Any]  # as its file would hold it, with absolute paths
+    inputs_digest: str
+    on: str
+
+
+def failure(order: Order, error: str) -> Result:
+    return Result(run_id=order.run_id, status="failed", error=error)
+
+
+def carry_out(order: Order, runs: Path, cores: int = 1, keep: bool = False) -> Result:
+    """Run it in a folder under `runs`, or carry it on there. Only an interrupt is raised.
+
+    A finished simulation's folder is deleted unless `keep`: it is large, and can be made again exactly.
+    """
+    folder, began_s = runs / order.run_id, time.process_time()
+    try:
+        if folder.exists() and not (is_finished(folder) or (folder / checkpoint.FILE_NAME).exists()):
+            shutil.rmtree(folder)
+        with tempfile.TemporaryDirectory(prefix="fedrig-") as scratch:
+            source = Path(scratch, FILE_NAME)
+            source.write_bytes(tomli_w.dumps(order.experiment).encode())
+            if _INPUTS.digest(load_experiment(str(source))) != order.inputs_digest:
+                raise InputError(
+                    "its files or its prepared data differ from those that the sweep began with."
+                )
+            tally, figures = _run(order, source, folder, cores)
+    except FedrigError as error:
+        return failure(order, str(error))
+    except Exception as error:  # the user's own code may raise anything, and the study goes on
+        return failure(order, repr(error))
+    if figures["status"] != "finished":
+        raise KeyboardInterrupt
+    if order.on == "sim" and not keep:
+        shutil.rmtree(folder, ignore_errors=True)
+    return tally.result(order.run_id, figures, time.process_time() - began_s)
+
+
+def _run(order: Order, source: Path, folder: Path, cores: int) -> tuple[Tally, dict[str, Any]]:
+    tally = Tally()
+    if order.on == "sim" and not is_finished(folder):
+        has_cores = "cores" in order.experiment.get("fleet", {})
+        request = Request(str(source), () if has_cores else (f"fleet.cores={cores}",), folder, resume=True)
+        federation = request.federation(request.experiment(), networked=False)
+        check_simulable(federation)
+        record = RunRecord(federation, request.claim_folder(), [tally])
+        with record.recording():
+            simulate(federation, record)
+        return tally, record.figures()
+    if not is_finished(folder):
+        from fedrig.cli import app
+
+        arguments = ["run", f"--on={order.on}", "--port=0", "--resume", f"--out={folder}", str(source)]
+        if app(arguments, prog_name="fedrig", standalone_mode=False) not in (0, 130):
+            raise FedrigError(f"the run failed. See {folder}.")
+    summary = Summary()
+    for event in read_events(folder):
+        summary(event)
+        tally(event)
+    return tally, summary.figures()

@@ -1,0 +1,65 @@
+"""What a sweep shows in the terminal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+from fedrig.studies.records import Plan, Result, Trial
+from fedrig.terminal import plain_console, printable
+
+_REMEMBERED_S = 1800  # runs differ much in length, so the time left comes from many of them
+
+
+class SweepDisplay:
+    def __init__(self, plan: Plan, done: int) -> None:
+        self._trials = {trial.run_id: trial for trial in reversed(plan.trials)}
+        self._done = done
+        self._console = plain_console()
+        self._progress = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+            speed_estimate_period=_REMEMBERED_S,
+        )
+        self._bar = self._progress.add_task("runs", total=len(self._trials), completed=done)
+
+    def say(self, text: str, style: str | None = None) -> None:
+        self._console.print(printable(text), style=style)
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        self._progress.start()
+        try:
+            yield
+        finally:
+            if not self._progress.disable:  # or it prints an empty line
+                self._progress.stop()
+
+    def show(self, result: Result) -> None:
+        self._done += 1
+        self._progress.advance(self._bar)
+        total, (outcome, style) = str(len(self._trials)), _outcome(result)
+        place = _place(self._trials[result.run_id])
+        self.say(f"{self._done:>{len(total)}}/{total}  {result.run_id}  {place}: {outcome}", style)
+
+
+def _place(trial: Trial) -> str:
+    levels = (f"{factor} = {label}" for factor, label in trial.levels.items())
+    return "; ".join([f"{trial.experiment} {trial.scenario} seed {trial.seed}", *levels])
+
+
+def _outcome(result: Result) -> tuple[str, str | None]:
+    if result.status == "failed":
+        return f"failed: {result.error}", "red"
+    summary = result.summary
+    parts = [f"{summary['rounds_succeeded']} of {len(result.counts.online)} rounds succeeded"]
+    if summary["accuracy"] is not None:
+        parts.insert(0, f"accuracy {summary['accuracy']:.1%}")
+    doubts = ["diverged"] * summary["diverged"]
+    doubts += ["not trustworthy"] * (summary["fidelity"]["trustworthy"] is False)
+    return ", ".join(parts + doubts), "yellow" if doubts else None

@@ -1,0 +1,71 @@
+"""What a study stores: its plan, and a result for each run.
+
+This is a stored format: add fields with defaults, and never change or remove one.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fedrig.studies.definition import Design
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A place in the design. Places with the same settings share one run."""
+
+    run_id: str
+    experiment: str
+    scenario: str
+    seed: int
+    levels: dict[str, str]  # by factor; empty for the experiment as it stands
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Each experiment and seed has a trial under U with no levels: what the others are normalised to."""
+
+    format: int = FORMAT
+    title: str
+    design: Design
+    on: str
+    target_accuracy: float | None
+    last_rounds: int  # a run's score is the mean of its evaluations in this many last rounds
+    factors: dict[str, dict[str, list[str]]]  # by experiment, then by factor: its levels, in order
+    settings: dict[str, dict[str, Any]]  # by experiment: its keys before any level, seed or scenario
+    trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    round: int
+    time_s: float
+    accuracy: float | None
+    weighted_accuracy: float | None
+    jain: float | None
+    loss: float | None
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of devices, round by round."""
+
+    online: list[int] = field(default_factory=list)
+    accepted: list[int] = field(default_factory=list)
+    discarded: list[int] = field(default_factory=list)  # sound, yet unused
+    failed: list[int] = field(default_factory=list)  # late, offline, rejected or lost
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    format: int = FORMAT
+    run_id: str
+    status: Literal["finished", "failed"]
+    error: str | None = None
+    summary: dict[str, Any] = field(default_factory=dict)  # as in summary.json; empty if the run failed
+    evaluations: list[Evaluation] = field(default_factory=list)
+    counts: Counts = field(default_factory=Counts)
+    accepted_labels: dict[str, float] = field(default_factory=dict)  # samples behind all accepted updates
+    population_labels: dict[str, float] = field(default_factory=dict)  # those of a round with every device
+    cpu_s: float = 0.0  # of the server's process

@@ -1,0 +1,54 @@
+"""`fedrig sweep`: doing those of a study's runs that its folder lacks."""
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+
+from fedrig.launch.conduct import INTERRUPTED_STATUS
+from fedrig.studies.design import Work
+from fedrig.studies.folder import StudyFolder
+from fedrig.studies.orders import Order
+from fedrig.studies.progress import SweepDisplay
+from fedrig.studies.records import Result
+from fedrig.terminal import duration
+from fedrig_server.interrupts import uninterrupted
+
+Executor = Callable[
+    [Sequence[Order]], Generator[Result, None, None]
+]  # gives one result for each order, in any order
+
+
+def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
+    """Gives the exit status. A run that failed before is tried again."""
+    plan, began_s = work.plan, time.monotonic()
+    with folder.claimed(plan):
+        results = {key: each for key, each in folder.results(plan).items() if each.status == "finished"}
+        total = len(work.orders) + len(work.refusals)
+        display = SweepDisplay(plan, len(results))
+        display.say(f"{plan.title}: {total:,} runs, of which {len(results):,} are done, in {folder.path}")
+
+        def keep(result: Result) -> None:
+            with uninterrupted():
+                folder.save(result)
+                results[result.run_id] = result
+                display.show(result)
+
+        try:
+            with display.showing():
+                for run_id, error in work.refusals.items():
+                    keep(Result(run_id=run_id, status="failed", error=error))
+                if orders := [order for order in work.orders.values() if order.run_id not in results]:
+                    with closing(execute(orders)) as arriving:
+                        for result in arriving:
+                            keep(result)
+        except KeyboardInterrupt:
+            display.say(f"Stopped after {len(results):,} of {total:,} runs. The same command carries on.")
+            return INTERRUPTED_STATUS
+    finished = [each for each in results.values() if each.status == "finished"]
+    diverged = sum(each.summary["diverged"] for each in finished)
+    display.say(
+        f"{len(finished):,} runs finished, of which {diverged:,} diverged, and {total - len(finished):,} "
+        f"failed. This took {duration(time.monotonic() - began_s)}.",
+        None if len(finished) == total else "yellow",
+    )
+    return 0 if finished else 1

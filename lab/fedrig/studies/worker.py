@@ -1,0 +1,46 @@
+"""A process that carries out orders: one a line on standard input, and a result a line on standard output.
+
+When its input closes it stops as on Ctrl-C, so it never outlives the sweep.
+"""
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+
+def main(runs: Path, cores: int, keep: bool) -> None:
+    # The user's code may print or read, so the sweep's own streams move out of its way.
+    orders, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a caller in the background ignores it
+    waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(orders, waiting), daemon=True).start()
+
+    from fedrig.studies.folder import RESULT
+    from fedrig.studies.orders import Order, carry_out
+
+    while line := waiting.get():
+        results.write(RESULT.dump_json(carry_out(Order(**json.loads(line)), runs, cores, keep)) + b"\n")
+        results.flush()
+
+
+def _listen(orders: IO[bytes], waiting: "queue.SimpleQueue[bytes]") -> None:
+    for line in orders:
+        waiting.put(line)
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGINT)
+    else:
+        os.kill(os.getpid(), signal.SIGINT)
+    waiting.put(b"")
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "keep")
