@@ -100,6 +100,16 @@ class Rig:
         path.write_text("\n".join(["device,start_s,end_s,period_s", *rows]))
         return "population.scenario=H", f"population.trace={path}", f"data.devices={len(devices)}"
 
+    def profiles_for(self, task):
+        """The same step times for another task, whose small model moves in no time."""
+        path = self.folder / f"{task}-profiles.toml"
+        path.write_text(PROFILES.replace("mnist", task))
+        return path
+
+    def federation(self, *overrides):
+        request = Request(str(self.file), overrides)
+        return request.federation(request.experiment(), networked=False)
+
     def run(self, *overrides, source=None, script=None):
         request = Request(str(source or self.file), overrides, self.folder / f"run-{next(self._numbers)}")
         with request.blamed():

@@ -38,8 +38,15 @@ class Planner:
         self._id_prefix = uuid.uuid4().hex[:8]
 
     def plan(
-        self, round_number: int, cohort: Sequence[int], start_s: float, payload: Payload, model_version: int
+        self,
+        round_number: int,
+        cohort: Sequence[int],
+        start_s: float,
+        payload: Payload,
+        model_version: int,
+        assigned_steps: Sequence[int] = (),
     ) -> list[Task]:
+        """Without `assigned_steps`, which follow the cohort's order, every device is asked for full work."""
         seed, share = self._experiment.seed, self._experiment.population.stragglers
         devices = emulated = np.array(cohort, dtype=np.int64)
         if real := self._population.real:  # which cannot be slowed
@@ -49,16 +56,24 @@ class Planner:
             seeds.lowest_draws(seed, "straggler", round_number, emulated, count) if count else ()
         )
         quantiles = (seeds.draw_uniform_for(seed, purpose, round_number, devices) for purpose in _DRAWN)
+        asked = assigned_steps or map(self.full_steps, cohort)
         return [
-            self._plan(round_number, device, start_s, payload, model_version, device in stragglers, drawn)
-            for device, *drawn in zip(cohort, *quantiles, strict=True)
+            self._plan(
+                round_number, device, steps, start_s, payload, model_version, device in stragglers, drawn
+            )
+            for device, steps, *drawn in zip(cohort, asked, *quantiles, strict=True)
         ]
 
     def luckiest_s(self, device: int, payload: Payload) -> float:
         """The least that counts as an update, with good draws and no outage."""
         step_s, *rates = self._draw(device, 1 - LUCKY_QUANTILE, LUCKY_QUANTILE, LUCKY_QUANTILE)
-        steps = 1 if self._experiment.round.partial_work == "accept" else self._full_steps(device)
+        rules = self._experiment.round
+        steps = 1 if rules.partial_work == "accept" or rules.fit_work else self.full_steps(device)
         return sum(self._transfers_s(device, payload, *rates)) + (self.head_steps(device) + steps) * step_s
+
+    def full_steps(self, device: int) -> int:
+        samples = self._population.train_counts.item(device)
+        return self._experiment.training.epochs * self._steps_per_epoch(samples)
 
     def head_steps(self, device: int) -> float:
         """The work that comes before the first step."""
@@ -69,6 +84,7 @@ class Planner:
         self,
         round_number: int,
         device: int,
+        assigned_steps: int,
         start_s: float,
         payload: Payload,
         version: int,
@@ -78,8 +94,8 @@ class Planner:
         experiment, rules = self._experiment, self._experiment.round
         step_s, down_rate, up_rate = self._draw(device, *quantiles)
         download_s, upload_s = self._transfers_s(device, payload, down_rate, up_rate)
-        head, steps = self.head_steps(device), self._full_steps(device)
-        full_steps = steps
+        head, full_steps = self.head_steps(device), self.full_steps(device)
+        steps = min(assigned_steps, full_steps)
         if straggler:
             deadline_s = rules.deadline_s_in(round_number)
             assert deadline_s is not None
@@ -88,14 +104,14 @@ class Planner:
             fitting_steps = head + done * full_steps / epochs
             step_s = max(step_s, (deadline_s - download_s - upload_s) / fitting_steps)
 
-        full_s = download_s + (head + full_steps) * step_s + upload_s
+        asked_s = download_s + (head + steps) * step_s + upload_s
         stop_s = math.inf if (cutoff_s := self._cutoff_s(round_number)) is None else cutoff_s
         is_real = device in self._population.real
-        outages = self._outages(device, start_s, stop_s, _BOARD_TASK_S if is_real else full_s)
+        outages = self._outages(device, start_s, stop_s, _BOARD_TASK_S if is_real else asked_s)
         dropped_s = math.inf
         if outages.spans and experiment.population.on_offline == "drop":
             dropped_s, outages = outages.spans[0][0], _NO_OUTAGES
-        if rules.partial_work == "accept" and not is_real and full_s > outages.online_s(stop_s):
+        if rules.partial_work == "accept" and not is_real and asked_s > outages.online_s(stop_s):
             spare_s = outages.online_s(stop_s * (1 - rules.safety_margin)) - download_s - upload_s
             steps = max(1, math.floor(spare_s / step_s - head + 1e-9))
         return Task(
@@ -138,10 +154,6 @@ class Planner:
     def _transfers_s(self, device: int, payload: Payload, down: float, up: float) -> tuple[float, float]:
         setup_s = self._population.links[self._population.link_of[device]].setup_s
         return setup_s + payload.download_bytes / down, setup_s + payload.upload_bytes / up
-
-    def _full_steps(self, device: int) -> int:
-        samples = self._population.train_counts.item(device)
-        return self._experiment.training.epochs * self._steps_per_epoch(samples)
 
     def _outages(self, device: int, start_s: float, stop_s: float, work_s: float) -> Outages:
         spans, offline_s = [], 0.0

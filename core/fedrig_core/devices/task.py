@@ -1,6 +1,6 @@
 """A task: one device's part in one round. What it is meant to take, and how it really went."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from fedrig_core.devices.outages import Outages
@@ -50,6 +50,7 @@ class Task:
 class Ending(Enum):
     ARRIVED = auto()
     STOPPED = auto()  # at `Task.stop_s`
+    CUT_OFF = auto()  # at `Report.cut_s`, when the server had no more use for it
     WORKER_LOST = auto()
     OUT_OF_MEMORY = auto()  # under its class's limit
 
@@ -64,10 +65,13 @@ class Report:
     speed: float | None = None
     worker: int | None = None
     cpu: CpuUse | None = None
+    cut_s: float | None = None
 
     @property
     def elapsed_s(self) -> float:
         """Device time from the task's start to its end, outages included."""
+        if self.cut_s is not None:
+            return self.cut_s
         if self.ending is Ending.STOPPED:
             return self.task.stop_s
         return self.task.outages.finish_s(0.0, self.phase_ends_s[-1])
@@ -76,3 +80,26 @@ class Report:
     def measured(self) -> Phases:
         download_s, training_s, upload_s = (*self.phase_ends_s, *[self.phase_ends_s[-1]] * 2)[:3]
         return Phases(download_s, training_s - download_s, upload_s - training_s)
+
+    def cut_off(self, elapsed_s: float) -> "Report":
+        """The task as it stood after `elapsed_s`. A transfer is taken to have moved at an even rate."""
+        ends_s = self.phase_ends_s
+        reached_s = min(self.task.outages.online_s(elapsed_s), ends_s[-1])
+
+        def moved(size: int, start_s: float, end_s: float) -> int:
+            if reached_s >= end_s:
+                return size
+            start_s += self.task.link.setup_s
+            return int(size * (reached_s - start_s) / (end_s - start_s)) if reached_s > start_s else 0
+
+        so_far_s = (*(end_s for end_s in ends_s[:-1] if end_s <= reached_s), reached_s)
+        is_uploading = len(so_far_s) == 3
+        return replace(
+            self,
+            ending=Ending.CUT_OFF,
+            cut_s=elapsed_s,
+            phase_ends_s=so_far_s,
+            downloaded_bytes=moved(self.downloaded_bytes, 0.0, ends_s[0]),
+            uploaded_bytes=moved(self.uploaded_bytes, *ends_s[1:]) if is_uploading else 0,
+            cpu=self.cpu if is_uploading else None,  # its counters cover more training than is left
+        )

@@ -22,17 +22,22 @@ def resolve(experiment: Experiment) -> Experiment:
     if model not in task.models:
         raise ExperimentError(f"model = '{model}' is unknown for {task.name}. {suggest(model, task.models)}")
     experiment = experiment.model_copy(update={"model": model, "data": _data(experiment, task)})
-    if find_algorithm(experiment).needs_everyone and experiment.select < experiment.data.devices:
-        raise ExperimentError(
-            f"{experiment.algorithm.name} trains every device in every round. "
-            f"Set round.select = {experiment.data.devices}, or use fedpd."
-        )
+    if find_algorithm(experiment).needs_everyone:
+        _check_takes_everyone(experiment)
     values = experiment.model_dump()
     values["round"]["select"] = experiment.select
     try:
         return validate(Experiment, values, lambda key: "")  # now that the number of devices is known
     except InputError as error:
         raise ExperimentError(str(error).removeprefix(": ")) from error
+
+
+def _check_takes_everyone(experiment: Experiment) -> None:
+    rule = f"{experiment.algorithm.name} trains every device in every round."
+    if experiment.select < experiment.data.devices:
+        raise ExperimentError(f"{rule} Set round.select = {experiment.data.devices}, or use fedpd.")
+    if experiment.round.adapt_min_select or experiment.round.selection != "uniform":
+        raise ExperimentError(f"{rule} Remove round.adapt_min_select and round.selection, or use fedpd.")
 
 
 def _data(experiment: Experiment, task: LearningTask) -> Data:

@@ -8,6 +8,8 @@ from pydantic import Field, field_validator
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
 from fedrig_core.userfiles import Table
 
+LEAST_ADAPTED_MIN_SELECT = 2
+
 
 class RoundRules(Table):
     window_s: NonNegative = 20.0
@@ -29,6 +31,10 @@ class RoundRules(Table):
         if not isinstance(value, dict) or not all(re.fullmatch("[1-9][0-9]{0,9}", key) for key in value):
             raise ValueError("it should give the deadline from each round on, such as { 10 = 45, 20 = 30 }")
         return {first: deadline_s for first, deadline_s in value.items() if deadline_s is not None}
+
+    @property
+    def least_min_select(self) -> int:
+        return min(self.min_select, LEAST_ADAPTED_MIN_SELECT) if self.adapt_min_select else self.min_select
 
     def deadline_s_in(self, round_number: int) -> float | None:
         begun = [first for first in self.deadline_schedule if int(first) <= round_number]

@@ -19,6 +19,7 @@ from pydantic import (
 from fedrig_core.experiment.compression import CompressionSettings
 from fedrig_core.experiment.flower import FlowerSettings
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
+from fedrig_core.experiment.remedies import check_remedies
 from fedrig_core.experiment.rules import RoundRules
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.userfiles import Format, Table
@@ -182,6 +183,11 @@ class Experiment(Table):
         return self.round.select or self.data.devices
 
     @property
+    def invited(self) -> int:
+        """The most that get a task in a round. 1.1 * 10 is a little over 11 in floating point."""
+        return min(math.ceil(self.select * self.round.over_select - 1e-9), self.data.devices)
+
+    @property
     def workers(self) -> int:
         """How many emulate devices in a networked run. More than one for each device would stand idle."""
         return min(self.fleet.workers or DEFAULT_WORKERS, self.emulated_devices)
@@ -225,6 +231,7 @@ class Experiment(Table):
                 "selects. Lower it, or raise round.select"
             )
         self._check_boards(knows_devices)
+        check_remedies(self, knows_devices)
         if population.stragglers > 0 and self.has_flower_app:
             raise ValueError(
                 "population.stragglers are slowed by epochs, which a Flower app keeps to itself. "

@@ -16,6 +16,7 @@ PhaseName = Literal["download", "training", "upload"]
 Progress = Literal[PhaseName, "arrived", "stopped"]
 RoundFailure = Literal["too_few_online", "too_few_updates", "state_reset"]
 PHASES: tuple[PhaseName, ...] = ("download", "training", "upload")
+CUT_OFF_CAUSES = ("round_closed", "run_ended")  # of discarded tasks that the server stopped while they ran
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +133,9 @@ class CohortSelected(Stamped):
     deadline_s: float | None
     update_fraction: float | None = None  # the one in force
     missing_workers: int = 0  # in the live fleet, devices that the testbed has lost
+    min_select: int | None = None  # the one in force
+    closes_on: int | None = None  # this many updates close the round, and the fraction is of them; None: all
+    assigned_steps: list[int] = field(default_factory=list)  # for each of `devices`; empty for full work
 
 
 @dataclass(slots=True, kw_only=True)
@@ -179,6 +183,8 @@ class TaskEnded(Stamped):
     cpu: CpuUse | None = None
     energy_j: float | None = None  # an estimate, from the class's watts
     is_real: bool = False  # a board's, of which no time is intended: `intended` is all zeros
+    loss_rms: float | None = None  # over the samples that it trained on, where selection goes by that
+    started_round: int | None = None  # under FedBuff, where `round` is the one that judged it
 
 
 @dataclass(slots=True, kw_only=True)

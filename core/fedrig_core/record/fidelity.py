@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedrig_core.record.events import PHASES, PhaseName, TaskEnded
+from fedrig_core.record.events import CUT_OFF_CAUSES, PHASES, PhaseName, TaskEnded
 
 MAX_ERROR_P50, MAX_ERROR_P95 = 0.03, 0.10
 MIN_PHASE_WALL_S = 1.0
@@ -27,9 +27,13 @@ def expected_phases_s(task: TaskEnded) -> list[float]:
     return expected
 
 
+def _was_meant_to_arrive(task: TaskEnded) -> bool:
+    return task.meant_to_arrive and task.cause not in CUT_OFF_CAUSES
+
+
 def is_wrongly_lost(task: TaskEnded) -> bool:
     """The testbed lost it, and not the device."""
-    was_due = task.meant_to_arrive and task.transfers_are_modelled
+    was_due = _was_meant_to_arrive(task) and task.transfers_are_modelled
     return task.outcome == "lost" or (was_due and task.stopped_in is not None)
 
 
@@ -82,10 +86,12 @@ class Fidelity:
             return
         if task.speed is None or task.cause == "out_of_memory":  # the device's fault, at no intended time
             return
+        if task.cause == "run_ended":  # it may have run for too short a time to judge
+            return
         error = task_error(task)
         self._errors["task"].append(error)
         self._delivered_speeds.append(task.speed / (1 + error))
-        if task.meant_to_arrive or not task.stopped_in:
+        if _was_meant_to_arrive(task) or not task.stopped_in:
             self._errors["arrival"].append(error)
         self._wrongly_lost += is_wrongly_lost(task)
         self.lost_workers |= task.outcome == "lost"

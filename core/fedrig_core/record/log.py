@@ -22,7 +22,7 @@ _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="e
 class EventLog:
     def __init__(self, folder: Path, listeners: Sequence[Listener]) -> None:
         """A log that exists is carried on, and the listeners hear what it holds first."""
-        self._listeners = listeners
+        self._folder, self._listeners = folder, listeners
         wall_s = 0.0
         for event in EventReader(folder).new_events():
             wall_s = event.wall_s
@@ -44,6 +44,13 @@ class EventLog:
             self.size_bytes += len(lines)
             for event in events:
                 self._announce(event)
+
+    def follow(self, listener: Listener) -> None:
+        """A later listener also hears what the log holds first, so a resumed run teaches it the same."""
+        with self._lock:
+            for event in EventReader(self._folder).new_events():
+                listener(event)
+            self._listeners = [*self._listeners, listener]
 
     def flush(self) -> None:
         os.fsync(self._file.fileno())

@@ -9,10 +9,9 @@ from fedrig.launch.live_page import announce, stay_up
 from fedrig.launch.resumption import beginning
 from fedrig.terminal import Terminal
 from fedrig_core.errors import InputError
-from fedrig_core.record.events import CohortSelected, RoundEnded
 from fedrig_core.record.log import read_events
 from fedrig_server.dashboard.serving import Dashboard
-from fedrig_server.rounds.coordinator import Script
+from fedrig_server.rounds.script import Script, script_of
 from fedrig_server.simulator.run import check_simulable, simulate
 
 SIMULATION_PORT = 8790
@@ -26,7 +25,9 @@ def run_simulated(
     federation = request.federation(request.experiment(), networked=False)
     check_simulable(federation)
     if script and any(
-        device >= federation.experiment.data.devices for each in script.values() for device in each.devices
+        device >= federation.experiment.data.devices
+        for each in script.values()
+        for device in each.selection.devices
     ):
         raise InputError(f"--replay {replay}: that run selected devices that this experiment does not have.")
     replay_of = replay.resolve().name if replay else None
@@ -64,13 +65,6 @@ def _dashboard_near(port: int) -> Dashboard | None:
 
 
 def _script_of(run: Path) -> Script:
-    """The selections of the rounds that the run completed."""
-    selections, completed = {}, {}
-    for event in read_events(run):
-        if isinstance(event, CohortSelected):
-            selections[event.round] = event
-        elif isinstance(event, RoundEnded):
-            completed[event.round] = selections[event.round]
-    if not completed:
+    if not (script := script_of(read_events(run))):
         raise InputError(f"--replay {run}: that run completed no round.")
-    return completed
+    return script

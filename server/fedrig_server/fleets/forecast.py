@@ -43,7 +43,7 @@ def forecast(federation: Federation, host: Host, is_live: bool) -> Forecast:
             lambda task: 1.0, 1.0, float(f"{host.speed_together(emulated):.2g}") if emulated else None, None
         )
     tasks = [task for cohort in cohorts for task in cohort]
-    turns_at_once = min(workers, experiment.select)
+    turns_at_once = min(workers, experiment.invited)
     pool_speeds = sorted(host.speed_in_pool(task, turns_at_once) for task in tasks)
     sustainable = float(f"{host.speed_together(cohorts) if is_live else pool_speeds[len(tasks) // 20]:.2g}")
 
@@ -72,14 +72,15 @@ def _rehearse(federation: Federation) -> tuple[list[list[Task]], int, float]:
     experiment, payload = federation.experiment, federation.first_payload()
     cohorts: list[list[Task]] = []
     now_s, round_number = 0.0, 0
-    while round_number < experiment.rounds and len(cohorts) * experiment.select < _REHEARSED_TASKS:
+    while round_number < experiment.rounds and len(cohorts) * experiment.invited < _REHEARSED_TASKS:
         round_number += 1
         now_s += experiment.round.window_s
         online = federation.population.online(now_s)
-        if cohort := protocol.select(experiment, round_number, online, federation.algorithm.needs_everyone):
+        if len(online) >= protocol.minimum_online(experiment, federation.algorithm.needs_everyone):
+            cohort = protocol.select(experiment, round_number, online)
             cohorts.append(federation.planner.plan(round_number, cohort, now_s, payload, 0))
-            rehearsal = protocol.Round(cohorts[-1], experiment.cutoff_s(round_number), 0.0)
+            rehearsal = protocol.Round(experiment, cohorts[-1], 0.0)
             for task in cohorts[-1]:
                 rehearsal.record(intended_report(task))
-            now_s = rehearsal.closes_s
+            now_s = rehearsal.close()
     return cohorts, round_number, now_s

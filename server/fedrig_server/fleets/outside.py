@@ -44,7 +44,7 @@ def open_to_the_outside(
             record.warn(f"The board '{name}' has no valid certificate. Run 'fedrig pi setup'.")
         if experiment.round.partial_work == "accept" or experiment.population.stragglers:
             record.inform(
-                "A board's times are not planned, so it always does full work, and is no straggler."
+                "A board's times are not planned, so it never cuts its work short, and is no straggler."
             )
     return roster
 

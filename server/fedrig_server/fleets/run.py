@@ -67,7 +67,7 @@ def run_networked(
 
 def _bound_messages(federation: Federation, grid: GrpcGrid) -> None:
     model, vectors = federation.initial_model, federation.algorithm.reply_vectors
-    grid.max_upload_bytes = (1 + len(vectors)) * model.nbytes
+    grid.max_upload_bytes = federation.upload_bytes()
     names = *federation.layout.named(model), *vectors, *federation.task.objective.metrics
     grid.hub.ports.max_envelope_bytes = _ENVELOPE_BYTES + sum(
         _HEADER_BYTES + len(each.encode()) for each in names

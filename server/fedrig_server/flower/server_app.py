@@ -19,8 +19,9 @@ from fedrig_server.fleets.pooled import PooledFleet
 from fedrig_server.fleets.step_probing import StepProber
 from fedrig_server.flower.learner import StrategyLearner
 from fedrig_server.network.grid import GrpcGrid
-from fedrig_server.rounds.coordinator import Coordinator, Score
+from fedrig_server.rounds.coordinator import Coordinator
 from fedrig_server.rounds.interfaces import Fleet, Learner
+from fedrig_server.rounds.loop import Score
 from fedrig_server.run_folder import RunRecord
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
+from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.devices.task import Payload, Task
 from fedrig_core.errors import FedrigError
 from fedrig_core.learning.cores import one_thread
@@ -90,7 +91,13 @@ class NodeLearner:
             if reply.has_error():
                 raise FedrigError(f"A SuperNode failed in round {self._round_number}: {reply.error.reason}")
             self._replies[reply.metadata.src_node_id] = reply
-        return Screening({task.id: fault for task in arrivals if (fault := self._fault_of(task.job.device))})
+        screening = Screening()
+        for task in arrivals:
+            if isinstance(found := self._update_of(task.job.device), str):
+                screening.rejections[task.id] = found
+            elif found.loss_rms is not None:
+                screening.loss_rms[task.id] = found.loss_rms
+        return screening
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float]:
         replies = (self._replies[self._nodes[task.job.device]] for task in accepted)
@@ -106,14 +113,13 @@ class NodeLearner:
         message.content.config_records["config"].update({"partition-id": device, "steps": task.job.steps})
         return message
 
-    def _fault_of(self, device: int) -> str | None:
-        reply = self._replies[self._nodes[device]]
-        if fault := self._strategy.fault_of(reply):
-            return fault
-        stated, known = reply.content["metrics"]["num-examples"], self._federation.samples_used(device)
+    def _update_of(self, device: int) -> Update | str:
+        if isinstance(found := self._strategy.update_in(self._replies[self._nodes[device]]), str):
+            return found
+        stated, known = found.samples, self._federation.samples_used(device)
         if stated != known:
             raise FedrigError(
                 f"A SuperNode used {stated!r} samples for device {device}, and the server counts {known}. "
                 "Give both the same data, and the same fedrig."
             )
-        return None
+        return found

@@ -16,7 +16,7 @@ class Fleet(Protocol):
     missing_workers: int  # devices that `online` last left out because the testbed had lost them
 
     def start_at(self, now_s: float) -> None:
-        """Set the clock, before the first round."""
+        """Set the clock, while no task is in flight."""
 
     def advance(self, to_s: float) -> float:
         """Let device time pass until `to_s`, and return the time then, at which the clock stands."""

@@ -9,7 +9,8 @@ from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.randomness import CPU
 from fedrig_core.record import events
 from fedrig_server.federation import Federation
-from fedrig_server.rounds.coordinator import Coordinator, Script
+from fedrig_server.rounds.coordinator import Coordinator
+from fedrig_server.rounds.script import Script
 from fedrig_server.run_folder import RunRecord
 from fedrig_server.simulator.cohort import CohortTrainer
 from fedrig_server.simulator.fleet import SimulatedFleet

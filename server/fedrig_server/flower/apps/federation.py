@@ -76,7 +76,7 @@ class AppFederation(Federation):
         return self.trial_payload
 
     def disk_bytes(self) -> int:
-        return 2 * self.experiment.select * self.trial_payload.upload_bytes
+        return 2 * self.experiment.invited * self.trial_payload.upload_bytes
 
     def after_trial(self, payload: Payload, typical_cpu_s: float) -> "AppFederation":
         slowdowns = Slowdowns(self.experiment, self.population, typical_cpu_s)
