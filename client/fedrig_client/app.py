@@ -1,7 +1,7 @@
 """fedrig's Flower ClientApp. It needs the run config's "experiment" and the node config's "partition-id"."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from flwr.app import Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -10,6 +10,7 @@ from fedrig_client import pacing
 from fedrig_core.algorithms import Algorithm
 from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.boards.places import load_data
+from fedrig_core.compression.replies import Compressor, compressor_for
 from fedrig_core.data.federated import Shard, Split
 from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.corruption import Corruption
@@ -27,6 +28,10 @@ class Workbench:
     algorithm: Algorithm
     trainer: Trainer
     corruption: Corruption
+
+    @cached_property
+    def compressor(self) -> Compressor | None:
+        return compressor_for(self.algorithm, self.trainer.layout.parameter_count)
 
 
 @lru_cache(maxsize=1)
@@ -83,8 +88,11 @@ def train_on(bench: Workbench, device: int, shard: Shard, message: Message, cont
     problem = bench.algorithm.local_problem(broadcast, state)
     trained = bench.corruption.apply(job, problem, bench.trainer.train(problem, shard, job, pacing.keep_pace))
     reply, pending = bench.algorithm.reply(broadcast, state, trained)
-    del broadcast, state, problem, trained  # encoding the reply makes another copy of the model
+    update, coded = Update(reply, training.samples_used(len(shard)), trained.loss_rms), None
+    del problem, trained  # encoding the reply makes another copy of the model
+    if bench.compressor:
+        coded, pending = bench.compressor.send(job, broadcast, state, reply, pending)
+    del broadcast, state
     if pending:
         context.state[order.task_id] = records.to_record(pending)
-    update = Update(reply, training.samples_used(len(shard)))
-    return Message(records.write_update(layout, update, job.steps), reply_to=message)
+    return Message(records.write_update(layout, update, job.steps, coded), reply_to=message)

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from fedrig_core.algorithms import Algorithm
 from fedrig_core.algorithms.fedavg import Broadcast
 from fedrig_core.boards import places
+from fedrig_core.compression.replies import Compressor, compressor_for
+from fedrig_core.compression.soundness import check_compression, check_has_base
 from fedrig_core.data.federated import FederatedData, Split
 from fedrig_core.devices.planner import Planner
 from fedrig_core.devices.population import Population
@@ -22,6 +24,7 @@ from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment, names_a_file
 from fedrig_core.learning.cores import Crew, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
+from fedrig_core.learning.sample_loss import check_sample_losses, wants_loss_rms
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.own.lookup import build_algorithm, find_task
 from fedrig_core.own.rehearsal import rehearse
@@ -99,14 +102,24 @@ class Federation:
         ]
         return float(np.dot(weights, devices))
 
+    @cached_property
+    def compressor(self) -> Compressor | None:
+        return compressor_for(self.algorithm, self.layout.parameter_count)
+
     def payload(self, broadcast: Broadcast) -> Payload:
-        model = self.initial_model
+        if self.compressor:
+            check_has_base(self.algorithm, broadcast)
         down = sum(vector.nbytes for vector in broadcast.vectors.values())
-        up = len(self.algorithm.reply_vectors) * model.parameters.nbytes
         return Payload(
-            down + (model.nbytes if broadcast.model is not None else 0),
-            up + (model.nbytes if broadcast.wants_model else 0),
+            down + (self.initial_model.nbytes if broadcast.model is not None else 0),
+            self.upload_bytes(broadcast.wants_model),
         )
+
+    def upload_bytes(self, with_model: bool = True) -> int:
+        model = self.initial_model
+        vector_bytes = self.compressor.vector_bytes if self.compressor else model.parameters.nbytes
+        model_bytes = vector_bytes + model.nbytes - model.parameters.nbytes
+        return len(self.algorithm.reply_vectors) * vector_bytes + (model_bytes if with_model else 0)
 
     def first_payload(self) -> Payload:
         return self.payload(self.algorithm.broadcast(self.initial_model, 1))
@@ -186,6 +199,10 @@ def assemble(experiment: Experiment, data_root: Path) -> Federation:
     )
     if names_a_file(experiment.algorithm.name):
         rehearse(experiment, federation.initial_model)
+    if federation.compressor:
+        check_compression(algorithm, federation.compressor, federation.initial_model)
+    if wants_loss_rms(experiment):
+        check_sample_losses(task.objective)
     _check_deadline_can_be_met(federation)
     check_enough_come_online(federation)
     return federation

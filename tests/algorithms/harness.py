@@ -70,6 +70,7 @@ class Rig:
         self.weights = [self.algorithm.weight(samples) for samples in self.samples]
         self.states = {device: {} for device in EVERYONE}
         self.replies = {}
+        self.compressor = None
         self.round_number = 0
 
     def play(self, steps, lost=(), abandoned=False):
@@ -85,6 +86,9 @@ class Rig:
             device: algorithm.reply(broadcast, self.states[device], trained)
             for device, trained in zip(steps, results, strict=True)
         }
+        for job in jobs if self.compressor else ():
+            coded, pending = self.compressor.send(job, broadcast, self.states[job.device], *sent[job.device])
+            sent[job.device] = self.compressor.decode(coded, broadcast.model), pending
         self.replies = {device: reply for device, (reply, _) in sent.items()}
         accepted = [] if abandoned else [device for device in sent if device not in lost]
         if accepted:

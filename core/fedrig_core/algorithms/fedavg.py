@@ -48,6 +48,7 @@ class Reply:
 class Update:
     reply: Reply
     samples: int
+    loss_rms: float | None = None  # beside the reply, which a user's algorithm builds for itself
 
 
 class FedAvg:
@@ -57,6 +58,7 @@ class FedAvg:
     state_vectors: ClassVar[int] = 0  # kept on each device
     measures_loss: ClassVar[bool] = False  # a pass over all local data, before training
     needs_everyone: ClassVar[bool] = False
+    ranks_coordinates: ClassVar[bool] = False  # as a median does, which sparse updates would stall
     defaults: ClassVar[Mapping[str, float | str]] = {}  # of algorithm.options, for a user's algorithm
 
     def __init_subclass__(cls) -> None:
@@ -79,6 +81,10 @@ class FedAvg:
     def reply(self, broadcast: Broadcast, state: State, trained: Trained) -> tuple[Reply, State]:
         """What to send, and the pending state."""
         return Reply(trained.weights, loss_before=trained.loss_before), {}
+
+    def state_as_sent(self, broadcast: Broadcast, state: State, sent: Reply, pending: State) -> State:
+        """The pending state where compression turns the reply into `sent`, which is all the server sees."""
+        return pending
 
     # The server's half.
 

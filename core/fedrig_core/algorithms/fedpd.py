@@ -23,8 +23,12 @@ class FedPD(FedAvg):
         )
 
     def reply(self, broadcast: Broadcast, state: State, trained: Trained) -> tuple[Reply, State]:
-        moved = trained.weights.parameters - model_of(broadcast).parameters
-        return Reply(trained.weights), {"dual": state.get("dual", 0) + moved / self.settings.eta}
+        reply = Reply(trained.weights)
+        return reply, self.state_as_sent(broadcast, state, reply, {})
+
+    def state_as_sent(self, broadcast: Broadcast, state: State, sent: Reply, pending: State) -> State:
+        moved = model_of(sent).parameters - model_of(broadcast).parameters
+        return {**pending, "dual": state.get("dual", 0) + moved / self.settings.eta}
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
         eta = self.settings.eta

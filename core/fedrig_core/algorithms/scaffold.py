@@ -29,6 +29,10 @@ class Scaffold(FedAvg):
         change = trained.mean_gradient - state.get("control", 0)
         return Reply(trained.weights, {"control_change": change}), {"control": trained.mean_gradient}
 
+    def state_as_sent(self, broadcast: Broadcast, state: State, sent: Reply, pending: State) -> State:
+        """c_i moves only as far as c will. What was left out is part of the device's next change."""
+        return {**pending, "control": state.get("control", 0) + sent.vectors["control_change"]}
+
     def broadcast(self, model: Weights, round_number: int) -> Broadcast:
         control = self.server_state.get("control", torch.zeros_like(model.parameters))
         return Broadcast(model, {"control": control.to(model.parameters.dtype)})

@@ -24,6 +24,7 @@ class Objective:
     predictions: Callable[[Tensor], Tensor] | None = None  # that each target counts for, if not one
     metrics: Mapping[str, Metric] = field(default_factory=dict)  # each sees all the test data at once
     test_batch: int | None = None  # samples evaluated at once, where their stored size misleads
+    probe: tuple[Tensor, Tensor] | None = field(default=None, compare=False)  # to try a user's loss on
 
     @property
     def is_cross_entropy(self) -> bool:

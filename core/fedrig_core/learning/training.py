@@ -16,6 +16,7 @@ from fedrig_core.learning.convolution import fast_convolutions
 from fedrig_core.learning.descent import Descent
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import RandomStream
+from fedrig_core.learning.sample_loss import LossTally, wants_loss_rms
 from fedrig_core.learning.weights import Layout, Weights
 
 FORWARD_SHARE = 1 / 3  # of a step's work: the backward pass costs about twice the forward pass
@@ -47,6 +48,7 @@ class Trained:
     weights: Weights
     loss_before: float | None = None
     mean_gradient: Tensor | None = None
+    loss_rms: float | None = None
 
 
 def sample_order(experiment: Experiment, job: Job, samples_held: int) -> NDArray[np.int64]:
@@ -135,15 +137,20 @@ class Trainer:
         descent = Descent(training, self._parameters, problem.pull, anchors, shifts, parts(gradient_sum))
         draws = stream("model in training")
         judge = self._objective.loss if training.loss_reduction == "mean" else self._objective.summed_loss
+        tally = LossTally(self._objective) if wants_loss_rms(self._experiment) else None
         self._module.train()
         for step, rows in enumerate(self._batches(job, len(shard))):
             on_progress((head_start + step) / total)
             with _lone_sample(self._module) if len(rows) == 1 else nullcontext():
-                loss = judge(*self._forward(shard, rows, draws))
+                batch = self._forward(shard, rows, draws)
+            loss = judge(*batch)
+            if tally:
+                tally.add(*batch, loss)
+            del batch  # the outputs can be large, and the backward pass frees what it has used
             descent.step(_unshared(torch.autograd.grad(loss, self._parameters, materialize_grads=True)))
         del descent  # its buffers need not outlast the steps
         mean_gradient = None if gradient_sum is None else gradient_sum.div_(job.steps).cpu()
-        return Trained(layout.read(self._module), loss_before, mean_gradient)
+        return Trained(layout.read(self._module), loss_before, mean_gradient, tally.rms if tally else None)
 
     def _forward(self, shard: Shard, rows: NDArray[np.int64], draws: RandomStream) -> tuple[Tensor, Tensor]:
         inputs, targets = (values.to(self._processor) for values in shard.batch(rows))

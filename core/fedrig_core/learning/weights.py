@@ -25,6 +25,7 @@ class Layout:
     def __init__(self, module: nn.Module) -> None:
         self.shapes = {name: value.shape for name, value in module.named_parameters() if value.requires_grad}
         self._sizes = [math.prod(shape) for shape in self.shapes.values()]
+        self.parameter_count = sum(self._sizes)
         saved = module.state_dict()
         self.buffer_names = [name for name, _ in module.named_buffers() if name in saved]
 

@@ -1,12 +1,12 @@
 """How a task and its update are laid out in Flower's records.
 
 The model is an ordinary state dict under "arrays", and the sample count is "num-examples", as Flower's own
-strategies expect.
+strategies expect. A compressed update has "difference" and "buffers" in place of "arrays".
 """
 
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +18,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update
+from fedrig_core.compression.replies import Coded
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.net.wire import NUMPY_ENCODING
 
 STATE_MISSING_CODE = 1001  # of Flower's `Error`
+Forms = dict[str, tuple[str, tuple[int, ...]]]  # each array's type and shape
 
 
 @dataclass(frozen=True)
@@ -76,20 +78,64 @@ def read_task(layout: Layout, content: RecordDict) -> tuple[Order, Broadcast]:
     return order, Broadcast(*_read_arrays(layout, content), wants_model=bool(config["wants-model"]))
 
 
-def write_update(layout: Layout, update: Update, steps: int) -> RecordDict:
-    content = write_arrays(layout, update.reply.model, update.reply.vectors)
+def write_update(layout: Layout, update: Update, steps: int, coded: Coded | None = None) -> RecordDict:
+    """`coded` goes in place of the reply's arrays."""
+    content = _write_coded(coded) if coded else write_arrays(layout, update.reply.model, update.reply.vectors)
     metrics = content["metrics"] = MetricRecord({"num-examples": update.samples, "steps": steps})
     if update.reply.loss_before is not None:
         metrics["loss-before"] = update.reply.loss_before
+    if update.loss_rms is not None:
+        metrics["loss-rms"] = update.loss_rms
     return content
 
 
-def read_update(layout: Layout, content: RecordDict) -> Update:
+def read_update(
+    layout: Layout, content: RecordDict, decode: Callable[[Coded], Reply] | None = None
+) -> Update:
+    """`decode` is given if the update should be compressed."""
     metrics = content.metric_records["metrics"]
-    samples, loss = metrics["num-examples"], metrics.get("loss-before")
-    if not isinstance(samples, int) or not isinstance(loss, float | None):
+    samples, loss, rms = metrics["num-examples"], metrics.get("loss-before"), metrics.get("loss-rms")
+    if (
+        not isinstance(samples, int)
+        or not isinstance(loss, float | None)
+        or not isinstance(rms, float | None)
+    ):
         raise TypeError("a metric has the wrong type")
-    return Update(Reply(*_read_arrays(layout, content), loss), samples)
+    reply = decode(_read_coded(content, loss)) if decode else Reply(*_read_arrays(layout, content), loss)
+    return Update(reply, samples, rms)
+
+
+def forms(record: ArrayRecord) -> Forms:
+    return {name: (array.dtype, tuple(array.shape)) for name, array in record.items()}
+
+
+def update_forms(
+    layout: Layout, model: ArrayRecord, wants_model: bool, vectors: Iterable[str], code_bytes: int | None
+) -> dict[str, Forms]:
+    """The arrays that an update should hold, by record. `code_bytes` is a compressed vector's length."""
+    whole = forms(model)
+    if code_bytes is None:
+        vector = whole[next(iter(layout.shapes))][0], (layout.parameter_count,)
+        of_model = {"arrays": whole}
+    else:
+        vector = "uint8", (code_bytes,)
+        buffers = {name: whole[name] for name in layout.buffer_names}
+        of_model = {"difference": {"parameters": vector}, "buffers": buffers}
+    return {"vectors": dict.fromkeys(vectors, vector), **(of_model if wants_model else {})}
+
+
+def _write_coded(coded: Coded) -> RecordDict:
+    content = RecordDict({"vectors": to_record(coded.vectors)})
+    if coded.difference is not None:
+        content["difference"] = to_record({"parameters": coded.difference})
+        content["buffers"] = to_record(coded.buffers)
+    return content
+
+
+def _read_coded(content: RecordDict, loss_before: float | None) -> Coded:
+    parts = {name: from_record(record) for name, record in content.array_records.items()}
+    difference = parts["difference"]["parameters"] if "difference" in parts else None
+    return Coded(difference, parts.get("buffers", {}), parts["vectors"], loss_before)
 
 
 def _read_arrays(layout: Layout, content: RecordDict) -> tuple[Weights | None, dict[str, Tensor]]:

@@ -53,7 +53,7 @@ def fit_objective(task: Task, outputs: Tensor, targets: Tensor, highest_label: i
     for name, metric in metrics.items():
         if torch.as_tensor(_quietly(metric, outputs, targets)).numel() != 1:
             raise ValueError(f"the metric {name!r} should return one number for all the samples")
-    return Objective(loss, correct, metrics=metrics)
+    return Objective(loss, correct, metrics=metrics, probe=(outputs.detach(), targets))
 
 
 def _is_finite(outputs: Tensor) -> Tensor:

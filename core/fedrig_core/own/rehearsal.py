@@ -32,6 +32,8 @@ def rehearse(experiment: Experiment, model: Weights) -> None:
         reply, state = algorithm.reply(broadcast, {}, trained)
         if set(reply.vectors) != set(algorithm.reply_vectors):
             raise ValueError(f"its reply carries vectors, so it needs reply_vectors = {tuple(reply.vectors)}")
+        if state and experiment.compression.kind != "none":
+            state = algorithm.state_as_sent(broadcast, {}, reply, state)
         if len(state) > algorithm.state_vectors:
             raise ValueError(f"its devices keep state, so it needs state_vectors = {len(state)}")
         for name, value in (*broadcast.vectors.items(), *reply.vectors.items(), *state.items()):

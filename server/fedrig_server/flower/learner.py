@@ -92,20 +92,25 @@ class StrategyLearner(Mailroom):
         return message
 
     def screen(self, arrivals: Sequence[Task]) -> Screening:
-        rejections = self._rejections(
-            arrivals,
-            lambda reply: self._strategy.fault_of(
-                reply, self._federation.samples_used(reply.metadata.src_node_id)
-            ),
-        )
+        loss_rms: dict[str, float] = {}
+
+        def fault_of(reply: Message) -> str | None:
+            found = self._strategy.update_in(reply, self._federation.samples_used(reply.metadata.src_node_id))
+            if isinstance(found, str):
+                return found
+            if found.loss_rms is not None:
+                loss_rms[reply.metadata.reply_to_message_id] = found.loss_rms
+            return None
+
+        rejections = self._rejections(arrivals, fault_of)
         if "state_missing" not in rejections.values():
-            return Screening(rejections)
+            return Screening(rejections, loss_rms=loss_rms)
         self._strategy.reset_state()
         self._warn(
             "A device had lost its algorithm state, so the server's and every device's start again from zero "
             f"(state epoch {self._strategy.state_epoch})."
         )
-        return Screening(rejections, state_was_reset=True)
+        return Screening(rejections, state_was_reset=True, loss_rms=loss_rms)
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float]:
         replies = (self._replies[task.id].load() for task in accepted)

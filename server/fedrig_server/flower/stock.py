@@ -33,6 +33,7 @@ _AGREED = (
     *("weighted_by_key", "arrayrecord_key", "configrecord_key", "fraction_evaluate"),
     *("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"),
 )
+_RANK_COORDINATES = ("FedMedian", "FedTrimmedAvg", "Bulyan")
 _ONLY_FOR_APPS = (*_MINIMA, *_AGREED, "fraction_train", "train_loss_key")
 
 
@@ -96,6 +97,7 @@ def with_stock_strategy(algorithm: Algorithm) -> Algorithm:
 
     class Combined(type(algorithm)):  # type: ignore[misc]
         label = f"Flower's {name}" + (" with FedProx's devices" if algorithm.name == "fedprox" else "")
+        ranks_coordinates = name in _RANK_COORDINATES
         round_number = 0
 
         def broadcast(self, model: Weights, round_number: int) -> Broadcast:

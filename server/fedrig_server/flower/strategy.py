@@ -1,7 +1,9 @@
 """Any of fedrig's algorithms as a Flower strategy, with commit and rollback of the devices' state."""
 
+import math
 import uuid
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from logging import INFO
 
@@ -12,6 +14,8 @@ from flwr.serverapp.strategy import Strategy
 
 from fedrig_core.algorithms import Algorithm
 from fedrig_core.algorithms.fedavg import Update
+from fedrig_core.compression.replies import compressor_for
+from fedrig_core.learning.sample_loss import wants_loss_rms
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.net import records
 
@@ -27,7 +31,9 @@ class AlgorithmStrategy(Strategy):
         self.last_accepted: dict[int, str] = {}
         self._orders: dict[int, ConfigRecord] = {}
         self._model: Weights | None = None
-        self._expected: dict[str, dict[str, tuple[str, tuple[int, ...]]]] = {}
+        self._compressor = compressor_for(algorithm, layout.parameter_count)
+        self._base: Weights | None = None  # what the devices download, which need not be the model
+        self._expected: dict[str, records.Forms] = {}
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -35,10 +41,11 @@ class AlgorithmStrategy(Strategy):
         model = self._model = records.read_model(self._layout, arrays)
         broadcast = self.algorithm.broadcast(model, server_round)
         shared = records.write_arrays(self._layout, broadcast.model, broadcast.vectors)
-        vector = str(model.parameters.numpy().dtype), tuple(model.parameters.shape)
-        self._expected = {"vectors": dict.fromkeys(self.algorithm.reply_vectors, vector)}
-        if broadcast.wants_model:
-            self._expected["arrays"] = _forms(arrays)
+        self._base = broadcast.model
+        code_bytes = self._compressor.vector_bytes if self._compressor else None
+        self._expected = records.update_forms(
+            self._layout, arrays, broadcast.wants_model, self.algorithm.reply_vectors, code_bytes
+        )
         self._orders = {}
         for node in grid.get_node_ids():
             order = records.Order(uuid.uuid4().hex, server_round, self.last_accepted.get(node, ""), None)
@@ -49,15 +56,27 @@ class AlgorithmStrategy(Strategy):
         ]
 
     def fault_of(self, reply: Message, samples: int | None = None) -> str | None:
-        """Why the reply cannot be used, if it cannot. `samples` is what its device is known to train on."""
+        found = self.update_in(reply, samples)
+        return found if isinstance(found, str) else None
+
+    def update_in(
+        self, reply: Message, samples: int | None = None, base: Weights | None = None
+    ) -> Update | str:
+        """The update, or else why the reply cannot be used.
+
+        `samples` is what its device is known to train on. `base` is the model that the device downloaded,
+        if that was not the latest round's.
+        """
         if reply.has_error():
             return "state_missing" if reply.error.code == records.STATE_MISSING_CODE else "error"
-        if self._expected.get("arrays") and not any(reply.content.array_records.values()):
+        if self._expected.keys() - {"vectors"} and not any(reply.content.array_records.values()):
             return "empty"
-        if {name: _forms(record) for name, record in reply.content.array_records.items()} != self._expected:
+        forms = {name: records.forms(record) for name, record in reply.content.array_records.items()}
+        if forms != self._expected:
             return "wrong_shape"
+        decode = partial(self._compressor.decode, base=base or self._base) if self._compressor else None
         try:
-            update = records.read_update(self._layout, reply.content)
+            update = records.read_update(self._layout, reply.content, decode)
         except (KeyError, TypeError, ValueError, EOFError):
             return "malformed"
         if update.samples < 1:
@@ -68,7 +87,11 @@ class AlgorithmStrategy(Strategy):
             update.reply.loss_before is None or update.reply.loss_before < 0
         ):
             return "malformed"
-        return None if update.reply.is_finite() else "not_finite"
+        if wants_loss_rms(self.algorithm.experiment) != (update.loss_rms is not None):
+            return "malformed"
+        if (rms := update.loss_rms or 0.0) < 0:
+            return "malformed"
+        return update if math.isfinite(rms) and update.reply.is_finite() else "not_finite"
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -80,9 +103,10 @@ class AlgorithmStrategy(Strategy):
         def usable() -> Iterator[Update]:
             for reply in replies:
                 node = reply.metadata.src_node_id
-                if node in self._orders and node not in accepted and self.fault_of(reply) is None:
+                is_awaited = node in self._orders and node not in accepted
+                if is_awaited and isinstance(update := self.update_in(reply), Update):
                     accepted[node] = str(self._orders[node]["task-id"])
-                    yield records.read_update(self._layout, reply.content)
+                    yield update
 
         updates = usable()
         if (first := next(updates, None)) is None:
@@ -109,7 +133,3 @@ class AlgorithmStrategy(Strategy):
 
     def summary(self) -> None:
         log(INFO, "\t└──> %s, weighted by %s", self.algorithm.label, self.algorithm.settings.weighting)
-
-
-def _forms(record: ArrayRecord) -> dict[str, tuple[str, tuple[int, ...]]]:
-    return {name: (array.dtype, tuple(array.shape)) for name, array in record.items()}

@@ -4,6 +4,7 @@ Devices are stacked with the longest job first, so those still at work are alway
 A short batch is padded with repeats of its last sample, which get no weight.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
@@ -17,6 +18,7 @@ from fedrig_core.data.partition import Indices
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.descent import Descent
 from fedrig_core.learning.randomness import CPU
+from fedrig_core.learning.sample_loss import wants_loss_rms
 from fedrig_core.learning.training import Job, LocalProblem, Trained, sample_orders
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_server.simulator.chain import Chain, Linear
@@ -74,16 +76,37 @@ class BatchedTrainer:
             anchors = self._stack([problem.anchor if first.pull else None for problem in problems])
             shifts = self._stack([problem.shift for problem in problems])
             descent = Descent(training, [*parameters], first.pull, anchors, shifts, [*sums])
-            for inputs, *weighting in self._batches(jobs, starts, held, check):
+            squares = None
+            if wants_loss_rms(self._experiment):
+                squares = parameters[0].new_zeros(len(jobs), dtype=torch.float64)
+            for inputs, targets, *weighting in self._batches(jobs, starts, held, check):
                 if inputs.shape[0] < descent.parameters[0].shape[0]:
                     descent.keep_first(inputs.shape[0])
-                self._step(descent, inputs, *weighting)
+                logits = self._step(descent, inputs, targets, *weighting)
+                if squares is not None:  # only the label of a sample that is not padding has a target
+                    logs = logits.log_softmax(1).where(targets < 0, 0)
+                    squares[: len(logs)] += logs.double().square_().sum((1, 2))
         steps = torch.tensor([job.steps for job in jobs])[:, None]
         means = _rows(sums).div_(steps).unbind() if sums else None
+        rms = None if squares is None else self._rms(squares, jobs, held)
         return [
-            Trained(Weights(row), losses[index] if losses else None, means[index] if means else None)
+            Trained(
+                Weights(row),
+                losses[index] if losses else None,
+                means[index] if means else None,
+                rms[index] if rms else None,
+            )
             for index, row in enumerate(_rows(parameters).unbind())
         ]
+
+    def _rms(self, squares: Tensor, jobs: list[Job], held: Indices) -> list[float]:
+        training, roots = self._experiment.training, []
+        for total, job, samples in zip(squares.tolist(), jobs, held.tolist(), strict=True):
+            epochs, batches = divmod(job.steps, training.steps_per_epoch(samples))
+            roots.append(
+                math.sqrt(total / (epochs * training.samples_used(samples) + batches * training.batch_size))
+            )
+        return roots
 
     def _stack(self, vectors: Sequence[Tensor | None]) -> list[Tensor]:
         """For each parameter, (device, output, input). A bias has one input. A missing vector is zero."""
@@ -113,7 +136,10 @@ class BatchedTrainer:
                 values.append(torch.baddbmm(parameters[layer.bias], parameters[layer.weight], values[-1]))
         return values
 
-    def _step(self, descent: Descent, inputs: Tensor, targets: Tensor, shares: Tensor, ones: Tensor) -> None:
+    def _step(
+        self, descent: Descent, inputs: Tensor, targets: Tensor, shares: Tensor, ones: Tensor
+    ) -> Tensor:
+        """Returns the logits, from before the step."""
         parameters, is_plain, rate = descent.parameters, descent.is_plain, descent.training.learning_rate
         values = self._forward(parameters, inputs)
         error = torch.addcmul(targets, values[-1].softmax(1), shares)
@@ -132,6 +158,7 @@ class BatchedTrainer:
                     gradients[place] = torch.bmm(own_error, factor)
         if not is_plain:
             descent.step([gradients[place] for place in range(len(parameters))])
+        return values[-1]
 
     def _batches(
         self, jobs: list[Job], starts: Indices, held: Indices, check: Callable[[], None]

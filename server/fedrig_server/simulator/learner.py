@@ -1,5 +1,6 @@
 """Training in the server's own process, once the round's timing has settled whose updates count."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,20 +51,31 @@ class SimulatedLearner:
             return Screening()
         states: dict[int, State] = {}  # of the devices that are training now
         not_finite: set[int] = set()
+        losses: dict[int, float] = {}
+        broadcast, compressor = self._broadcast, self._federation.compressor
 
         def problem_of(job: Job) -> LocalProblem:
             state = states[job.device] = self.state_of(job.device)
-            return self._algorithm.local_problem(self._broadcast, state)
+            return self._algorithm.local_problem(broadcast, state)
 
         def deliver(job: Job, trained: Trained) -> None:
-            reply, state = self._algorithm.reply(self._broadcast, states.pop(job.device), trained)
-            if reply.is_finite():
-                self._hold(job.device, reply, state)
-            else:
+            state = states.pop(job.device)
+            reply, pending = self._algorithm.reply(broadcast, state, trained)
+            if compressor:
+                coded, pending = compressor.send(job, broadcast, state, reply, pending)
+                reply = compressor.decode(coded, broadcast.model)
+            if not (reply.is_finite() and math.isfinite(trained.loss_rms or 0)):
                 not_finite.add(job.device)
+                return
+            self._hold(job.device, reply, pending)
+            if trained.loss_rms is not None:
+                losses[job.device] = trained.loss_rms
 
         self._trainer.train([task.job for task in arrivals], problem_of, deliver)
-        return Screening({task.id: "not_finite" for task in arrivals if task.job.device in not_finite})
+        return Screening(
+            {task.id: "not_finite" for task in arrivals if task.job.device in not_finite},
+            loss_rms={task.id: losses[task.job.device] for task in arrivals if task.job.device in losses},
+        )
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float]:
         if self._trainer is None:
