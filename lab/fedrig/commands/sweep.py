@@ -58,6 +58,10 @@ def sweep(
         return
     jobs = jobs or (local.default_jobs() if on is Where.SIM else 1)
     execute: sweeping.Executor = partial(local.run_locally, runs=folder.runs, jobs=jobs, keep=keep_runs)
+    if ray is not None:
+        from fedrig.studies.cluster import run_on_ray
+
+        execute = partial(run_on_ray, address=ray)
     with interruptible():
         status = sweeping.sweep(work, folder, execute)
     raise typer.Exit(status)

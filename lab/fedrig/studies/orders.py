@@ -22,8 +22,6 @@ from fedrig_server.resuming import is_finished
 from fedrig_server.run_folder import RunRecord
 from fedrig_server.simulator.run import check_simulable, simulate
 
-_INPUTS = Inputs()
-
 
 @dataclass(frozen=True)
 class Order:
@@ -49,7 +47,7 @@ def carry_out(order: Order, runs: Path, cores: int = 1, keep: bool = False) -> R
         with tempfile.TemporaryDirectory(prefix="fedrig-") as scratch:
             source = Path(scratch, FILE_NAME)
             source.write_bytes(tomli_w.dumps(order.experiment).encode())
-            if _INPUTS.digest(load_experiment(str(source))) != order.inputs_digest:
+            if Inputs().digest(load_experiment(str(source))) != order.inputs_digest:
                 raise InputError(
                     "its files or its prepared data differ from those that the sweep began with."
                 )

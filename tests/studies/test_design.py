@@ -1,0 +1,160 @@
+"""From a study file to its runs."""
+
+from collections import Counter
+
+import pytest
+
+from fedrig.studies.definition import load_study
+from fedrig.studies.design import lay_out
+from fedrig_core.errors import InputError
+from fedrig_core.resources import shipped
+
+HEAD = 'experiments = "demo"\nset.fleet.timing_only = true\n'
+
+
+@pytest.fixture
+def laid_out(tmp_path):
+    def lay(text, *overrides, head=HEAD, **options):
+        (tmp_path / "study.toml").write_text(head + text, encoding="utf-8")
+        return lay_out(load_study(str(tmp_path / "study.toml"), **options), overrides)
+
+    return lay
+
+
+def values_of(work, key):
+    section, name = key.split(".")
+    return [work.orders[trial.run_id].experiment[section].get(name) for trial in work.plan.trials]
+
+
+def test_one_factor_moves_at_a_time_and_equal_settings_share_a_run(laid_out):
+    work = laid_out('scenarios = ["h"]\n[factors]\nround.select = [4, 8]\n"training.epochs" = [2]')
+    assert [(trial.scenario, trial.levels) for trial in work.plan.trials] == [
+        ("U", {}),
+        ("H", {}),
+        ("H", {"round.select": "4"}),
+        ("H", {"round.select": "8"}),
+        ("H", {"training.epochs": "2"}),
+    ]
+    assert values_of(work, "round.select") == [8, 8, 4, 8, 8]
+    assert values_of(work, "training.epochs") == [1, 1, 1, 1, 2]
+    assert len(work.orders) == 4
+
+
+def test_a_grid_has_every_combination_for_every_seed(laid_out):
+    work = laid_out(
+        'design = "grid"\nseeds = [7, 8]\n[factors]\nround.select = [4, 5, 6]\nalgorithm.name = ["fedavg", "fedmed"]'
+    )
+    runs = [work.orders[trial.run_id].experiment for trial in work.plan.trials if trial.levels]
+    assert sorted((run["seed"], run["round"]["select"], run["algorithm"]["name"]) for run in runs) == [
+        (seed, select, name) for seed in (7, 8) for select in (4, 5, 6) for name in ("fedavg", "fedmed")
+    ]
+
+
+def test_a_random_design_is_even_has_no_repeats_and_can_grow(laid_out):
+    def drawn(samples):
+        factors = f"training.epochs = {[*range(1, 21)]}\nround.select = [4, 5]\nrounds = {[*range(1, 51)]}"
+        work = laid_out(f'design = "random"\nsamples = {samples}\n[factors]\n{factors}')
+        return [tuple(trial.levels.values()) for trial in work.plan.trials[1:]]
+
+    many = drawn(200)
+    assert len(set(many)) == 200
+    assert drawn(20) == many[:20]
+    assert 80 < Counter(levels[1] for levels in many)["4"] < 120
+    assert len({levels[0] for levels in many}) == 20
+
+
+def test_multiples_start_from_the_experiment_with_its_overrides(laid_out):
+    work = laid_out(
+        "[factors]\nround.deadline_s = [{ times = 1.1 }]\n"
+        'round.min_select = [{ times = 0.5, of = "round.select" }]',
+        *("round.deadline_s=30", "round.select=7"),
+    )
+    assert work.plan.factors["demo"] == {"round.deadline_s": ["33"], "round.min_select": ["4"]}
+    assert values_of(work, "round.deadline_s") == [30, 30, 33, 30]
+
+
+def test_a_level_keeps_its_sections_other_keys_and_replaces_a_mix_whole(laid_out):
+    work = laid_out("[factors.x.levels]\nslow = { population.mix = { le = 1 }, round.select = 'none' }")
+    run = work.orders[work.plan.trials[-1].run_id].experiment
+    assert run["population"] == {"scenario": "H", "mix": {"le": 1}, "trace": "lively"}
+    assert "select" not in run["round"]
+
+
+def test_the_quick_form_changes_only_what_it_names(laid_out):
+    text = "seeds = [1, 2]\nset.rounds = 9\nset.round.select = 5\nquick = { seeds = [3], set.rounds = 2 }"
+    (run, _) = (order.experiment for order in laid_out(text, quick=True).orders.values())
+    assert (run["seed"], run["rounds"], run["round"]["select"]) == (3, 2, 5)
+
+
+def test_a_run_is_known_by_its_files_contents_and_not_their_folder(tmp_path):
+    def ids(folder, end_s):
+        folder.mkdir()
+        (folder / "trace.csv").write_text(f"device,start_s,end_s\na,0,{end_s}\n")
+        (folder / "study.toml").write_text(HEAD + 'set.population.trace = "trace.csv"')
+        return [trial.run_id for trial in lay_out(load_study(str(folder / "study.toml"))).plan.trials]
+
+    first, moved, edited = (
+        ids(tmp_path / name, end_s) for name, end_s in zip("abc", (90, 90, 91), strict=True)
+    )
+    assert first == moved
+    assert first[1] != edited[1]
+
+
+def test_ids_are_those_that_stored_studies_have(laid_out, tmp_path):
+    (tmp_path / "own.toml").write_text('task = "digits"\nrounds = 3\nfleet.timing_only = true')
+    assert [trial.run_id for trial in laid_out("", head='experiments = "own.toml"').plan.trials] == [
+        "44f0c9c368e8ae6f"
+    ]
+
+
+def test_levels_that_clash_only_together_are_kept_as_failures(laid_out):
+    work = laid_out('design = "grid"\n[factors]\nround.select = [4, 8]\nround.min_select = [2, 6]')
+    (error,) = work.refusals.values()
+    assert "round.min_select = 6 is more than the 4 devices" in error
+    assert len(work.orders) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[factors]\nround.selct = [4]", "Did you mean 'select'"),
+        ("[factors]\nround.select = [4, 9]", "with round.select = 9: round.select = 9 is more than"),
+        ("[factors]\nround.select = [4, 4]", "the value 4 twice"),
+        ("[factors]\nround.select = []", "should not be empty"),
+        ("[factors]\nalgorithm.name = ['fedavg', 'fedprx']", "Did you mean 'fedprox'"),
+        ("[factors]\nround.select = [{ times = 'two' }]", "times should be a number"),
+        ("[factors]\ntraining.max_samples = [{ times = 2 }]", "no number in the experiment"),
+        ("[factors.x]\nkey = 'rounds'", "either a key and its values, or named levels"),
+        ("[factors.x]\nkey = 'rounds'\nvalue = [1]", "Did you mean 'values'"),
+        ("seeds = 5", "list the seeds"),
+        ("seeds = [1, 1]", "names 1 twice"),
+        ("seeds = [1]\nset.seed = 2", "set by the study's list of seeds"),
+        ("scenarios = ['X']", "'X' is no scenario"),
+        ("design = 'random'\n[factors]\nrounds = [1]", "samples"),
+        ("samples = 3", 'for design = "random"'),
+        ("set.rounds = 0", "rounds = 0"),
+        ("set.model = 'resnet'", "unknown for digits"),
+        ("format = 2", "newer fedrig"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(laid_out, text, message):
+    with pytest.raises(InputError, match="study.toml") as refusal:
+        laid_out(text)
+    assert message in str(refusal.value)
+
+
+def test_an_experiment_is_not_mistaken_for_a_study(laid_out):
+    with pytest.raises(InputError, match="is an experiment"):
+        laid_out('task = "digits"', head="")
+
+
+@pytest.mark.parametrize("quick", [False, True])
+@pytest.mark.parametrize("name", shipped("experiments/studies"))
+def test_every_run_of_a_shipped_study_is_valid(name, quick):
+    work = lay_out(load_study(name, quick), ["fleet.timing_only=true"] if name.startswith("paper") else [])
+    assert work.refusals == {}
+    if (name, quick) == ("paper1", False):
+        assert len({trial.run_id for trial in work.plan.trials if trial.experiment == "synthetic"}) == 1030
+        assert len(work.plan.factors) == 5
+    if (name, quick) == ("paper2", False):
+        assert len(work.orders) == 6 * 2 * 6 * 3
