@@ -30,7 +30,7 @@ class _Run:
     folder: Path
     experiment: dict[str, Any]
     figures: dict[str, Any]
-    tasks: dict[tuple[int, int], TaskEnded]  # by round and device
+    tasks: dict[tuple[int, int], TaskEnded]  # by the round that started them, and device
 
 
 def compare_runs(first: Path, second: Path) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def _read(folder: Path) -> _Run:
     for event in read_events(folder):
         summary(event)
         if isinstance(event, TaskEnded):
-            tasks[event.round, event.device] = event
+            tasks[event.started_round or event.round, event.device] = event
     if summary.created is None:
         raise InputError(f"{folder} holds no run: its event log does not begin with one.")
     return _Run(
@@ -128,10 +128,8 @@ def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _accepted(run: _Run) -> set[tuple[int, int, int]]:
-    return {
-        (task.round, task.device, task.steps) for task in run.tasks.values() if task.outcome == "accepted"
-    }
+def _accepted(run: _Run) -> set[tuple[int, ...]]:
+    return {(*key, task.round, task.steps) for key, task in run.tasks.items() if task.outcome == "accepted"}
 
 
 def _largest_weight_difference(a: _Run, b: _Run) -> float | None:

@@ -17,6 +17,8 @@ _USUAL_ENDINGS = (
     ("offline", "dropped"),
     ("rejected", "not_finite"),
     ("discarded", "round_failed"),
+    ("discarded", "round_closed"),
+    ("discarded", "stale"),
     ("lost", "worker_lost"),
 )
 

@@ -1,6 +1,7 @@
 """The algorithms. Each file holds both halves of one, as arithmetic that knows nothing of Flower."""
 
 from fedrig_core.algorithms.fedavg import FedAvg
+from fedrig_core.algorithms.fedbuff import FedBuff
 from fedrig_core.algorithms.fedmed import FedMed
 from fedrig_core.algorithms.fedpd import FedPD
 from fedrig_core.algorithms.fedpd_faithful import FaithfulFedPD
@@ -12,5 +13,5 @@ Algorithm = FedAvg
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     algorithm.name: algorithm
-    for algorithm in (FedAvg, FedProx, QFedAvg, Scaffold, FedPD, FaithfulFedPD, FedMed)
+    for algorithm in (FedAvg, FedProx, QFedAvg, Scaffold, FedPD, FaithfulFedPD, FedMed, FedBuff)
 }

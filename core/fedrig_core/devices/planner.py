@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from fedrig_core import seeds
+from fedrig_core.data.partition import Indices
 from fedrig_core.devices.outages import Outages
 from fedrig_core.devices.population import Population
 from fedrig_core.devices.step_time import StepTimes
@@ -47,14 +48,8 @@ class Planner:
         assigned_steps: Sequence[int] = (),
     ) -> list[Task]:
         """Without `assigned_steps`, which follow the cohort's order, every device is asked for full work."""
-        seed, share = self._experiment.seed, self._experiment.population.stragglers
-        devices = emulated = np.array(cohort, dtype=np.int64)
-        if real := self._population.real:  # which cannot be slowed
-            emulated = devices[~np.isin(devices, list(real))]
-        count = math.floor(share * len(emulated) + 0.5)
-        stragglers = set(
-            seeds.lowest_draws(seed, "straggler", round_number, emulated, count) if count else ()
-        )
+        seed, devices = self._experiment.seed, np.array(cohort, dtype=np.int64)
+        stragglers = self._stragglers(round_number, devices)
         quantiles = (seeds.draw_uniform_for(seed, purpose, round_number, devices) for purpose in _DRAWN)
         asked = assigned_steps or map(self.full_steps, cohort)
         return [
@@ -79,6 +74,16 @@ class Planner:
         """The work that comes before the first step."""
         samples = self._population.train_counts.item(device)
         return loss_pass_steps(self._experiment.training, samples) if self._measures_loss else 0.0
+
+    def _stragglers(self, round_number: int, devices: Indices) -> set[int]:
+        seed, share = self._experiment.seed, self._experiment.population.stragglers
+        if real := self._population.real:  # which cannot be slowed
+            devices = devices[~np.isin(devices, list(real))]
+        if share and self._experiment.is_asynchronous:  # tasks start one by one, so the share is a chance
+            draws = seeds.draw_uniform_for(seed, "straggler", round_number, devices)
+            return set(devices[np.array(draws) < share].tolist())
+        count = math.floor(share * len(devices) + 0.5)
+        return set(seeds.lowest_draws(seed, "straggler", round_number, devices, count) if count else ())
 
     def _plan(
         self,

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 def check_remedies(experiment: "Experiment", knows_devices: bool) -> None:
     """Raises ValueError, as a validator does."""
     rules = experiment.round
+    if experiment.is_asynchronous:
+        _check_fedbuff(experiment, knows_devices)
     if rules.over_select > 1 and knows_devices and experiment.select == experiment.data.devices:
         raise ValueError(
             f"round.over_select has nobody more to invite, as a round selects all {experiment.select} "
@@ -38,4 +40,32 @@ def check_remedies(experiment: "Experiment", knows_devices: bool) -> None:
         raise ValueError(
             f'round.selection = "oort" goes by the losses of single samples, and {lacking} none. '
             'Use "uniform"'
+        )
+
+
+def _check_fedbuff(experiment: "Experiment", knows_devices: bool) -> None:
+    rules, buffer, devices = experiment.round, experiment.algorithm.buffer, experiment.data.devices
+    if experiment.has_flower_app or experiment.flower.strategy:
+        raise ValueError(
+            "fedbuff is asynchronous, and a Flower app's or a stock strategy works in whole rounds. "
+            "Remove one"
+        )
+    if experiment.fleet.boards:
+        raise ValueError(
+            "fedbuff evaluates while devices train, and fleet.boards do one thing at a time. Remove one"
+        )
+    for key, is_set in {
+        "over_select": rules.over_select > 1,
+        "fit_work": rules.fit_work,
+        "adapt_min_select": rules.adapt_min_select,
+        "selection": rules.selection != "uniform",
+    }.items():
+        if is_set:
+            raise ValueError(
+                f"round.{key} is for rounds that have a cohort, and fedbuff's have none. Remove it"
+            )
+    if knows_devices and buffer > devices:
+        raise ValueError(
+            f"algorithm.buffer = {buffer} takes one update from each of {buffer} devices, and there are "
+            f"{devices}. Lower it, or raise data.devices"
         )

@@ -188,6 +188,10 @@ class Experiment(Table):
         return min(math.ceil(self.select * self.round.over_select - 1e-9), self.data.devices)
 
     @property
+    def is_asynchronous(self) -> bool:
+        return self.algorithm.name == "fedbuff"
+
+    @property
     def workers(self) -> int:
         """How many emulate devices in a networked run. More than one for each device would stand idle."""
         return min(self.fleet.workers or DEFAULT_WORKERS, self.emulated_devices)
@@ -225,7 +229,7 @@ class Experiment(Table):
                 f"round.select = {self.select} is more than the {self.data.devices} devices that exist. "
                 "Lower it, or raise data.devices"
             )
-        if knows_devices and rules.min_select > self.select:
+        if knows_devices and rules.min_select > self.select and not self.is_asynchronous:
             raise ValueError(
                 f"round.min_select = {rules.min_select} is more than the {self.select} devices that a round "
                 "selects. Lower it, or raise round.select"

@@ -33,7 +33,8 @@ TASK_COLUMNS = {
     **dict.fromkeys(("energy_j", "speed"), "float64"),
     "worker": "Int64",
     "task_id": "string",
-    **dict.fromkeys(("attempt", "model_version"), "int64"),
+    **dict.fromkeys(("attempt", "model_version", "started_round"), "int64"),
+    "loss_rms": "float64",
 }
 
 
@@ -82,6 +83,7 @@ class Tables:
                 **{name: getattr(task, name, None) for name in TASK_COLUMNS},
                 **dict(zip(_MEASURED, task.measured.in_order, strict=True)),
                 **({} if task.is_real else dict(zip(_INTENDED, task.intended.in_order, strict=True))),
+                "started_round": task.started_round or task.round,
                 "device_name": self._device_names[task.device] if self._device_names else None,
                 "offline_s": sum(returns_s - leaves_s for leaves_s, returns_s in task.outages),
             }

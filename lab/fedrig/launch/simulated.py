@@ -30,6 +30,10 @@ def run_simulated(
         for device in each.selection.devices
     ):
         raise InputError(f"--replay {replay}: that run selected devices that this experiment does not have.")
+    if script and federation.experiment.is_asynchronous != any(each.tasks for each in script.values()):
+        raise InputError(
+            f"--replay {replay}: a run of fedbuff and a run in whole rounds cannot replay each other."
+        )
     replay_of = replay.resolve().name if replay else None
     if request.begun and (created := beginning(request.begun)[0]) and created.replay_of != replay_of:
         raise InputError(f"{request.begun} has to be resumed with the --replay that it began with, if any.")

@@ -1,7 +1,7 @@
 """Turning a task's device times into wall limits, and what was measured back into device times."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -55,12 +55,19 @@ class Emulation:
         return replace(limits, by_tc=False, quota=None, memory_bytes=None, patience_s=BOARD_PATIENCE_S)
 
     def submit(
-        self, task: Task, speed: float, longest_outage_s: float = math.inf, gate: StartingGate | None = None
+        self,
+        task: Task,
+        speed: float,
+        longest_outage_s: float = math.inf,
+        gate: StartingGate | None = None,
+        when_over: Callable[[], None] = lambda: None,
     ) -> Future[TurnResult]:
         limits = self.limits(task, speed, longest_outage_s)
         message = self.learner.message_for(task.job.device, task.id, task.job.steps)
 
         def watch(phase: Progress, online_wall_s: float) -> None:
+            if phase in ("arrived", "stopped"):
+                when_over()
             self.log.record(
                 TaskProgressed(
                     round=task.job.round_number,

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from fedrig_core.devices.task import Task
 from fedrig_core.errors import ExperimentError
+from fedrig_core.experiment.schema import Experiment
+from fedrig_server.buffering.coordinator import LOSSES_PER_UPDATE
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.pooled import turn_wall_s
@@ -56,6 +58,11 @@ def forecast(federation: Federation, host: Host, is_live: bool) -> Forecast:
     def speed_of(task: Task) -> float:
         return fixed or host.speed_in_pool(task, turns_at_once)
 
+    typical = fixed or float(f"{statistics.median(map(speed_of, tasks)):.3g}")
+    if experiment.is_asynchronous:
+        return Forecast(
+            speed_of, typical, sustainable, _buffered_wall_s(experiment, tasks, speed_of, is_live)
+        )
     wall_s = sum(task.payload.upload_bytes for task in tasks) * _ROUND_OVERHEAD_S_PER_BYTE
     if is_live:
         wall_s += device_s / speed_of(tasks[0]) + len(tasks) * _TURN_OVERHEAD_S
@@ -63,8 +70,21 @@ def forecast(federation: Federation, host: Host, is_live: bool) -> Forecast:
         for cohort in cohorts:
             turns_s = [turn_wall_s(task, speed_of(task)) + _TURN_OVERHEAD_S for task in cohort]
             wall_s += max(*turns_s, sum(turns_s) / workers + min(turns_s) / 2)
-    typical = float(f"{statistics.median(map(speed_of, tasks)):.3g}")
-    return Forecast(speed_of, fixed or typical, sustainable, wall_s * experiment.rounds / rounds)
+    return Forecast(speed_of, typical, sustainable, wall_s * experiment.rounds / rounds)
+
+
+def _buffered_wall_s(
+    experiment: Experiment, tasks: list[Task], speed_of: Callable[[Task], float], is_live: bool
+) -> float:
+    """A pool must know each task's end before it lets time pass, so its turns mostly come one by one."""
+    arriving = max(statistics.fmean(task.meant_to_arrive for task in tasks), 1 / LOSSES_PER_UPDATE)
+    count = experiment.rounds * experiment.algorithm.buffer / arriving + experiment.select
+    if not is_live:
+        return count * statistics.fmean(
+            turn_wall_s(task, speed_of(task)) + _TURN_OVERHEAD_S for task in tasks
+        )
+    task_s = experiment.round.window_s + statistics.fmean(intended_report(task).elapsed_s for task in tasks)
+    return count * (task_s / experiment.select / speed_of(tasks[0]) + _TURN_OVERHEAD_S)
 
 
 def _rehearse(federation: Federation) -> tuple[list[list[Task]], int, float]:

@@ -1,6 +1,6 @@
 """fedrig's Flower ServerApp: the coordinator, on a live or a pooled fleet."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -9,14 +9,17 @@ from fedrig_core.net.garbage import short_collections
 from fedrig_core.record.events import Enforcement, RunStarted
 from fedrig_server.boards.roster import Roster
 from fedrig_server.boards.scoring import Scorer
+from fedrig_server.buffering.coordinator import BufferCoordinator
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.fleets.forecast import forecast
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.live import LiveFleet
+from fedrig_server.fleets.overlapping import OverlappingFleet
 from fedrig_server.fleets.pooled import PooledFleet
 from fedrig_server.fleets.step_probing import StepProber
+from fedrig_server.flower.buffered import StrategyBufferLearner
 from fedrig_server.flower.learner import StrategyLearner
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.rounds.coordinator import Coordinator
@@ -43,10 +46,13 @@ def build_server_app(
                 "none", "pacing" if "link" in experiment.fleet.boards_follow else "none"
             )
             host, memory_bytes = Host(0, 0.0, 0.0, 0.0), {}
-        record.checkpoints.attach(learner)  # only now: trials must name no device's state, which moves on
-        record.current_model = lambda: learner.model
         class_of = federation.population.class_of
         emulation = Emulation(grid, learner, host, enforcement, class_of, record.log, memory_bytes)
+        if experiment.is_asynchronous:
+            _coordinate_buffers(federation, emulation, record)
+            return
+        record.checkpoints.attach(learner)  # only now: trials must name no device's state, which moves on
+        record.current_model = lambda: learner.model
         coordinate(federation, emulation, learner, record, roster=roster)
 
     return app
@@ -60,15 +66,35 @@ def coordinate(
     score: Score | None = None,
     roster: Roster | None = None,
 ) -> None:
+    fleet = _start_fleet(federation, emulation, record, roster)
+    with short_collections():
+        Coordinator(federation, fleet, learner, record.log, record.checkpoints, score=score).run()
+
+
+def _coordinate_buffers(federation: Federation, emulation: Emulation, record: RunRecord) -> None:
+    learner = StrategyBufferLearner(federation, emulation.grid, record.work_dir, record.warn)
+    fleet = _start_fleet(federation, replace(emulation, learner=learner), record)
+    rounds = BufferCoordinator(federation, fleet, learner, record.log, record.checkpoints)
+    record.checkpoints.attach(rounds, after_saving=learner.tidy)
+    record.current_model = lambda: learner.model
+    with short_collections():
+        rounds.run()
+
+
+def _start_fleet(
+    federation: Federation, emulation: Emulation, record: RunRecord, roster: Roster | None = None
+) -> Fleet:
     experiment = federation.experiment
     is_live = experiment.workers == experiment.emulated_devices
     plan = forecast(federation, emulation.host, is_live)
     scorer = Scorer(federation, emulation.grid, roster, record.warn) if roster and federation.unseen else None
-    fleet: Fleet = (
-        LiveFleet(federation, emulation, plan.typical_speed, scorer)
-        if is_live
-        else PooledFleet(federation, emulation, plan.speed_of)
-    )
+    fleet: Fleet
+    if not is_live:
+        fleet = PooledFleet(federation, emulation, plan.speed_of)
+    elif experiment.is_asynchronous:
+        fleet = OverlappingFleet(federation, emulation, plan.typical_speed)
+    else:
+        fleet = LiveFleet(federation, emulation, plan.typical_speed, scorer)
     is_chosen = experiment.fleet.speed != "auto" or roster is not None
     if is_chosen and plan.sustainable_speed and plan.typical_speed > 1.5 * plan.sustainable_speed:
         record.warn(
@@ -90,5 +116,4 @@ def coordinate(
             label_samples=federation.label_samples(slice(None)) if roster else [],
         )
     )
-    with short_collections():
-        Coordinator(federation, fleet, learner, record.log, record.checkpoints, score=score).run()
+    return fleet

@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 
 from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.devices.task import Payload, Task
-from fedrig_core.errors import FedrigError
+from fedrig_core.errors import ExperimentError, FedrigError
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net import records
@@ -30,6 +30,10 @@ _LOOK_EVERY_S = 0.5
 
 @one_thread()
 def run_on_grid(federation: Federation, record: RunRecord, grid: Grid) -> None:
+    if federation.experiment.is_asynchronous:
+        raise ExperimentError(
+            "fedbuff is asynchronous, and a SuperLink run has whole rounds. Use 'fedrig run'."
+        )
     if federation.memory_bytes:
         record.warn(federation.memory_warning("that takes containers, as --on docker has"))
     nodes = _wait_for_nodes(grid, federation.experiment.data.devices, record.inform)

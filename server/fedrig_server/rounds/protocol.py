@@ -27,6 +27,8 @@ def select(experiment: Experiment, round_number: int, online: Indices) -> list[i
 
 def minimum_online(experiment: Experiment, needs_everyone: bool) -> int:
     """With fewer online, no round of the run can start."""
+    if experiment.is_asynchronous:
+        return 1
     return experiment.data.devices if needs_everyone else experiment.round.least_min_select
 
 

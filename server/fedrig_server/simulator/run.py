@@ -8,10 +8,13 @@ from fedrig_core.errors import ExperimentError
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.randomness import CPU
 from fedrig_core.record import events
+from fedrig_server.buffering.coordinator import BufferCoordinator
 from fedrig_server.federation import Federation
 from fedrig_server.rounds.coordinator import Coordinator
+from fedrig_server.rounds.loop import RoundLoop
 from fedrig_server.rounds.script import Script
 from fedrig_server.run_folder import RunRecord
+from fedrig_server.simulator.buffered import BufferReplay, SimulatedBufferLearner
 from fedrig_server.simulator.cohort import CohortTrainer
 from fedrig_server.simulator.fleet import SimulatedFleet
 from fedrig_server.simulator.learner import SimulatedLearner
@@ -30,9 +33,7 @@ def check_simulable(federation: Federation) -> None:
 def simulate(federation: Federation, record: RunRecord, script: Script | None = None) -> None:
     if federation.memory_bytes:
         record.warn(federation.memory_warning("that takes containers, as --on docker has"))
-    learner = SimulatedLearner(federation, _trainer(federation, record), record.work_dir)
-    record.current_model = lambda: learner.model
-    record.checkpoints.attach(learner, sparingly=True, after_saving=learner.tidy)
+    rounds = (_buffered if federation.experiment.is_asynchronous else _in_cohorts)(federation, record, script)
     record.log.record(
         events.RunStarted(
             fleet="simulated",
@@ -44,11 +45,31 @@ def simulate(federation: Federation, record: RunRecord, script: Script | None = 
     )
     gc.freeze()  # or each full collection walks all of PyTorch's objects, for the time of many rounds
     try:
-        Coordinator(
-            federation, SimulatedFleet(federation), learner, record.log, record.checkpoints, script
-        ).run()
+        rounds.run()
     finally:
         gc.unfreeze()
+
+
+def _in_cohorts(federation: Federation, record: RunRecord, script: Script | None) -> RoundLoop:
+    learner = SimulatedLearner(federation, _trainer(federation, record), record.work_dir)
+    record.current_model = lambda: learner.model
+    record.checkpoints.attach(learner, sparingly=True, after_saving=learner.tidy)
+    return Coordinator(
+        federation, SimulatedFleet(federation), learner, record.log, record.checkpoints, script
+    )
+
+
+def _buffered(federation: Federation, record: RunRecord, script: Script | None) -> RoundLoop:
+    learner = SimulatedBufferLearner(federation, _trainer(federation, record), record.work_dir)
+    record.current_model = lambda: learner.model
+    if script is not None:
+        record.checkpoints.attach(learner, sparingly=True, after_saving=learner.tidy)
+        return BufferReplay(federation, learner, record.log, record.checkpoints, script)
+    rounds = BufferCoordinator(
+        federation, SimulatedFleet(federation), learner, record.log, record.checkpoints
+    )
+    record.checkpoints.attach(rounds, sparingly=True, after_saving=learner.tidy)
+    return rounds
 
 
 def _trainer(federation: Federation, record: RunRecord) -> CohortTrainer | None:
