@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fedrig.terminal import plain_console, printable
+from fedrig_core.errors import InputError
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -13,7 +14,8 @@ app = typer.Typer(rich_markup_mode=None)
 @app.command()
 def report(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="Runs' folders. Several are overlaid.")
+        list[Path],
+        typer.Argument(metavar="RUN...", help="Runs' folders, which are overlaid, or one study's."),
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="[default: the run's folder; for several, report/]")
@@ -23,6 +25,26 @@ def report(
     ] = False,
 ) -> None:
     """Write report.html, and CSV files and figures under exports/."""
+    if studies := [path for path in runs if (path / "study.json").is_file()]:
+        if len(runs) > 1:
+            raise InputError(f"{studies[0]} holds a study, which cannot be overlaid. Name it alone.")
+        if all_rounds:
+            raise InputError("A study's report has no timelines. Leave --all-rounds out.")
+        _report_study(studies[0], out)
+    else:
+        _report_runs(runs, out, all_rounds)
+
+
+def _report_study(path: Path, out: Path | None) -> None:
+    from fedrig.studies.folder import StudyFolder
+    from fedrig.studies.report import write_report
+
+    page = write_report(StudyFolder(path), out)
+    plain_console().print(printable(f"The report is {page}"))
+    plain_console().print(printable(f"Its tables and figures are in {page.with_name('exports')}"))
+
+
+def _report_runs(runs: list[Path], out: Path | None, all_rounds: bool) -> None:
     from fedrig_server.dashboard.report import FILE_NAME, write_report
 
     folder = out or (runs[0] if len(runs) == 1 else Path("report"))

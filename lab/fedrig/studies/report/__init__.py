@@ -1,0 +1,30 @@
+"""A study's report: `report.html`, with CSV files and figures under `exports/`."""
+
+from pathlib import Path
+
+from fedrig.studies.folder import StudyFolder
+from fedrig_core.errors import InputError
+
+
+def write_report(folder: StudyFolder, out: Path | None = None) -> Path:
+    """Of the runs that have ended so far, into `out` or the study's own folder. Returns the page."""
+    from fedrig.studies.report import importances, sections
+    from fedrig.studies.report.figures import write_figures  # matplotlib
+    from fedrig.studies.report.page import page
+    from fedrig.studies.report.sheets import write_sheets
+
+    plan, out = folder.plan(), out or folder.path
+    parts = sections.of_study(plan, folder.results(plan))
+    analyses = {section.name: importances.of_section(section) for section in parts}
+    exports, path = out / "exports", out / "report.html"
+    try:
+        exports.mkdir(parents=True, exist_ok=True)
+        sheets = write_sheets(parts, analyses, exports)
+        figures = write_figures(parts, analyses, exports)
+        path.write_bytes(page(plan, parts, analyses, figures, sheets).encode())
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {error.filename or out}: {error.strerror}. Close it if a spreadsheet has it open. "
+            "'fedrig report STUDY --out DIR' writes the report elsewhere."
+        ) from error
+    return path

@@ -1,0 +1,119 @@
+"""A cell: one place in the design, over its seeds."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrig.studies.records import Evaluation, Result
+from fedrig.studies.report.estimates import Estimate, estimate, mean_of
+from fedrig.studies.report.runs import COUNTED, EVALUATED, Run
+
+MARKS = {"diverged": "*", "untrained": "†", "untrustworthy": "‡", "failed": "!", "missing": "?"}
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    round: int
+    time_s: float  # the mean over seeds
+    scores: dict[str, Estimate | None]
+
+
+@dataclass(frozen=True)
+class LabelShare:
+    accepted: Estimate | None  # of the samples behind accepted updates
+    population: Estimate | None
+    ratio: Estimate | None  # of those two, seed by seed
+
+
+@dataclass(frozen=True)
+class Cell:
+    scenario: str
+    levels: dict[str, str]
+    runs: list[Run]
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.scenario == "U" and not self.levels
+
+    @cached_property
+    def counted(self) -> list[Run]:
+        return [run for run in self.runs if run.has_ended_well]
+
+    @cached_property
+    def doubts(self) -> dict[str, int]:
+        """How many of its runs bear each of `MARKS`."""
+        states = [run.state for run in self.runs]
+        return {
+            "diverged": states.count("diverged"),
+            "untrained": sum(run.is_untrained for run in self.counted),
+            "untrustworthy": sum(run.is_untrustworthy for run in self.counted),
+            "failed": states.count("failed"),
+            "missing": states.count("missing"),
+        }
+
+    @property
+    def marks(self) -> str:
+        return "".join(MARKS[doubt] for doubt, count in self.doubts.items() if count)
+
+    def mean(self, measure: str, normalised: bool = False) -> Estimate | None:
+        found = estimate((run.ratios if normalised else run.scores).get(measure) for run in self.counted)
+        if found and normalised and all(run.is_baseline for run in self.runs):
+            return replace(found, margin=None)  # 1 by definition, and no measurement
+        return found
+
+    @property
+    def tries(self) -> int:
+        """The seeds that ran to their end, and so could have reached a target."""
+        return len(self.counted) + self.doubts["diverged"]
+
+    def time_of_those_reaching(self, accuracy: float | None) -> Estimate | None:
+        return estimate(run.time_to_s(accuracy) for run in self.runs)
+
+    def time_to(self, accuracy: float | None) -> Estimate | None:
+        """None unless every seed got there, since the others' mean would flatter."""
+        found = self.time_of_those_reaching(accuracy)
+        return found if found and found.count == self.tries else None
+
+    def curve(self) -> list[CurvePoint]:
+        by_round: defaultdict[int, list[Evaluation]] = defaultdict(list)
+        for result in self._results:
+            for evaluation in result.evaluations:
+                by_round[evaluation.round].append(evaluation)
+        return [
+            CurvePoint(
+                number,
+                mean_of(each.time_s for each in seeds) or 0.0,
+                {name: estimate(getattr(each, name) for each in seeds) for name in EVALUATED},
+            )
+            for number, seeds in sorted(by_round.items())
+        ]
+
+    def counts(self) -> dict[str, NDArray[np.float64]]:
+        """By kind, each round's mean over seeds. Empty if no run counts."""
+        if not (seeds := [result.counts for result in self._results]):
+            return {}
+        rounds = min(len(each.online) for each in seeds)
+        return {kind: np.mean([getattr(each, kind)[:rounds] for each in seeds], axis=0) for kind in COUNTED}
+
+    def labels(self) -> dict[str, LabelShare]:
+        seeds = [(_shares(each.accepted_labels), _shares(each.population_labels)) for each in self._results]
+        return {
+            label: LabelShare(
+                estimate(used.get(label) for used, _ in seeds),
+                estimate(held.get(label) for _, held in seeds),
+                estimate(used[label] / held[label] for used, held in seeds if used and held.get(label)),
+            )
+            for label in dict.fromkeys(label for _, held in seeds for label in held)
+        }
+
+    @property
+    def _results(self) -> list[Result]:
+        return [run.result for run in self.counted if run.result]
+
+
+def _shares(samples: dict[str, float]) -> dict[str, float]:
+    total = sum(samples.values())
+    return {label: count / total for label, count in samples.items()} if total else {}

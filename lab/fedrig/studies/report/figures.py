@@ -1,0 +1,93 @@
+"""Which figures a section gets, what their captions say, and their files."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from fedrig.studies.report import canvas, effects, histories, views
+from fedrig.studies.report.importances import Analysis
+from fedrig.studies.report.measures import NAMES
+from fedrig.studies.report.sections import Section
+
+DPI = 200
+_KINDS = "(accuracy|jain|loss|device_time|rounds_succeeded)(_normalised)?|time_to_target|curves|counts|labels"
+_OWN_FILE = re.compile(rf"\d+-[\w-]*-({_KINDS}|importances)\.(png|pdf)")
+
+
+@dataclass(frozen=True)
+class Drawn:
+    kind: str
+    title: str
+    caption: str
+    png: Path
+    width_in: float
+
+
+def write_figures(
+    sections: Sequence[Section], analyses: Mapping[str, Analysis], folder: Path
+) -> dict[str, list[Drawn]]:
+    """By experiment. Each is a PNG, with a PDF beside it."""
+    for path in list(folder.iterdir()):
+        if _OWN_FILE.fullmatch(path.name):
+            path.unlink()  # an earlier report's would pass for this one's
+    drawn: dict[str, list[Drawn]] = {section.name: [] for section in sections}
+    with canvas.styled():
+        for number, section in enumerate(sections, start=1):
+            # The number tells apart names that differ only in what a file's name cannot hold.
+            slug = re.sub(r"[^A-Za-z0-9]+", "-", section.name.removesuffix(".toml"))[-40:].strip("-")
+            for kind, title, caption, figure in _figures(section, analyses[section.name]):
+                if figure is not None:
+                    png = folder / f"{number}-{slug}-{kind}.png"
+                    _save(figure, png)
+                    drawn[section.name].append(Drawn(kind, title, caption, png, figure.get_figwidth()))
+    return drawn
+
+
+def _save(figure: Figure, png: Path) -> None:
+    # Laying out is the dear part, so it is done once for both files, and nothing is cropped.
+    figure.savefig(png, dpi=DPI, bbox_inches=figure.bbox_inches)
+    figure.set_layout_engine(None)
+    figure.savefig(png.with_suffix(".pdf"), bbox_inches=figure.bbox_inches)
+
+
+def _figures(section: Section, analysis: Analysis) -> Iterator[tuple[str, str, str, Figure | None]]:
+    view = views.of_section(section)
+    how = "Means over seeds, with 95% intervals."
+    if view.is_marginal:
+        how = "Marginal effects: means over the combinations with each level, and 95% intervals over them."
+    if any(panel.usual for panel in view.panels):
+        how += " A level in bold is the experiment's own."
+    for measure, normalised in _effects(section):
+        kind = measure.removesuffix("_s") + "_normalised" * normalised
+        title, caption = NAMES[measure] + ", normalised to U" * normalised, how
+        if measure == "time_to_target_s":
+            title = f"Time to {section.target_accuracy:.1%} accuracy"
+            caption += f" {effects.UNREACHED} stands where some seed never got there."
+        yield kind, title, caption, effects.effect(section, view, measure, normalised)
+    cells, which = view.featured, f"{view.why_featured} Means over seeds"
+    target = " The grey line is the target." * (section.target_accuracy is not None)
+    yield "curves", "Learning", f"{which}, with 95% bands.{target}", histories.curves(section, cells)
+    kinds = "Failed devices were late, offline, rejected or lost. Discarded updates were sound, yet unused."
+    yield "counts", "Devices by round", f"{which}. {kinds}", histories.counts(section, cells)
+    bias = "On the right, 1 means that a label was trained on as often as the devices hold it."
+    yield "labels", "Label frequencies", f"{which}, with 95% bands. {bias}", histories.labels(section, cells)
+    yield "importances", "fANOVA importances", "", effects.importances(analysis.found)
+
+
+def _effects(section: Section) -> Iterator[tuple[str, bool]]:
+    """Measures, each with whether it is normalised."""
+    scores = {"accuracy": ("accuracy", "jain"), "loss": ("loss",)}.get(section.headline, ())
+    for measure in scores:
+        has_ratios = section.baseline.mean(measure, normalised=True) is not None
+        if has_ratios:
+            yield measure, True
+        if section.is_crossed or not has_ratios:
+            yield measure, False
+    yield "device_time_s", False
+    if section.target_accuracy is not None:
+        yield "time_to_target_s", False
+    if not scores:
+        yield "rounds_succeeded", False

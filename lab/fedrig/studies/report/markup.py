@@ -1,0 +1,33 @@
+"""HTML in which text stays text unless it is built here."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from fedrig.terminal import printable
+
+
+class Html(str):
+    """Markup, as opposed to text."""
+
+
+def tag(name: str, *children: str, css: str = "", **attributes: str) -> Html:
+    named = ({"class": css} if css else {}) | attributes
+    opening = "".join([name, *(f' {key}="{escape(printable(value))}"' for key, value in named.items())])
+    inside = "".join(each if isinstance(each, Html) else escape(printable(each)) for each in children)
+    return Html(f"<{opening}>" if name == "img" else f"<{opening}>{inside}</{name}>")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Html:
+    """The first `text_columns` are words, and the rest are numbers."""
+
+    def row(kind: str, cells: Sequence[str]) -> Html:
+        return tag(
+            "tr", *(tag(kind, cell, css="words" * (at < text_columns)) for at, cell in enumerate(cells))
+        )
+
+    body = tag("tbody", *(row("td", cells) for cells in rows))
+    return tag("div", tag("table", tag("thead", row("th", header)), body), css="scrolls")
+
+
+def note(text: str) -> Html:
+    return tag("p", text, css="note")

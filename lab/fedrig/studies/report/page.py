@@ -1,0 +1,222 @@
+"""`report.html`: one file, with no script, in the style of a run's page."""
+
+import base64
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.resources import files
+from itertools import pairwise
+from pathlib import Path
+
+from fedrig.studies.records import Plan
+from fedrig.studies.report import tables
+from fedrig.studies.report.cells import MARKS
+from fedrig.studies.report.figures import Drawn
+from fedrig.studies.report.importances import RESAMPLES, Analysis
+from fedrig.studies.report.markup import Html, note, tag
+from fedrig.studies.report.measures import NAMES
+from fedrig.studies.report.runs import last_evaluations
+from fedrig.studies.report.sections import DEFAULT_TARGET_SHARE, Section
+
+_HEAD = Html(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta name="color-scheme" content="light dark"><meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'\">"
+)
+_DESIGNS = {"one_at_a_time": "One factor at a time", "grid": "A grid", "random": "A random design"}
+_FLEETS = {"sim": "in the simulator", "local": "on local processes", "docker": "on containers"}
+_MEANINGS = {
+    "diverged": "diverged, and is left out of every mean",
+    "untrained": "had no round succeed, and counts with the untrained model's scores",
+    "untrustworthy": "was not trustworthy, since its fleet missed the intended times, yet counts",
+    "failed": "failed with an error",
+    "missing": "is not done yet",
+}
+_PIXELS_PER_INCH = 120
+
+
+def page(
+    plan: Plan,
+    sections: Sequence[Section],
+    analyses: Mapping[str, Analysis],
+    figures: Mapping[str, Sequence[Drawn]],
+    sheets: Sequence[Path],
+) -> str:
+    theme = files("fedrig_server.dashboard") / "static"
+    sources = [theme / "1-theme.css", theme / "2-layout.css", files(__package__) / "study.css"]
+    styles = Html("".join(source.read_text(encoding="utf-8") for source in sources))
+    parts = list(_opening(plan, sections))
+    for number, section in enumerate(sections, start=1):
+        parts.append(tag("div", tag("h2", section.name), css="section", id=f"experiment-{number}"))
+        parts += _section(section, analyses[section.name], figures[section.name])
+    links = [tag("a", sheet.name, href=f"exports/{sheet.name}") for sheet in sheets]
+    parts.append(
+        _card("Files", tag("p", *links, css="links"), note("exports/ also has each figure as PDF and PNG."))
+    )
+    head = tag("head", _HEAD, tag("title", f"{plan.title} · fedrig"), tag("style", styles))
+    return "<!doctype html>\n" + tag("html", head, tag("body", tag("main", *parts, css="page")), lang="en")
+
+
+def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
+    runs = {run.trial.run_id: run for section in sections for run in section.runs}.values()
+    states, seeds = Counter(run.state for run in runs), len({trial.seed for trial in plan.trials})
+    counted = [run for run in runs if run.has_ended_well]
+    doubts = {
+        **{state: states[state] for state in ("diverged", "failed", "missing")},
+        "untrained": sum(run.is_untrained for run in counted),
+        "untrustworthy": sum(run.is_untrustworthy for run in counted),
+    }
+    about = f"{_DESIGNS[plan.design]}, with {_some(seeds, 'seed')}, {_FLEETS.get(plan.on, plan.on)}"
+    title = tag("div", tag("h1", tag("span", "fedrig", css="brand"), plan.title), tag("p", about))
+    status = (
+        ("Partly done", "warn")
+        if states["missing"]
+        else ("Finished", "plain" if states["failed"] else "good")
+    )
+    yield tag("header", title, tag("span", status[0], css=f"pill {status[1]}"), css="masthead")
+    if states["missing"]:
+        yield _banner(
+            f"Missing: {states['missing']:,} of {_some(len(runs), 'run')}. The figures below cover only "
+            "those that are done. The same fedrig sweep command carries on."
+        )
+    tiles = {
+        "Runs in the means": f"{len(counted):,} of {len(runs):,}",
+        "Diverged *": f"{doubts['diverged']:,}",
+        "No round succeeded †": f"{doubts['untrained']:,}",
+        "Not trustworthy ‡": "–" if plan.on == "sim" else f"{doubts['untrustworthy']:,}",
+        "Failed !": f"{doubts['failed']:,}",
+        "Missing ?": f"{doubts['missing']:,}",
+    }
+    shown = (
+        tag("div", tag("h2", name), tag("p", value, css="value"), css="tile") for name, value in tiles.items()
+    )
+    yield tag("div", *shown, css="tiles")
+    lines = [
+        "A run is divided by the baseline of its experiment and seed: scenario U, with no factor changed.",
+        "± gives Student's 95% interval over seeds. A figure from one seed has no interval.",
+        *(f"{MARKS[doubt]} marks a run that {_MEANINGS[doubt]}." for doubt in MARKS if doubts[doubt]),
+    ]
+    if any(doubts.values()):
+        lines.append(
+            "In tables, the number of such seeds follows the mark. In figures, marks stand at the foot."
+        )
+    yield _card("How to read this", tag("ul", *(tag("li", line) for line in lines)))
+    if len(sections) > 1:
+        links = (tag("a", each.name, href=f"#experiment-{at}") for at, each in enumerate(sections, start=1))
+        yield tag("p", *links, css="links")
+
+
+def _section(section: Section, analysis: Analysis, figures: Sequence[Drawn]) -> Iterator[Html]:
+    if failed := [run for run in section.runs if run.state == "failed"]:
+        failures = [_card("Failed runs", tables.failures_table(failed))]
+    else:
+        failures = []
+    if not section.measures:
+        yield _card("Results", tag("p", "None of this experiment's runs has finished.", css="empty"))
+        yield from failures
+        return
+    yield from map(_banner, _baseline_warnings(section))
+    notes = [note(" ".join(_method(section)))]
+    if not section.is_crossed:
+        defaults = [cell for cell in section.cells if not cell.levels]
+        yield _card(
+            "Scenarios, at the experiment's own settings", tables.cells_table(section, defaults, []), *notes
+        )
+    yield tag("div", *(_figure(each) for each in figures if each.kind != "importances"), css="cards")
+    yield _importances(analysis, [each for each in figures if each.kind == "importances"])
+    if section.is_crossed:
+        yield _card("Every cell", *notes, tables.cells_table(section, section.cells, list(section.factors)))
+    elif section.factors:
+        yield _card("Every cell, by factor", *(_factor(section, factor) for factor in section.factors))
+    yield from failures
+
+
+def _baseline_warnings(section: Section) -> Iterator[str]:
+    baseline = section.baseline
+    if lacking := [f"seed {run.trial.seed} ({run.state})" for run in baseline.runs if not run.has_ended_well]:
+        yield f"There is no baseline for {', '.join(lacking)}. Normalised figures leave such seeds out."
+    if count := baseline.doubts["untrained"]:
+        yield f"In {_some(count, 'seed')} the baseline had no round succeed, so it is an untrained model."
+    if count := baseline.doubts["untrustworthy"]:
+        yield f"In {_some(count, 'seed')} the baseline is not trustworthy, so nor are the ratios to it."
+
+
+def _method(section: Section) -> Iterator[str]:
+    results = [run.result for run in section.runs if run.result and run.scores]
+    last_rounds = section.plan.last_rounds
+    if section.headline == "device_time_s":
+        yield "These runs have no accuracy or loss."
+    elif last_rounds == 1:
+        yield "A run's score is its last evaluation."
+    else:
+        count = _range(len(last_evaluations(result, last_rounds)) for result in results)
+        evaluations = f"{count} evaluation{'s' * (count != '1')}"
+        yield f"A run's score is the mean of {evaluations} in its last {last_rounds} rounds."
+    if (target := section.target_accuracy) is not None:
+        given = section.plan.target_accuracy is not None
+        source = (
+            "the study's target_accuracy" if given else f"{DEFAULT_TARGET_SHARE:.0%} of the baseline's mean"
+        )
+        rounds = (
+            [0, *(each.round for each in result.evaluations)] for result in results if result.evaluations
+        )
+        gaps = _range(max(after - before for before, after in pairwise(each)) for each in rounds)
+        yield (
+            f"The target accuracy is {target:.1%}, {source}. The time to it is the device time of the "
+            f"first evaluation that is as good. Evaluations are {gaps} round{'s' * (gaps != '1')} apart, "
+            "so it can be that much late. Where only some seeds got there, the time is theirs alone."
+        )
+    elif section.headline == "accuracy":
+        yield "There is no time to a target without a baseline's accuracy, or the study's target_accuracy."
+    yield "Online, accepted and failed are devices in a mean round."
+
+
+def _factor(section: Section, factor: str) -> Html:
+    cells = [cell for cell in section.cells if factor in cell.levels]
+    cells.sort(key=lambda cell: section.levels(factor).index(cell.levels[factor]))
+    marks = [f" {mark}" for mark in MARKS.values() if any(mark in cell.marks for cell in cells)]
+    summary = tag("summary", factor, tag("b", *marks, css="warning"))
+    return tag("details", summary, tables.cells_table(section, cells, [factor]))
+
+
+def _importances(analysis: Analysis, figures: Sequence[Drawn]) -> Html:
+    remarks = list(analysis.remarks)
+    shown = []
+    if analysis.found:
+        shown = [tag("div", *map(_image, figures), tables.importances_table(analysis.found), css="beside")]
+        remarks[:0] = [
+            "The share of the variance over the design that each factor explains alone. It depends on the "
+            f"levels chosen. The intervals come from {RESAMPLES} bootstrap resamples of the runs.",
+            *(
+                f"{NAMES[of.measure]}: {_some(of.runs, 'run')}. Left out are {of.diverged:,} that diverged, "
+                f"and {of.absent:,} that failed, are missing or lack the score."
+                for of in analysis.found
+            ),
+        ]
+    return _card("fANOVA importances", *shown, *map(note, remarks))
+
+
+def _figure(drawn: Drawn) -> Html:
+    width = f"flex-basis: {round(drawn.width_in * 0.8 * _PIXELS_PER_INCH)}px"
+    return tag("section", tag("h2", drawn.title), _image(drawn), note(drawn.caption), css="card", style=width)
+
+
+def _image(drawn: Drawn) -> Html:
+    source = "data:image/png;base64," + base64.b64encode(drawn.png.read_bytes()).decode()
+    return tag("img", src=source, alt=drawn.title, width=str(round(drawn.width_in * _PIXELS_PER_INCH)))
+
+
+def _card(title: str, *children: Html) -> Html:
+    return tag("section", tag("h2", title), *children, css="card")
+
+
+def _banner(text: str) -> Html:
+    return tag("p", text, css="banner")
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _range(counts: Iterable[int]) -> str:
+    least, *_, most = 2 * sorted(counts)
+    return f"{least}" if least == most else f"{least} to {most}"

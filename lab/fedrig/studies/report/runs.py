@@ -1,0 +1,73 @@
+"""One trial's scores, as they are and as ratios to its baseline's."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fedrig.studies.records import Evaluation, Result, Trial
+from fedrig.studies.report.estimates import mean_of
+
+State = Literal["finished", "diverged", "failed", "missing"]
+EVALUATED = ("accuracy", "weighted_accuracy", "jain", "loss")
+TOTALS = ("device_time_s", "rounds_succeeded", "uploaded_bytes")
+NORMALISED = (*EVALUATED, *TOTALS)
+COUNTED = ("online", "accepted", "failed", "discarded")
+MEASURES = (*NORMALISED, *(f"{kind}_per_round" for kind in COUNTED))
+
+
+@dataclass(frozen=True)
+class Run:
+    trial: Trial
+    result: Result | None
+    scores: dict[str, float]  # by measure; one that the run lacks is absent
+    ratios: dict[str, float]
+    is_baseline: bool = False  # or shares the baseline's run
+
+    @property
+    def state(self) -> State:
+        if self.result is None:
+            return "missing"
+        if self.result.status == "failed":
+            return "failed"
+        return "diverged" if self.result.summary["diverged"] else "finished"
+
+    @property
+    def has_ended_well(self) -> bool:
+        """Only such runs count in means."""
+        return self.state == "finished"
+
+    @property
+    def is_untrained(self) -> bool:
+        return self.scores.get("rounds_succeeded") == 0
+
+    @property
+    def is_untrustworthy(self) -> bool:
+        return bool(self.result and self.result.summary.get("fidelity", {}).get("trustworthy") is False)
+
+    def against(self, baseline: "Run") -> "Run":
+        bases = baseline.scores if self.has_ended_well and baseline.has_ended_well else {}
+        shared = [name for name in NORMALISED if name in self.scores and bases.get(name, 0) > 0]
+        ratios = {name: self.scores[name] / bases[name] for name in shared}
+        return replace(self, ratios=ratios, is_baseline=self.trial.run_id == baseline.trial.run_id)
+
+    def time_to_s(self, accuracy: float | None) -> float | None:
+        """The device time of the first evaluation that is as good. A run that diverges never gets there."""
+        if accuracy is None or self.result is None or not self.has_ended_well:
+            return None
+        return next((e.time_s for e in self.result.evaluations if (e.accuracy or 0) >= accuracy), None)
+
+
+def scored(trial: Trial, result: Result | None, last_rounds: int) -> Run:
+    if result is None or result.status == "failed":
+        return Run(trial, result, {}, {})
+    last = last_evaluations(result, last_rounds)
+    scores = {
+        **{name: mean_of(getattr(each, name) for each in last) for name in EVALUATED},
+        **{name: result.summary[name] for name in TOTALS},
+        **{f"{kind}_per_round": mean_of(getattr(result.counts, kind)) for kind in COUNTED},
+    }
+    return Run(trial, result, {name: value for name, value in scores.items() if value is not None}, {})
+
+
+def last_evaluations(result: Result, last_rounds: int) -> list[Evaluation]:
+    rounds = result.summary["rounds_succeeded"] + result.summary["rounds_failed"]
+    return [each for each in result.evaluations if each.round > rounds - last_rounds]

@@ -1,0 +1,115 @@
+"""A section: the cells of one experiment, and what they are set against."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from fedrig.studies.records import Plan, Result
+from fedrig.studies.report.cells import Cell
+from fedrig.studies.report.runs import Run, scored
+
+DEFAULT_TARGET_SHARE = 0.9  # of the baseline's mean accuracy
+SCENARIOS = ("U", "DH", "BH", "H")
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    plan: Plan
+    cells: list[Cell]
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [run for cell in self.cells for run in cell.runs]
+
+    @cached_property
+    def baseline(self) -> Cell:
+        return next(cell for cell in self.cells if cell.is_baseline)
+
+    @property
+    def factors(self) -> dict[str, list[str]]:
+        return self.plan.factors[self.name]
+
+    @property
+    def is_crossed(self) -> bool:
+        """Whether each cell but the baseline has a level of every factor."""
+        return self.plan.design != "one_at_a_time" and bool(self.factors)
+
+    @cached_property
+    def design(self) -> list[Cell]:
+        """Without the baseline, where that was only added to normalise by."""
+        return [cell for cell in self.cells if cell.levels or not self.is_crossed]
+
+    @cached_property
+    def scenarios(self) -> list[str]:
+        return sorted({cell.scenario for cell in self.design}, key=SCENARIOS.index)
+
+    @cached_property
+    def measures(self) -> set[str]:
+        """Those that some run has."""
+        return {measure for run in self.runs for measure in run.scores}
+
+    @property
+    def headline(self) -> str:
+        return next((name for name in ("accuracy", "loss") if name in self.measures), "device_time_s")
+
+    @cached_property
+    def target_accuracy(self) -> float | None:
+        if "accuracy" not in self.measures:
+            return None
+        if self.plan.target_accuracy is not None:
+            return self.plan.target_accuracy
+        usual = self.baseline.mean("accuracy")
+        return DEFAULT_TARGET_SHARE * usual.mean if usual and usual.mean > 0 else None
+
+    @cached_property
+    def time_unit(self) -> tuple[str, float]:
+        """Its name, and its seconds."""
+        times_s = sorted(run.scores["device_time_s"] for run in self.runs if run.scores)
+        median_s = times_s[len(times_s) // 2] if times_s else 0
+        return ("h", 3600) if median_s > 10_800 else ("min", 60) if median_s > 600 else ("s", 1)
+
+    def levels(self, factor: str) -> list[str]:
+        """Numbers in rising order, and names as they were written."""
+        labels = self.factors[factor]
+        return sorted(labels, key=float) if self.is_numeric(factor) else labels
+
+    def is_numeric(self, factor: str) -> bool:
+        return all(as_number(label) is not None for label in self.factors[factor])
+
+    def name_of(self, cell: Cell) -> str:
+        if self.is_crossed and cell.is_baseline:
+            return "Baseline (U)"
+        parts = [self.level_name(factor, label) for factor, label in cell.levels.items()]
+        shows_scenario = len(self.scenarios) > 1 or not parts
+        return ", ".join([cell.scenario] * shows_scenario + parts)
+
+    def level_name(self, factor: str, label: str) -> str:
+        speaks_for_itself = label not in ("true", "false", "none") and as_number(label) is None
+        return label if speaks_for_itself else f"{factor} {label}"
+
+
+def of_study(plan: Plan, results: Mapping[str, Result]) -> list[Section]:
+    runs = [scored(trial, results.get(trial.run_id), plan.last_rounds) for trial in plan.trials]
+    baselines = {
+        (run.trial.experiment, run.trial.seed): run
+        for run in runs
+        if run.trial.scenario == "U" and not run.trial.levels
+    }
+    cells: defaultdict[str, dict[object, Cell]] = defaultdict(dict)
+    for run in runs:
+        trial = run.trial
+        place = trial.scenario, *trial.levels.items()
+        cell = cells[trial.experiment].setdefault(place, Cell(trial.scenario, trial.levels, []))
+        cell.runs.append(run.against(baselines[trial.experiment, trial.seed]))
+    return [Section(name, plan, list(places.values())) for name, places in cells.items()]
+
+
+def as_number(label: str) -> float | None:
+    try:
+        number = float(label)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None

@@ -1,0 +1,130 @@
+"""The study as CSV. Accuracies and shares are fractions, and a cell is empty where there is no figure."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from fedrig.exports.sheets import as_text
+from fedrig.studies.report.cells import Cell
+from fedrig.studies.report.estimates import Estimate
+from fedrig.studies.report.importances import Analysis
+from fedrig.studies.report.runs import COUNTED, EVALUATED, MEASURES, NORMALISED
+from fedrig.studies.report.sections import Section, as_number
+
+Row = list[object]
+_DOUBTS = {
+    "diverged": "diverged",
+    "untrained": "no_round_succeeded",
+    "untrustworthy": "untrustworthy",
+    "failed": "failed",
+    "missing": "missing",
+}
+
+
+def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], folder: Path) -> list[Path]:
+    factors = list(dict.fromkeys(factor for section in sections for factor in section.factors))
+    place = ["experiment", "scenario", *(f"factor.{factor}" for factor in factors)]
+    written = []
+    for name, (columns, rows_of) in _SHEETS.items():
+        rows = (
+            [section.name, cell.scenario, *(_label(cell.levels.get(factor)) for factor in factors), *row]
+            for section in sections
+            for cell in section.cells
+            for row in rows_of(section, cell)
+        )
+        written.append(_write(folder / name, [*place, *columns], rows))
+    shares: list[Row] = [
+        [name, of.measure, each.factor, each.share, each.low, each.high, of.runs, of.diverged, of.absent]
+        for name, analysis in analyses.items()
+        for of in analysis.found
+        for each in of.shares
+    ]
+    header = ["experiment", "measure", "factor", "share", "low", "high", "runs", "diverged", "absent"]
+    return [*written, _write(folder / "importances.csv", header, shares)]
+
+
+def _write(path: Path, header: Sequence[str], rows: Iterable[Row]) -> Path:
+    # Without the byte-order mark, Excel takes the file for its own code page.
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(as_text, header))
+        writer.writerows(map(as_text, row) for row in rows)
+    return path
+
+
+def _label(label: str | None) -> object:
+    """A plain number stays one, so that it can be plotted. `007` and `1e3` are names."""
+    if label is None or (number := as_number(label)) is None or f"{number:.12g}" != label:
+        return label
+    return int(number) if number.is_integer() else number
+
+
+def _interval_columns(*names: str) -> list[str]:
+    return [f"{name}_{part}" for name in names for part in ("mean", "low", "high", "n")]
+
+
+def _intervals(*found: Estimate | None) -> Row:
+    return [
+        part for e in found for part in ((e.mean, e.low, e.high, e.count) if e else (None, None, None, 0))
+    ]
+
+
+def _runs(section: Section, cell: Cell) -> Iterator[Row]:
+    for run in cell.runs:
+        yield [
+            *(run.trial.seed, run.trial.run_id, run.state, run.is_untrained, run.is_untrustworthy),
+            *map(run.scores.get, MEASURES),
+            *map(run.ratios.get, NORMALISED),
+            *(section.target_accuracy, run.time_to_s(section.target_accuracy)),
+            run.result and run.result.error,
+        ]
+
+
+def _cells(section: Section, cell: Cell) -> Iterator[Row]:
+    target = section.target_accuracy
+    yield [
+        *(len(cell.runs), len(cell.counted), *map(cell.doubts.get, _DOUBTS)),
+        *_intervals(*map(cell.mean, MEASURES)),
+        *_intervals(*(cell.mean(name, normalised=True) for name in NORMALISED)),
+        target,
+        None if target is None else sum(run.time_to_s(target) is not None for run in cell.runs),
+        *_intervals(cell.time_to(target)),
+    ]
+
+
+def _curves(_: Section, cell: Cell) -> Iterator[Row]:
+    for point in cell.curve():
+        yield [point.round, point.time_s, *_intervals(*map(point.scores.get, EVALUATED))]
+
+
+def _counts(_: Section, cell: Cell) -> Iterator[Row]:
+    columns = [means.round(4).tolist() for means in cell.counts().values()]
+    for number, means in enumerate(zip(*columns, strict=True), start=1):
+        yield [number, len(cell.counted), *means]
+
+
+def _labels(_: Section, cell: Cell) -> Iterator[Row]:
+    for label, share in cell.labels().items():
+        yield [_label(label), *_intervals(share.accepted, share.population, share.ratio)]
+
+
+_RATIOS = [f"{name}_normalised" for name in NORMALISED]
+_SHEETS = {
+    "runs.csv": (
+        [
+            *("seed", "run_id", "status", "no_round_succeeded", "untrustworthy", *MEASURES, *_RATIOS),
+            *("target_accuracy", "time_to_target_s", "error"),
+        ],
+        _runs,
+    ),
+    "cells.csv": (
+        [
+            *("seeds", "counted", *_DOUBTS.values(), *_interval_columns(*MEASURES, *_RATIOS)),
+            *("target_accuracy", "reached_target", *_interval_columns("time_to_target_s")),
+        ],
+        _cells,
+    ),
+    "curves.csv": (["round", "time_s", *_interval_columns(*EVALUATED)], _curves),
+    "counts.csv": (["round", "seeds", *COUNTED], _counts),
+    "labels.csv": (["label", *_interval_columns("accepted_share", "population_share", "ratio")], _labels),
+}

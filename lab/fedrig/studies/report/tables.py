@@ -1,0 +1,113 @@
+"""The page's tables."""
+
+import math
+from collections.abc import Sequence
+
+from fedrig.studies.report.cells import MARKS, Cell
+from fedrig.studies.report.estimates import Estimate
+from fedrig.studies.report.importances import Importances
+from fedrig.studies.report.markup import Html, note, table, tag
+from fedrig.studies.report.measures import NAMES, titled
+from fedrig.studies.report.runs import Run
+from fedrig.studies.report.sections import Section
+
+_MOST_ROWS = 500
+_NONE = "–"
+_COLUMNS = (  # measures, each with whether it is normalised
+    *((name, normalised) for name in ("accuracy", "jain") for normalised in (False, True)),
+    *((name, False) for name in ("weighted_accuracy", "loss", "device_time_s")),
+    *((name, False) for name in ("rounds_succeeded", "uploaded_bytes")),
+)
+_COUNTS = ("online", "accepted", "failed")
+
+
+def cells_table(section: Section, cells: Sequence[Cell], factors: Sequence[str]) -> Html:
+    columns = [column for column in _COLUMNS if column[0] in section.measures]
+    if section.headline != "accuracy" and section.headline in section.measures:
+        columns.insert(columns.index((section.headline, False)) + 1, (section.headline, True))
+    titles = [titled(section, *column) for column in columns]
+    has_target = section.target_accuracy is not None
+    header = [*factors, "Scenario", "Seeds", *(title for title, _ in titles)]
+    header += [titled(section, "time_to_target_s")[0]] * has_target + ["Online / accepted / failed"]
+
+    def row(cell: Cell) -> list[str]:
+        levels = [cell.levels.get(factor, "" if at else "Baseline") for at, factor in enumerate(factors)]
+        means = [
+            _mean(cell, measure, normalised, scale)
+            for (measure, normalised), (_, scale) in zip(columns, titles, strict=True)
+        ]
+        counts = [cell.mean(f"{kind}_per_round") for kind in _COUNTS]
+        per_round = " / ".join(f"{each.mean:,.{int(each.mean < 100)}f}" for each in counts if each) or _NONE
+        return [*levels, cell.scenario, _seeds(cell), *means, *[_time(section, cell)] * has_target, per_round]
+
+    return _capped(
+        header, [row(cell) for cell in cells[:_MOST_ROWS]], len(factors) + 2, len(cells), "cells.csv"
+    )
+
+
+def _seeds(cell: Cell) -> Html:
+    counted, planned = len(cell.counted), len(cell.runs)
+    marks = [f" {MARKS[doubt]}{count}" for doubt, count in cell.doubts.items() if count]
+    return tag("span", f"{counted}" + f" of {planned}" * (counted < planned), tag("b", *marks, css="warning"))
+
+
+def _mean(cell: Cell, measure: str, normalised: bool, scale: float) -> str:
+    if (found := cell.mean(measure, normalised)) is None:
+        return MARKS["diverged"] if cell.doubts["diverged"] and not cell.counted else _NONE
+    is_fine = normalised or measure in ("jain", "loss")
+    decimals = 3 if is_fine else 1 if measure.endswith("accuracy") or measure == "rounds_succeeded" else None
+    # Fewer than the cell's seeds, as where a seed's baseline has diverged.
+    fewer = f" (n = {found.count})" * (found.count < len(cell.counted))
+    return _number(found, scale, decimals, fewer)
+
+
+def _time(section: Section, cell: Cell) -> str:
+    if not cell.tries:
+        return _NONE
+    found = cell.time_of_those_reaching(section.target_accuracy)
+    _, scale = titled(section, "time_to_target_s")
+    reached = f"{found.count if found else 0} of {cell.tries}"
+    if found and found.count == cell.tries:
+        return _number(found, scale, None, f" ({reached})")
+    lucky = f", in {found.mean * scale:,.{_decimals(found.mean * scale)}f}" if found else ""
+    return tag("span", f"{'only ' * bool(found)}{reached}{lucky}", css="warning")
+
+
+def _number(found: Estimate, scale: float, decimals: int | None, remark: str) -> Html:
+    mean = found.mean * scale
+    form = ".2e" if abs(mean) >= 1e9 else f",.{_decimals(mean) if decimals is None else decimals}f"
+    margin = "" if found.margin is None else f" ±{found.margin * scale:{form}}"
+    return tag("span", f"{mean:{form}}", tag("small", margin, remark))
+
+
+def _decimals(value: float) -> int:
+    """For three digits."""
+    return max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+
+
+def failures_table(failed: Sequence[Run]) -> Html:
+    rows = [
+        [
+            "; ".join(f"{factor} = {label}" for factor, label in run.trial.levels.items()) or "defaults",
+            *(run.trial.scenario, str(run.trial.seed), run.trial.run_id),
+            tag("div", *(tag("p", line) for line in (run.result.error or "").splitlines()), css="error"),
+        ]
+        for run in failed[:_MOST_ROWS]
+        if run.result
+    ]
+    return _capped(["Levels", "Scenario", "Seed", "Run", "Error"], rows, 5, len(failed), "runs.csv")
+
+
+def importances_table(found: Sequence[Importances]) -> Html:
+    rows = []
+    for of in found:
+        name = NAMES[of.measure]
+        rows += [[name, s.factor, f"{s.share:.1%}", f"{s.low:.1%} to {s.high:.1%}"] for s in of.shares]
+        rest = max(0.0, 1 - sum(each.share for each in of.shares))
+        rows.append([name, tag("i", "The rest: interactions, and noise"), f"{rest:.1%}", ""])
+    return table(["Measure", "Factor", "Share", "95% interval"], rows, 2)
+
+
+def _capped(header: Sequence[str], rows: Sequence[Sequence[str]], words: int, total: int, sheet: str) -> Html:
+    more = [note(f"These are the first {len(rows):,} of {total:,}. {sheet} has all.")] * (total > len(rows))
+    return tag("div", table(header, rows, words), *more)
