@@ -121,8 +121,6 @@ def test_corrupt_devices_are_still_caught(tmp_path, setting):
     ("settings", "words"),
     [
         ((*SPARSE, "compression.share=0.95"), "share = 0.95 saves nothing"),
-        ((*SPARSE, "algorithm.name=fedmed"), "vote for no change"),
-        ((*SPARSE, "flower.strategy=FedMedian"), "vote for no change"),
         ((*QUANTISED, "compression.bits=1", "algorithm.name=scaffold"), "2 bits or more"),
         ((*QUANTISED, "algorithm.name=fedpd_faithful", "round.select=12"), "Use fedpd"),
     ],

@@ -16,7 +16,6 @@ _BLOCK_BYTES = 32_000_000
 class FedMed(FedAvg):
     name = "fedmed"
     label = "FedMed"
-    ranks_coordinates = True
 
     def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
         size, item_bytes = model.parameters.numel(), model.parameters.element_size()

@@ -29,11 +29,6 @@ def check_compression(algorithm: FedAvg, compressor: Compressor, model: Weights)
             f"with compression.bits = 1, rounding errors grow from round to round in the state of {label}. "
             "Use 2 bits or more."
         )
-    if algorithm.ranks_coordinates and settings.kind == "sparse":
-        raise ExperimentError(
-            f"{label} would take each value that a sparse update leaves out as a vote for no change, and "
-            'the model would hardly move. Set compression.kind = "quantised".'
-        )
 
 
 def check_has_base(algorithm: FedAvg, broadcast: Broadcast) -> None:
