@@ -42,7 +42,8 @@ def test_one_factor_moves_at_a_time_and_equal_settings_share_a_run(laid_out):
 
 def test_a_grid_has_every_combination_for_every_seed(laid_out):
     work = laid_out(
-        'design = "grid"\nseeds = [7, 8]\n[factors]\nround.select = [4, 5, 6]\nalgorithm.name = ["fedavg", "fedmed"]'
+        'design = "grid"\nseeds = [7, 8]\n[factors]\n'
+        'round.select = [4, 5, 6]\nalgorithm.name = ["fedavg", "fedmed"]'
     )
     runs = [work.orders[trial.run_id].experiment for trial in work.plan.trials if trial.levels]
     assert sorted((run["seed"], run["round"]["select"], run["algorithm"]["name"]) for run in runs) == [
@@ -138,7 +139,7 @@ def test_levels_that_clash_only_together_are_kept_as_failures(laid_out):
     ],
 )
 def test_a_mistake_is_named_before_anything_runs(laid_out, text, message):
-    with pytest.raises(InputError, match="study.toml") as refusal:
+    with pytest.raises(InputError, match=r"study\.toml") as refusal:
         laid_out(text)
     assert message in str(refusal.value)
 

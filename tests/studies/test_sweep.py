@@ -126,6 +126,17 @@ def test_a_study_runs_on_networked_workers_and_keeps_its_runs(tmp_path, data_roo
     assert result.summary["loss"] == pytest.approx(carry_out(simulated, tmp_path).summary["loss"], abs=1e-5)
 
 
+def test_a_run_leaves_no_file_open(tmp_path, data_root):
+    order, _ = planned(
+        tmp_path, 'experiments = "demo"\nset = { model = "logistic", rounds = 1 }'
+    ).orders.values()
+    counts = []
+    for _ in range(3):
+        assert carry_out(order, tmp_path).status == "finished"
+        counts.append(psutil.Process().num_fds())
+    assert counts[2] <= counts[0]
+
+
 def test_a_run_whose_inputs_have_changed_since_the_plan_fails(tmp_path, data_root):
     order, _ = planned(tmp_path, 'experiments = "demo"').orders.values()
     assert "differ from those" in carry_out(replace(order, inputs_digest="other"), tmp_path).error

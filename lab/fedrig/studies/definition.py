@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from fedrig.studies.records import Design
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.files import locate
 from fedrig_core.experiment.schema import Count, Words
 from fedrig_core.userfiles import Format, Table, read_toml, validate
 
-Design = Literal["one_at_a_time", "grid", "random"]
 SCENARIOS = ("U", "DH", "BH", "H")
 
 

@@ -1,5 +1,6 @@
 """One of a study's runs: what a process is told to do, and doing it."""
 
+import gc
 import shutil
 import tempfile
 import time
@@ -56,6 +57,8 @@ def carry_out(order: Order, runs: Path, cores: int = 1, keep: bool = False) -> R
         return failure(order, str(error))
     except Exception as error:  # the user's own code may raise anything, and the study goes on
         return failure(order, repr(error))
+    finally:
+        gc.collect()  # a run's objects form cycles, which keep its data's files open
     if figures["status"] != "finished":
         raise KeyboardInterrupt
     if order.on == "sim" and not keep:

@@ -6,9 +6,8 @@ This is a stored format: add fields with defaults, and never change or remove on
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fedrig.studies.definition import Design
-
 FORMAT = 1
+Design = Literal["one_at_a_time", "grid", "random"]
 
 
 @dataclass(frozen=True)
