@@ -7,40 +7,17 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import matplotlib.style
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
-from matplotlib.font_manager import get_font_names
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from fedrig.api import Run
+from fedrig.exports.style import COLOURS, DASHES, HATCHES, MARKERS, styled
 from fedrig.terminal import printable
 
 _WIDTH_IN, _PLOT_HEIGHT_IN, _LINE_HEIGHT_IN = 3.5, 2.2, 0.16
-# Okabe and Ito's colours. The lists' lengths share no factor, so no two series look alike.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
-_DASHES = ("-", "--", "-.", ":")
-_MARKERS = ("o", "s", "^", "D", "v")
-_HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "||||", "++++", "oo")
-_FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Microsoft YaHei", "Arial Unicode MS")  # each fills in glyphs
-_STYLE: dict[str, Any] = {
-    "font.size": 8,
-    "legend.fontsize": 7,
-    "legend.frameon": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "grid.color": "#e4e4e4",
-    "hatch.linewidth": 0.5,
-    "text.parse_math": False,  # a name may hold dollar signs
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "savefig.dpi": 300,
-    "savefig.bbox": "tight",  # a long name widens the figure, and is not cut off
-    "savefig.pad_inches": 0.04,
-}
 _SCORES = {
     "accuracy": ("Mean device accuracy (%)", 100),
     "loss": ("Mean test loss", 1),
@@ -51,8 +28,7 @@ _DEFAULT_NAME = re.compile(r"\d{8}-\d{6}-.*")
 
 def write_figures(runs: Mapping[str, Run], folder: Path) -> list[Path]:
     labelled, written = list(zip(_labels(runs), runs.values(), strict=True)), []
-    fonts = [name for name in _FONTS if name in get_font_names()]
-    with matplotlib.style.context(["default", {**_STYLE, "font.family": fonts}]):
+    with styled():
         figures = {
             f"{score}_by_{axis}": curves(labelled, score, by_time=axis == "time")
             for score, axis in product(_SCORES, ("round", "time"))
@@ -87,9 +63,9 @@ def curves(runs: Sequence[tuple[str, Run]], score: str, by_time: bool) -> Figure
         axes.plot(
             rounds["end_s"] / unit_s if by_time else rounds["round"],
             rounds[score] * scale,
-            color=_COLOURS[number % len(_COLOURS)],
-            linestyle=_DASHES[number % len(_DASHES)],
-            marker=_MARKERS[number % len(_MARKERS)],
+            color=COLOURS[number % len(COLOURS)],
+            linestyle=DASHES[number % len(DASHES)],
+            marker=MARKERS[number % len(MARKERS)],
             markevery=max(1, len(rounds) // 10),
             markersize=3,
             linewidth=1.1,
@@ -108,7 +84,7 @@ def lost_updates(runs: Sequence[tuple[str, Run]]) -> Figure | None:
         return None
     causes = sorted({cause for _, table in counts for cause in table} - {"accepted"}, key=str)
     looks: list[dict[str, Any]] = [
-        {"facecolor": _COLOURS[n % len(_COLOURS)], "hatch": _HATCHES[n % len(_HATCHES)], "edgecolor": "white"}
+        {"facecolor": COLOURS[n % len(COLOURS)], "hatch": HATCHES[n % len(HATCHES)], "edgecolor": "white"}
         for n in range(len(causes))
     ]
     bars = [len(table) for _, table in counts]

@@ -1,0 +1,35 @@
+"""How every exported figure looks."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib.style
+from matplotlib.font_manager import get_font_names
+
+# Okabe and Ito's colours. The lists' lengths share no factor, so no two series look alike.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+DASHES = ("-", "--", "-.", ":")
+MARKERS = ("o", "s", "^", "D", "v")
+HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "||||", "++++", "oo")
+_FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Microsoft YaHei", "Arial Unicode MS")  # each fills in glyphs
+_STYLE: dict[str, Any] = {
+    "font.size": 8,
+    "legend.fontsize": 7,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e4e4e4",
+    "hatch.linewidth": 0.5,
+    "text.parse_math": False,  # a name may hold dollar signs
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.dpi": 300,
+    "savefig.bbox": "tight",  # a long name widens the figure, and is not cut off
+    "savefig.pad_inches": 0.04,
+}
+
+
+def styled() -> AbstractContextManager[None]:
+    fonts = [name for name in _FONTS if name in get_font_names()]
+    return matplotlib.style.context(["default", {**_STYLE, "font.family": fonts}])
