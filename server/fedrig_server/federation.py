@@ -156,8 +156,10 @@ class Federation:
         if self.data is None:
             return 0
         experiment, model = self.experiment, self.initial_model
-        updates = experiment.select * (1 + len(self.algorithm.reply_vectors))
-        devices_seen = min(experiment.data.devices, experiment.select * experiment.rounds)
+        updates = experiment.invited * (1 + len(self.algorithm.reply_vectors))
+        if experiment.is_asynchronous:  # each task in flight may also hold a version of the model
+            updates = 2 * (experiment.select + experiment.algorithm.buffer)
+        devices_seen = min(experiment.data.devices, experiment.invited * experiment.rounds)
         return (1 + 2 * updates + 2 * devices_seen * self.algorithm.state_vectors) * model.nbytes
 
     def check_fits(self, folder: Path) -> None:

@@ -22,6 +22,7 @@ from tests.dashboard.browser import (
     show_round,
 )
 from tests.dashboard.histories import lengthened, stored
+from tests.rounds.rig import mix
 from tests.runs import events_of, summary_of
 
 NASTY = '</script><img src=x onerror="document.title=1"><!--'
@@ -215,6 +216,34 @@ def test_the_live_fleets_clock_runs_between_events_and_stops_at_the_deadline(mix
         progress("stopped", 20)
         expect(figure(page, "round_remark")).to_have_text("Aggregating")
         expect(figure(page, "device_time_s")).to_have_text("30 s")
+        assert page.problems == []
+
+
+def test_a_round_that_closed_early_counts_only_the_updates_that_it_wanted(by_hand, opened):
+    run = by_hand.run(mix(0.5), "round.select=2", "round.over_select=2", "round.update_fraction=1")
+    page, slow = opened(run.folder), next(task.device for task in run.tasks if task.cause)
+    expect(page.locator(".standing")).to_contain_text("2 of 4 updates accepted, 2 needed")
+    expect(fate(page, slow)).to_have_text("✕Not waited for · at 15.0 s")
+
+
+def test_fedbuffs_tasks_stay_on_the_live_page_from_round_to_round(by_hand, browser):
+    settings = "algorithm.name=fedbuff", "algorithm.buffer=1", "data.devices=2", "round.deadline_s=99"
+    run = by_hand.run(*settings, mix(0.5), "rounds=2")
+    created, started, cohort, first, ending, *rest = (each for each in run.history if each.event != "notice")
+    with Dashboard("127.0.0.1", 0) as server, open_page(browser, server.url) as page:
+        for event in (created, replace(started, fleet="live", workers=2, speed=1)):
+            server.digest(event)
+        for device in range(2):
+            about = {"round": 1, "device": device, "device_class": "slow", "elapsed_s": 0, "speed": 0}
+            server.digest(events.TaskProgressed(phase="download", **about))
+        expect(fate(page, first.device)).to_have_text("Downloading")
+        for event in (cohort, first, ending):
+            server.digest(event)
+        expect(fate(page, first.device)).to_have_text("No task in this round")
+        expect(fate(page, 1 - first.device)).to_have_text("Downloading")
+        for event in rest:
+            server.digest(event)
+        expect(fate(page, first.device)).to_have_text("✕Run ended · at 10.0 s")
         assert page.problems == []
 
 

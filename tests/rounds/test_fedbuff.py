@@ -87,6 +87,20 @@ def test_with_as_many_places_as_the_buffer_and_no_staleness_it_is_uniform_fedavg
     )
 
 
+def test_only_the_versions_in_use_are_kept(rig, monkeypatch):
+    monkeypatch.setattr(learner, "VERSIONS_MEMORY_BYTES", 0)
+    held, keep_only = [], learner.BufferLearner.keep_only
+
+    def count_files(self, versions):
+        keep_only(self, versions)
+        self.tidy()  # of those that a checkpoint names
+        held.append(len(list(rig.folder.glob("*/work/states-of-the-model/*"))))
+
+    monkeypatch.setattr(learner.BufferLearner, "keep_only", count_files)
+    rig.run(*PAIR, *training(rig), "rounds=12", "evaluate_every=12")
+    assert (max(held), held[-1]) == (1, 0)
+
+
 def test_an_update_beyond_the_cap_is_discarded(rig):
     run = rig.run(*PAIR, "rounds=3", "algorithm.max_staleness=1")
     assert run.summary["causes"]["discarded"]["stale"] == 1

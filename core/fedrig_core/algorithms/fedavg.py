@@ -58,7 +58,6 @@ class FedAvg:
     state_vectors: ClassVar[int] = 0  # kept on each device
     measures_loss: ClassVar[bool] = False  # a pass over all local data, before training
     needs_everyone: ClassVar[bool] = False
-    ranks_coordinates: ClassVar[bool] = False  # as a median does, which sparse updates would stall
     defaults: ClassVar[Mapping[str, float | str]] = {}  # of algorithm.options, for a user's algorithm
 
     def __init_subclass__(cls) -> None:

@@ -63,6 +63,9 @@ class Digest:
         self._cohort: events.CohortSelected | None = None
         self._rows: list[list[object]] = []
         self._ended: list[str] = []
+        self._usable = 0  # of the round's updates
+        self._buffer: int | None = None  # FedBuff's
+        self._open_round, self._opened_at_s = 1, 0.0
         self._marks: dict[int, list[events.TaskProgressed]] = {}
 
     def wall_s(self) -> float:
@@ -79,6 +82,8 @@ class Digest:
                 earlier = [] if event.phase == "download" else self._marks.get(event.device, [])
                 self._marks[event.device] = marks = [*earlier, event]
                 self.feed.put("progress", marks, event.device)
+                if self._buffer and not earlier:
+                    self._publish_tasks_in_flight()
             case events.CohortSelected():
                 self._cohort = replace(event, update_fraction=self._fraction_in_force(event))
                 self.feed.put("cohort", self._cohort)
@@ -96,12 +101,15 @@ class Digest:
                 self.feed.put("notice", event, self._notices)
             case events.RunCreated():
                 self._opened_s = time.monotonic() - event.wall_s
+                algorithm = event.experiment.get("algorithm", {})
+                self._buffer = algorithm["buffer"] if algorithm.get("name") == "fedbuff" else None
                 self.feed.put("created", event)
                 self.feed.put("labels", list(event.label_samples.items()))  # JavaScript would sort the keys
                 self.feed.put("expected_workers", _expected_workers(event.experiment))
                 self.publish_totals()
             case events.RunResumed():
                 self._opened_s = time.monotonic() - event.wall_s
+                self._drop_marks(list(self._marks))
                 self.feed.put("run_resumed", event)
             case events.RunStarted() | events.RunEnded():
                 if (
@@ -154,6 +162,9 @@ class Digest:
             tally.energy_j = (tally.energy_j or 0.0) + task.energy_j
         self._rows.append(task_row(task, tally.number))
         self._ended.append(task.outcome)
+        self._usable += task.outcome == "accepted" or task.cause == "round_failed"
+        if (marks := self._marks.get(task.device)) and marks[0].round == task.started_round:
+            self._drop_marks([task.device])
 
     def _close_round(self, ended: events.RoundEnded) -> None:
         assert self._cohort is not None
@@ -166,10 +177,34 @@ class Digest:
         times_s = [round(seconds, 3) for seconds in (ended.start_s, cohort.time_s, ended.end_s)]
         rules = cohort.deadline_s, cohort.update_fraction
         row = ended.round, *times_s, *rules, cohort.online, ended.failure, Counter(self._ended)
-        self.feed.put("round", row, ended.round)
-        for device in self._marks:
+        self.feed.put("round", (*row, cohort.closes_on, self._usable), ended.round)
+        self._rows, self._ended, self._usable = [], [], 0
+        self._open_round, self._opened_at_s = ended.round + 1, ended.end_s
+        if not self._buffer:
+            self._drop_marks(list(self._marks))
+        elif self._marks:  # a page forgets them with each round, and FedBuff's tasks run on
+            self._publish_tasks_in_flight()
+            for device, marks in self._marks.items():
+                self.feed.put("progress", marks, device)
+
+    def _drop_marks(self, devices: list[int]) -> None:
+        for device in devices:
+            del self._marks[device]
             self.feed.drop("progress", device)
-        self._rows, self._ended, self._marks = [], [], {}
+
+    def _publish_tasks_in_flight(self) -> None:
+        """They stand for the cohort, which FedBuff records only when its round closes."""
+        last = self._cohort
+        cohort = {
+            "round": self._open_round,
+            "time_s": self._opened_at_s,
+            "devices": sorted(self._marks),
+            "online": last and last.online,
+            "deadline_s": last and last.deadline_s,
+            "update_fraction": 1.0,
+            "closes_on": self._buffer,
+        }
+        self.feed.put("cohort", cohort)
 
     def _hold_timeline(self, number: int) -> None:
         # As text, which a page parses only for the round that it shows.

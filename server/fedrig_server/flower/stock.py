@@ -33,7 +33,6 @@ _AGREED = (
     *("weighted_by_key", "arrayrecord_key", "configrecord_key", "fraction_evaluate"),
     *("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"),
 )
-_RANK_COORDINATES = ("FedMedian", "FedTrimmedAvg", "Bulyan")
 _ONLY_FOR_APPS = (*_MINIMA, *_AGREED, "fraction_train", "train_loss_key")
 
 
@@ -97,7 +96,6 @@ def with_stock_strategy(algorithm: Algorithm) -> Algorithm:
 
     class Combined(type(algorithm)):  # type: ignore[misc]
         label = f"Flower's {name}" + (" with FedProx's devices" if algorithm.name == "fedprox" else "")
-        ranks_coordinates = name in _RANK_COORDINATES
         round_number = 0
 
         def broadcast(self, model: Weights, round_number: int) -> Broadcast:
@@ -146,11 +144,12 @@ def _check_suits_own_client(name: str, strategy: Strategy, experiment: Experimen
         raise ExperimentError(
             f"flower.options.{idle[0]} is for Flower apps. Here [round] selects the devices."
         )
-    fewest = max(1, math.ceil(rules.update_fraction * rules.min_select - 1e-9))
+    fixed = ", and remove round.adapt_min_select" if rules.adapt_min_select else ""
+    fewest = max(1, math.ceil(rules.update_fraction * rules.least_min_select - 1e-9))
     if isinstance(strategy, stock.Bulyan) and fewest < (needed := 4 * strategy.num_malicious_nodes + 3):
         raise ExperimentError(
             f"{subject} needs {needed} updates, and a round may succeed with {fewest}. "
-            "Raise round.min_select or round.update_fraction."
+            f"Raise round.min_select or round.update_fraction{fixed}."
         )
 
 

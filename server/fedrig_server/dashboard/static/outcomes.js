@@ -13,6 +13,9 @@ const CAUSES = new Map([
   ["offline dropped", ["Went offline", "The device left, and its task was dropped."]],
   ["offline disconnected", ["Board disconnected", "A real board lost its power or its network, or was turned away."]],
   ["discarded round_failed", ["Discarded", "It was on time, in a round that failed."]],
+  ["discarded round_closed", ["Not waited for", "The round closed on the first updates while it still ran."]],
+  ["discarded stale", ["Too stale", "It started from a model older than algorithm.max_staleness allows."]],
+  ["discarded run_ended", ["Run ended", "It was still running when the last round closed."]],
   ["rejected not_finite", ["Rejected: not finite", "It arrived with NaN or infinite values."]],
   ["lost out_of_memory", ["Out of memory", "The task needed more memory than the device has."]],
   ["lost worker_lost", ["Worker lost", "Its worker died. That is the testbed's fault, not the device's."]],
@@ -41,7 +44,7 @@ export function evidence(task, deadline_s) {
   }
   if (task.outcome === "offline" && task.cause === "paused") return offline;
   if (!task.hasArrived) return `at ${seconds(task.elapsed_s)}`;
-  if (task.outcome === "discarded") return "its round failed";
+  if (task.cause === "round_failed") return "its round failed";
   if (task.outcome !== "accepted") return `arrived in ${seconds(task.elapsed_s)}`;
   const part = task.steps < task.fullSteps ? `, ${count(task.steps)} of ${count(task.fullSteps)} steps` : "";
   return `in ${seconds(task.elapsed_s)}${part}`;

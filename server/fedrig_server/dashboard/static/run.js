@@ -29,9 +29,11 @@ export class Run {
   #take(kind, content) {
     if (kind === "round") {
       const [round, start_s, selected_s, end_s, deadline_s, fraction, online, failure, outcomes] = content;
+      const [closes_on, usable] = content.slice(9);
       const selected = sum(Object.values(outcomes));
       const times = { start_s, selected_s, end_s, deadline_s };
-      this.rounds[round - 1] = { round, ...times, fraction, online, failure, outcomes, selected };
+      const counts = { online, selected, closes_on, usable };
+      this.rounds[round - 1] = { round, ...times, ...counts, fraction, failure, outcomes };
       this.progress.clear();
     } else if (kind === "scores") {
       const [round, time_s, accuracy, weighted_accuracy, jain, loss, histogram, metrics] = content;
@@ -52,6 +54,10 @@ export class Run {
 
   get fleet() {
     return this.run_started?.fleet;
+  }
+
+  get isAsynchronous() {
+    return this.experiment.algorithm?.name === "fedbuff";
   }
 
   get devices() {
@@ -96,14 +102,15 @@ export class Run {
       const rows = this.timelines.get(number) ?? (closed.selected ? null : "[]");
       return { ...closed, isOpen: false, tasks: rows && endedTasks(rows, this.tallies) };
     }
-    const { time_s, deadline_s, update_fraction, online, devices } = this.cohort;
+    const { time_s, deadline_s, update_fraction, online, devices, closes_on } = this.cohort;
     const tasks = runningTasks(this.cohort, this.progress, this.wall_s(), this.fleet === "pooled");
-    const about = { selected_s: time_s, deadline_s, fraction: update_fraction, online };
+    const about = { selected_s: time_s, deadline_s, fraction: update_fraction, online, closes_on };
     return { round: number, ...about, selected: devices.length, isOpen: true, tasks };
   }
 
   get phase() {
     if (!this.run_started || this.run_resumed?.wall_s > this.run_started.wall_s) return "waiting";
+    if (this.isAsynchronous) return "training";
     if (this.openCohort) {
       const phases = [...this.progress.values()].map((marks) => marks.at(-1).phase);
       const over = phases.filter((phase) => !PHASES.includes(phase)).length;
@@ -135,7 +142,7 @@ export class Run {
   /** Only the live fleet's clock runs between events. */
   get deviceTime_s() {
     const [closed_s, open] = [this.summary.device_time_s, this.openCohort];
-    if (!this.isGoing) return closed_s;
+    if (!this.isGoing || this.isAsynchronous) return closed_s;
     if (this.fleet !== "live") return open?.time_s ?? closed_s;
     if (open) return open.time_s + this.#roundTime_s();
     if (this.phase !== "selecting") return closed_s;

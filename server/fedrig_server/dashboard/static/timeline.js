@@ -58,11 +58,11 @@ export function timeline(run, round, ui) {
   const row = (task) => taskRow(run, round, task, [spans(task, at), cutoff()]);
   let rows;
   if (run.devices <= WHOLE_POPULATION_UP_TO) {
-    const state = round.online === round.selected ? "Not online at selection" : "Not selected";
+    const unselected = round.online === round.selected ? "Not online at selection" : "Not selected";
+    const state = run.isAsynchronous ? "No task in this round" : unselected;
     const absent = (device) => ({ device, idle: state, elapsed_s: 0, ends_s: [], outages: [] });
-    rows = Array.from({ length: run.devices }, (_, n) =>
-      row(tasks.find((task) => task.device === n) ?? absent(n)),
-    );
+    const byDevice = Array.from({ length: run.devices }, (_, n) => tasks.filter((task) => task.device === n));
+    rows = byDevice.flatMap((own, n) => (own.length ? own : [absent(n)])).map(row); // FedBuff may judge two
   } else {
     const slowest = (one, other) => (round.isOpen ? 0 : other.elapsed_s - one.elapsed_s);
     const ordered = [...tasks].sort((one, other) => rank(one) - rank(other) || slowest(one, other));

@@ -64,11 +64,12 @@ class AppLearner(Mailroom):
             strategy = copy.deepcopy(self._start.strategy)
         except (TypeError, RuntimeError):  # it holds a file or a lock
             strategy = copy.copy(self._start.strategy)
-        cohort = range(self._experiment.select)
+        cohort = range(self._experiment.invited)
         if not (messages := self._train_messages(strategy, 1, self._start.train_config.copy(), cohort)):
             raise ExperimentError(
-                f"the app's strategy trains nobody when it is given round.select = {len(cohort)} devices. "
-                "Raise that, or lower the strategy's min_train_nodes and min_available_nodes."
+                "the app's strategy trains nobody when it is given round.select = "
+                f"{self._experiment.select} devices. Raise that, or lower the strategy's min_train_nodes "
+                "and min_available_nodes."
             )
         return list(messages.values())
 

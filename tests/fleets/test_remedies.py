@@ -1,0 +1,125 @@
+"""The remedies over gRPC, against the simulator."""
+
+import signal
+
+import pytest
+from pytest import approx
+
+from fedrig.compare import compare_runs
+from fedrig.launch.common import Request
+from fedrig.launch.conduct import conduct
+from fedrig.launch.simulated import run_simulated
+from fedrig_core.errors import InputError
+from fedrig_core.record.events import RoundEnded, TaskEnded
+from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.run import run_networked
+from tests.fleets.workers import Workers
+from tests.flower.apps import write_app
+from tests.runs import SMALL, assert_agrees_with_simulator, events_of, summary_of
+from tests.superlink.test_any_grid import Federation
+
+# Three steps: a task takes about 9 s on the quick device, and 30 s on the slow one.
+PROFILES = "classes.quick.step_ms.synthetic = 3000\nclasses.slow.step_ms.synthetic = 10000\n"
+EXPERIMENT = """
+task = "synthetic"
+rounds = 3
+data = { devices = 2, partition = "natural" }
+training = { epochs = 3, batch_size = 1000, max_samples = 5 }
+round = { window_s = 4, deadline_s = 60, update_fraction = 0.0 }
+population = { scenario = "DH", profiles = ["profiles.toml"], mix = { quick = 0.5, slow = 0.5 } }
+fleet = { speed = 20, gpu = false }
+"""
+both_fleets = pytest.mark.parametrize("fleet", ["fleet.workers=2", "fleet.workers=1"], ids=["live", "pooled"])
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with Workers(2) as workers:
+        yield workers
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "profiles.toml").write_text(PROFILES)
+    (tmp_path / "pair.toml").write_text(EXPERIMENT)
+    return tmp_path / "pair.toml"
+
+
+def assert_a_free_simulation_agrees(folder, other):
+    assert run_simulated(Request(str(folder / "experiment.toml"), out=other), port=None) == 0
+    found = compare_runs(folder, other)
+    assert found["same_updates_accepted"] and found["outcome_agreement"] == 1
+    assert found["matched_tasks"] == max(found["tasks"])
+    assert found["largest_weight_difference"] < 1e-6
+
+
+@both_fleets
+def test_the_slow_device_is_cut_off_at_the_close(workers, source, tmp_path, fleet):
+    rules = (
+        "round.select=1",
+        "round.over_select=2",
+        "round.selection=oort",
+        "algorithm.name=scaffold",
+        "rounds=2",
+    )
+    summary = workers.serve(source, tmp_path / "run", fleet, *rules)
+    assert summary["causes"] == {"discarded": {"round_closed": 2}}
+    assert summary["fidelity"]["tasks_wrongly_lost"] == 0
+    tasks = events_of(tmp_path / "run", TaskEnded)
+    for ending in events_of(tmp_path / "run", RoundEnded):
+        first, cut = sorted(
+            (task for task in tasks if task.round == ending.round), key=lambda task: task.outcome
+        )
+        assert first.loss_rms > 0 and ending.end_s == approx(first.start_s + first.elapsed_s)
+        assert cut.elapsed_s == first.elapsed_s == approx(cut.measured.total_s)
+        assert (cut.stopped_in, cut.downloaded_bytes, cut.uploaded_bytes) == ("training", 2 * 2440, 0)
+    assert_a_free_simulation_agrees(tmp_path / "run", tmp_path / "sim")
+
+
+def test_work_is_fitted_from_measured_times(workers, source, tmp_path):
+    workers.serve(source, tmp_path / "run", "round.fit_work=true", "round.deadline_s=22")
+    slow = [task for task in events_of(tmp_path / "run", TaskEnded) if task.device_class == "slow"]
+    assert [(task.steps, task.outcome) for task in slow] == [(3, "late"), (1, "accepted"), (1, "accepted")]
+    assert_agrees_with_simulator(tmp_path / "run", tmp_path / "sim")
+
+
+@both_fleets
+def test_fedbuff_gives_the_simulators_model_across_a_resume(workers, source, tmp_path, fleet):
+    """Updates come at 13, 26, 34 and 39 s. The third is two versions old, and is in flight at the stop."""
+    settings = fleet, "algorithm.name=fedbuff", "algorithm.buffer=1", "compression.kind=quantised", "rounds=4"
+    folder, site = tmp_path / "run", Site(control_port=workers.port)
+
+    def stop(event):
+        if isinstance(event, RoundEnded) and event.round == 1 and not statuses:
+            signal.raise_signal(signal.SIGINT)
+
+    def go():
+        request = Request(str(source), settings, folder, resume=True)
+        federation = request.federation(request.experiment(), networked=True)
+        return conduct(
+            federation, request.claim_folder(), lambda record: run_networked(federation, record, site), [stop]
+        )
+
+    statuses = []
+    for _ in range(2):
+        statuses.append(go())
+    assert statuses == [130, 0]
+    assert [each.diagnostics["mean_staleness"] for each in events_of(folder, RoundEnded)] == [0, 0, 2, 1]
+    assert summary_of(folder)["causes"] == {"discarded": {"run_ended": 1}}
+    assert_a_free_simulation_agrees(folder, tmp_path / "free")
+    assert_agrees_with_simulator(folder, tmp_path / "replay")
+
+
+def test_a_flower_app_closes_on_its_first_update(workers, tmp_path):
+    rules = "data.devices=2", "round.select=1", "round.over_select=2", "rounds=2", "fleet.workers=2"
+    summary = workers.serve(write_app(tmp_path), tmp_path / "run", *rules)
+    assert (summary["outcomes"]["accepted"], summary["causes"]) == (2, {"discarded": {"round_closed": 2}})
+
+
+def test_a_superlink_takes_the_remedies_of_whole_rounds_only(tmp_path):
+    rules = "round.select=2", "round.over_select=1.5", "round.selection=oort", "round.fit_work=true"
+    nodes = Federation(tmp_path, 5, *SMALL, *rules, "population.scenario=DH", "round.deadline_s=60")
+    assert nodes.run()["causes"] == {"discarded": {"round_closed": 3}}
+    assert_a_free_simulation_agrees(nodes.out, tmp_path / "sim")
+    with pytest.raises(InputError, match="a SuperLink run has whole rounds"):
+        Federation(tmp_path / "sim", 5, *SMALL, "algorithm.name=fedbuff", "algorithm.buffer=2").run()
