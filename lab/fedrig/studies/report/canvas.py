@@ -14,6 +14,7 @@ from fedrig.terminal import printable
 
 Look = dict[str, Any]
 PANEL_WIDTH_IN, LINE_HEIGHT_IN = 2.7, 0.16
+RULE: Look = {"color": "#888888", "linewidth": 0.7, "zorder": 1}  # a line to compare with
 _CHARACTER_IN = 0.062
 
 

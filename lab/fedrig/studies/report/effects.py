@@ -15,7 +15,7 @@ from fedrig.studies.report.sections import Section
 from fedrig.studies.report.views import Panel, View
 
 UNREACHED = "×"
-_COLUMNS, _ROW_HEIGHT_IN, _TICK_CHARACTERS = 4, 2.1, 26
+_COLUMNS, _ROW_HEIGHT_IN, _TICK_CHARACTERS = 4, 2.0, 26
 Point = tuple[Estimate | None, str]  # with its marks
 Points = dict[str, dict[str, Point]]  # by legend entry, then by tick
 
@@ -33,16 +33,18 @@ def effect(section: Section, view: View, measure: str, normalised: bool) -> Figu
     title, scale = titled(section, measure, normalised)
     looks = canvas.looks(list(dict.fromkeys(name for plot in plots for name in plot)))
     figure, panels = _laid_out(view.panels, looks)
+    baseline, _ = point([section.baseline])
+    anchor = [Estimate(baseline.mean, None, baseline.count)] if baseline else []
     for (axes, starts_row), panel, plot in zip(panels, view.panels, plots, strict=True):
         _draw(axes, panel, plot, looks, scale)
-        # One factor may multiply the time by twenty, and would flatten every other panel.
-        has_own_scale = measure in ("device_time_s", "time_to_target_s", "loss") and not section.is_crossed
-        low, high = _limits((has_own_scale and _estimates(plot)) or estimates, scale, normalised)
+        # Moved alone, one factor may ruin a run, and on a shared scale would flatten every other panel.
+        in_view = estimates if section.is_crossed else _estimates(plot) or estimates
+        low, high = _limits([*in_view, *anchor], scale)
         axes.set_ylim(low, high)
-        if low < 0 <= min(each.mean for each in estimates):  # only the marks' strip lies below zero
+        if low < 0 <= min(each.mean for each in in_view):  # only the marks' strip lies below zero
             axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= high])
-        if normalised:
-            axes.axhline(1, color="#888888", linewidth=0.7, zorder=1)
+        if baseline:
+            axes.axhline(baseline.mean * scale, **canvas.RULE)
         if starts_row:
             axes.set_ylabel(title)
     return figure
@@ -55,6 +57,8 @@ def _pointer(
 
     def point(cells: Sequence[Cell]) -> Point:
         marks = "".join(mark for mark in MARKS.values() if any(mark in cell.marks for cell in cells))
+        if any(cell.tries for cell in cells):  # seeds are run in turn, so nearly every point lacks some
+            marks = marks.replace(MARKS["missing"], "")
         if is_time_to_target:
             means = [cell.time_to(section.target_accuracy) for cell in cells if cell.tries]
             if None in means:
@@ -72,17 +76,15 @@ def _estimates(plot: Points) -> list[Estimate]:
     return [found for ticks in plot.values() for found, _ in ticks.values() if found]
 
 
-def _limits(estimates: Sequence[Estimate], scale: float, includes_one: bool) -> tuple[float, float]:
+def _limits(estimates: Sequence[Estimate], scale: float) -> tuple[float, float]:
     """An interval of two seeds can be vast, so it may run off the panel. The foot is kept for marks."""
-    means = [each.mean for each in estimates] + [1.0] * includes_one
-    least, most = min(means), max(means)
-    reach = max(0.3 * (most - least), 0.1 * abs(most)) or 1
-    low = max(
-        min(least, *(each.mean - (each.margin or 0) for each in estimates)), least - reach, min(0, least)
-    )
-    high = min(max(most, *(each.mean + (each.margin or 0) for each in estimates)), most + reach)
-    span = max(high - low, 0.02 * abs(high)) or 1
-    return (low - 0.16 * span) * scale, (high + 0.06 * span) * scale
+    least, most = min(each.mean for each in estimates), max(each.mean for each in estimates)
+    reach = max(0.5 * (most - least), 0.1 * abs(most)) or 1
+    low = max(min(each.mean - (each.margin or 0) for each in estimates), least - reach, min(0, least))
+    high = min(max(each.mean + (each.margin or 0) for each in estimates), most + reach)
+    span = max(high - low, 0.08 * abs(high)) or 1  # or a trifle would fill the panel
+    middle = (low + high) / 2
+    return (middle - 0.68 * span) * scale, (middle + 0.56 * span) * scale
 
 
 def _laid_out(
@@ -101,7 +103,7 @@ def _laid_out(
     height_in = sum(
         _ROW_HEIGHT_IN + 0.03 * min(_TICK_CHARACTERS, max(map(len, ticks), default=0)) for ticks in slanted
     )
-    figure = canvas.with_legend(columns * column_in, height_in + 0.4 * (len(rows) == 1), looks)
+    figure = canvas.with_legend(columns * column_in, height_in + 0.6 * (len(rows) == 1), looks)
     grid, placed = figure.add_gridspec(len(rows), columns), {}
     for number, row in enumerate(rows):
         column = 0
@@ -129,9 +131,8 @@ def _label(axes: Axes, panel: Panel, fits: bool) -> None:
         text.set_fontweight("bold" if tick in panel.usual else "normal")
         if not fits:
             text.set(rotation=30, horizontalalignment="right", rotation_mode="anchor")
+    axes.set_title(canvas.shown(panel.title, 36), loc="left", fontsize=8, fontweight="bold")
     axes.set(xlabel=canvas.shown(panel.axis, 40), xlim=(-0.5, len(panel.ticks) - 0.5))
-    if panel.title:
-        axes.set_title(canvas.shown(panel.title, 40), loc="left", fontsize=8, fontweight="bold")
     axes.grid(axis="y")
 
 
@@ -139,7 +140,7 @@ def _draw(axes: Axes, panel: Panel, plot: Points, looks: Mapping[str, canvas.Loo
     shares_ticks = any(len(ticks) > 1 for ticks in plot.values())
     step = min(0.15, 0.7 / len(plot)) * shares_ticks
     for number, (name, points) in enumerate(plot.items()):
-        look = looks[name] | ({} if panel.is_numeric else {"linestyle": "none"})
+        look: canvas.Look = looks[name] if panel.is_numeric else {**looks[name], "linestyle": "none"}
         places = [at + step * (number - (len(plot) - 1) / 2) for at in range(len(panel.ticks))]
         found, marks = zip(*(points.get(tick, (None, "")) for tick in panel.ticks), strict=True)
         means = [each.mean * scale if each else math.nan for each in found]
@@ -148,8 +149,10 @@ def _draw(axes: Axes, panel: Panel, plot: Points, looks: Mapping[str, canvas.Loo
         foot = axes.get_xaxis_transform()
         for place, mark in zip(places, marks, strict=True):
             if mark:
-                style = {"ha": "center", "va": "bottom", "linespacing": 0.9, "in_layout": False}
-                axes.text(place, 0.01, "\n".join(mark), style, color=look["color"], transform=foot)
+                style = {"ha": "center", "va": "bottom", "size": 10, "weight": "bold", "linespacing": 0.8}
+                axes.text(
+                    place, 0.01, "\n".join(mark), style, color=look["color"], transform=foot, in_layout=False
+                )
 
 
 def importances(found: Sequence[Importances]) -> Figure | None:

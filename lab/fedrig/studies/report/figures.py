@@ -38,8 +38,11 @@ def write_figures(
         for number, section in enumerate(sections, start=1):
             # The number tells apart names that differ only in what a file's name cannot hold.
             slug = re.sub(r"[^A-Za-z0-9]+", "-", section.name.removesuffix(".toml"))[-40:].strip("-")
+            missing = len({run.trial.run_id for run in section.runs if run.state == "missing"})
             for kind, title, caption, figure in _figures(section, analyses[section.name]):
                 if figure is not None:
+                    if missing:  # the file may travel without the page
+                        figure.suptitle(f"Partly done: {missing:,} missing", x=0.995, ha="right", size=7)
                     png = folder / f"{number}-{slug}-{kind}.png"
                     _save(figure, png)
                     drawn[section.name].append(Drawn(kind, title, caption, png, figure.get_figwidth()))
@@ -58,6 +61,9 @@ def _figures(section: Section, analysis: Analysis) -> Iterator[tuple[str, str, s
     how = "Means over seeds, with 95% intervals."
     if view.is_marginal:
         how = "Marginal effects: means over the combinations with each level, and 95% intervals over them."
+    how += " A grey line is the baseline."
+    if not section.is_crossed and section.factors:
+        how += " Each panel has its own scale."
     if any(panel.usual for panel in view.panels):
         how += " A level in bold is the experiment's own."
     for measure, normalised in _effects(section):

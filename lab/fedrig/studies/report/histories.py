@@ -36,7 +36,7 @@ def curves(section: Section, cells: Sequence[Cell]) -> Figure | None:
             lines.append((places, [point.scores[measure] for point in points], look))
         _plot(axes, lines, scale)
         if by_time and section.target_accuracy is not None:
-            axes.axhline(section.target_accuracy * scale, color="#888888", linewidth=0.7, zorder=1)
+            axes.axhline(section.target_accuracy * scale, **canvas.RULE)
         axes.set(xlabel=time_title if by_time else "Round", ylabel=title, xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not by_time))
     return figure
@@ -53,7 +53,9 @@ def counts(section: Section, cells: Sequence[Cell]) -> Figure | None:
             if len(means := cell.counts().get(kind, np.empty(0))):
                 blocks = np.split(np.arange(len(means)), range(block, len(means), block))
                 heights = [means[each].mean() for each in blocks]
-                axes.plot([each.mean() + 1 for each in blocks], heights, markevery=_tenth(blocks), **look)
+                axes.plot(
+                    [each.mean() + 1 for each in blocks], heights, markevery=_marked(axes, blocks), **look
+                )
                 most = max(most, *heights)
         xlabel = "Round" if block == 1 else f"Round (means of {block})"
         axes.set(xlabel=xlabel, ylabel=f"Devices {kind}", xlim=(0, None), ylim=(-0.04 * most, 1.06 * most))
@@ -86,7 +88,7 @@ def labels(section: Section, cells: Sequence[Cell]) -> Figure | None:
         axes.set_xticks(range(0, len(names), every), ticks, rotation=0 if canvas.fits(ticks, 5) else 90)
         axes.set(xlabel=xlabel, ylabel=title)
         if part == "ratio":
-            axes.axhline(1, color="#888888", linewidth=0.7, zorder=1)
+            axes.axhline(1, **canvas.RULE)
             low, high = axes.get_ylim()
             axes.set_ylim(min(low, 0.9), max(high, 1.1))  # or rounding would look like bias
         else:
@@ -114,7 +116,7 @@ def _plot(
     for places, found, look in lines:
         means = scale * np.array([each.mean if each else None for each in found], dtype=float)
         margins = scale * np.array([each.margin if each else None for each in found], dtype=float)
-        axes.plot(places, means, markevery=_tenth(places), **look)
+        axes.plot(places, means, markevery=_marked(axes, places), **look)
         bands.append((places, means - margins, means + margins, look["color"]))
     axes.margins(y=0.12)
     axes.set_ylim(axes.get_ylim())
@@ -123,5 +125,7 @@ def _plot(
     axes.grid(axis="y")
 
 
-def _tenth(points: Sequence[object]) -> int:
-    return max(1, len(points) // 10)
+def _marked(axes: Axes, points: Sequence[object]) -> tuple[int, int]:
+    """The first point with a marker, and the step. Lines take turns, so that one cannot hide another."""
+    step = max(1, len(points) // 6) if len(points) > 12 else 1
+    return len(axes.lines) * max(1, step // 4) % step, step

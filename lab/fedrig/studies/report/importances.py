@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig.studies.report.estimates import t_quantile
+from fedrig.studies.report.measures import NAMES
 from fedrig.studies.report.runs import Run
 from fedrig.studies.report.sections import Section
 
@@ -81,7 +82,7 @@ def _add(analysis: Analysis, section: Section, runs: Sequence[Run], measure: str
             f"They need two factors that vary, and {_LEAST_RUNS} runs that have finished without diverging."
         )
     elif np.ptp(values) == 0:
-        analysis.remarks.append(f"Every run has the same {measure}, so there is no variance to share out.")
+        analysis.remarks.append(f"{NAMES[measure]} is the same in every run: there is no variance to share.")
     else:
         ranks = np.column_stack([column for _, column in columns])
         found = shares([name for name, _ in columns], ranks, values)

@@ -79,7 +79,7 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
             "those that are done. The same fedrig sweep command carries on."
         )
     tiles = {
-        "Runs in the means": f"{len(counted):,} of {len(runs):,}",
+        "Runs in the means": tag("span", f"{len(counted):,} ", tag("small", f"of {len(runs):,}")),
         "Diverged *": f"{doubts['diverged']:,}",
         "No round succeeded †": f"{doubts['untrained']:,}",
         "Not trustworthy ‡": "–" if plan.on == "sim" else f"{doubts['untrustworthy']:,}",
@@ -132,7 +132,9 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[Drawn]) -> 
 
 def _baseline_warnings(section: Section) -> Iterator[str]:
     baseline = section.baseline
-    if lacking := [f"seed {run.trial.seed} ({run.state})" for run in baseline.runs if not run.has_ended_well]:
+    scored = {run.trial.seed for run in section.runs if run.scores}
+    unusable = [run for run in baseline.runs if not run.has_ended_well and run.trial.seed in scored]
+    if lacking := [f"seed {run.trial.seed} ({run.state})" for run in unusable]:
         yield f"There is no baseline for {', '.join(lacking)}. Normalised figures leave such seeds out."
     if count := baseline.doubts["untrained"]:
         yield f"In {_some(count, 'seed')} the baseline had no round succeed, so it is an untrained model."

@@ -77,7 +77,11 @@ def _number(found: Estimate, scale: float, decimals: int | None, remark: str) ->
     mean = found.mean * scale
     form = ".2e" if abs(mean) >= 1e9 else f",.{_decimals(mean) if decimals is None else decimals}f"
     margin = "" if found.margin is None else f" ±{found.margin * scale:{form}}"
-    return tag("span", f"{mean:{form}}", tag("small", margin, remark))
+    return tag(
+        "span",
+        f"{mean:{form}}",
+        *(part for text in (margin, remark) if text for part in (" ", tag("small", text.strip()))),
+    )
 
 
 def _decimals(value: float) -> int:
@@ -104,7 +108,7 @@ def importances_table(found: Sequence[Importances]) -> Html:
         name = NAMES[of.measure]
         rows += [[name, s.factor, f"{s.share:.1%}", f"{s.low:.1%} to {s.high:.1%}"] for s in of.shares]
         rest = max(0.0, 1 - sum(each.share for each in of.shares))
-        rows.append([name, tag("i", "The rest: interactions, and noise"), f"{rest:.1%}", ""])
+        rows.append([name, tag("i", "Interactions and noise"), f"{rest:.1%}", ""])
     return table(["Measure", "Factor", "Share", "95% interval"], rows, 2)
 
 

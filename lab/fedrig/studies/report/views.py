@@ -43,9 +43,7 @@ def of_section(section: Section) -> View:
 
 def _scenarios(section: Section, defaults: Sequence[Cell]) -> Panel:
     series = {cell.scenario: {cell.scenario: [cell]} for cell in defaults}
-    return Panel(
-        "", "Scenario, at the defaults", [s for s in section.scenarios if s in series], False, series
-    )
+    return Panel("Scenario", "", [s for s in section.scenarios if s in series], False, series)
 
 
 def _factor(section: Section, factor: str) -> Panel:
@@ -58,7 +56,7 @@ def _factor(section: Section, factor: str) -> Panel:
             if section.is_crossed or cell.runs[0].trial.run_id not in default_ids:
                 moved.add(label)
     ticks = [label for label in section.levels(factor) if any(label in each for each in series.values())]
-    return Panel("", factor, ticks, section.is_numeric(factor), series, frozenset(ticks) - moved)
+    return Panel(factor, "", ticks, section.is_numeric(factor), series, frozenset(ticks) - moved)
 
 
 def _grid(section: Section) -> View | None:
@@ -86,7 +84,7 @@ def _grid(section: Section) -> View | None:
     corner = [cells[ticks[-1]][0] for cells in panels[-1].series.values()]
     if len(section.cells) <= _MOST_FEATURED or len(corner) == 1:
         return View(panels, *_featured(section))
-    return View(panels, [*corner, section.baseline], "The last panel's last level, and the baseline.")
+    return View(panels, [*corner, section.baseline], "One corner of the grid, and the baseline.")
 
 
 def _featured(section: Section) -> tuple[list[Cell], str]:
