@@ -35,11 +35,13 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the study and count its runs.")] = False,
 ) -> None:
     """Run a study, or those of its runs that are not done yet, and write its report."""
+    from fedrig.launch.conduct import INTERRUPTED_STATUS
     from fedrig.studies import local
     from fedrig.studies import sweep as sweeping
     from fedrig.studies.definition import load_study
     from fedrig.studies.design import lay_out
     from fedrig.studies.folder import StudyFolder
+    from fedrig.studies.report import write_report
     from fedrig_server.interrupts import interruptible
 
     if on is not Where.SIM and (ray is not None or (jobs or 1) > 1):
@@ -64,4 +66,6 @@ def sweep(
         execute = partial(run_on_ray, address=ray)
     with interruptible():
         status = sweeping.sweep(work, folder, execute)
+    if status != INTERRUPTED_STATUS:
+        plain_console().print(printable(f"The report is {write_report(folder)}"))
     raise typer.Exit(status)
