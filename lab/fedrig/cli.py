@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedrig.commands import cert, data, pi, profile, report, sweep, trace
+from fedrig.commands import cert, data, deadline, pi, profile, report, sweep, trace
 from fedrig.commands.options import Overrides, Where
 from fedrig.terminal import plain_console, printable
 from fedrig_core import __version__
@@ -27,6 +27,7 @@ app.add_typer(data.app, name="data")
 app.add_typer(trace.app, name="trace")
 app.add_typer(report.app)
 app.add_typer(sweep.app)
+app.add_typer(deadline.app)
 app.add_typer(pi.app, name="pi")
 app.add_typer(profile.app)
 

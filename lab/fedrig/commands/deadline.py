@@ -1,0 +1,55 @@
+"""`fedrig deadline`."""
+
+from contextlib import nullcontext
+from pathlib import Path, PureWindowsPath
+from typing import Annotated
+
+import typer
+
+from fedrig.commands.options import Overrides
+from fedrig.terminal import plain_console, printable
+from fedrig_core.errors import ExperimentError, InputError
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+@app.command()
+def deadline(
+    experiment: Annotated[
+        str, typer.Argument(metavar="[PRESET|FILE]", help="demo (the default), another preset, or a file.")
+    ] = "demo",
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the figure and table, by default under runs/.")
+    ] = None,
+    seeds: Annotated[
+        int, typer.Option(min=1, max=100, help="How many to search, from the experiment's own on.")
+    ] = 3,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Find the critical deadline, and plot round success and device time against the deadline."""
+    from fedrig.deadline import output
+    from fedrig.deadline.finding import find_deadline
+    from fedrig_server.claiming import claim_folder
+
+    if out is not None and out.exists() and not out.is_dir():
+        raise InputError(f"--out {out} is a file. Name a folder.")
+    aside = plain_console(stderr=True)
+    status = aside.status("Preparing", spinner="line")
+    try:
+        with status if aside.is_terminal else nullcontext():
+            finding = find_deadline(
+                experiment,
+                overrides or (),
+                seeds,
+                lambda seed, deadline_s: status.update(f"Seed {seed}: trying {deadline_s:g} s"),
+            )
+    except ExperimentError as error:
+        raise InputError(f"{experiment}: {error}") from error
+    if as_json:
+        print(output.as_json(finding))
+    else:
+        output.show(finding)
+    folder = out or claim_folder(None, Path("runs"), f"{PureWindowsPath(experiment).stem}-deadline")
+    output.write(finding, folder)
+    (aside if as_json else plain_console()).print(printable(f"The figure and its table are in {folder}"))

@@ -1,0 +1,139 @@
+"""An experiment's critical deadline, its spread over seeds, and the trials around it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fedrig.deadline.search import Search
+from fedrig.deadline.trials import LONGEST_S, Trial, Trials, allows_partial_work
+from fedrig.terminal import duration
+from fedrig_core.errors import ExperimentError, InputError
+from fedrig_core.experiment.files import load_experiment, parse_override
+from fedrig_core.experiment.resolve import resolve
+from fedrig_core.experiment.schema import Experiment
+
+PLOTTED = (0.5, 0.75, 0.9, 1.1, 1.25, 1.5, 2.0)  # times the critical deadline
+_NEAR = 0.06  # a trial that close to one of them stands in for it
+_ANY_DEADLINE = f"round.deadline_s={LONGEST_S}"
+_GUESS_STRIDE, _SEED_STRIDE = 1.3, 1.02
+
+
+@dataclass(frozen=True)
+class Finding:
+    experiment: Experiment
+    update_fraction: float
+    critical: Trial  # of the experiment's own seed, like `trials`
+    trials: list[Trial]
+    critical_s_by_seed: dict[int, float | None]
+    notes: list[str]
+
+
+def find_deadline(
+    source: str, overrides: Sequence[str], seeds: int, on_trial: Callable[[int, float], None]
+) -> Finding:
+    """`seeds` counts from the experiment's own. `on_trial` hears each seed and deadline beforehand."""
+    experiment = _load(source, overrides)
+
+    def searched(seed: int, start_s: float | None = None) -> tuple[Search, float]:
+        trials = Trials(resolve(experiment.model_copy(update={"seed": seed})))
+        if not trials.update_fraction:
+            raise ExperimentError(
+                "with round.update_fraction = 0, any deadline is long enough. Give the share of clients that "
+                "you want on time, as with --set round.update_fraction=0.8."
+            )
+
+        def trial_under(deadline_s: float) -> Trial:
+            on_trial(seed, deadline_s)
+            return trials.under(deadline_s)
+
+        search = Search(trial_under, trials.update_fraction)
+        search.run(start_s or trials.guess_s(), _SEED_STRIDE if start_s else _GUESS_STRIDE)
+        return search, trials.update_fraction
+
+    own, update_fraction = searched(experiment.seed)
+    if (first := own.critical) is None:
+        raise ExperimentError(_why_never(experiment, own.trials, update_fraction))
+    for multiple in PLOTTED:
+        wanted_s = first.deadline_s * multiple
+        if all(abs(each.deadline_s / wanted_s - 1) > _NEAR for each in own.trials):
+            own.attempt(wanted_s)
+    own.run(first.deadline_s, _SEED_STRIDE)  # in case one of the shorter ones was enough
+    critical = own.critical or first
+    by_seed: dict[int, float | None] = {experiment.seed: critical.deadline_s}
+    for offset in range(1, seeds):
+        seed = (experiment.seed + offset) % 2**63
+        found = searched(seed, critical.deadline_s)[0].critical
+        by_seed[seed] = found.deadline_s if found else None
+    dips = [each for each in own.trials if each.deadline_s > critical.deadline_s and not own.is_enough(each)]
+    return Finding(
+        resolve(experiment), update_fraction, critical, own.trials, by_seed, _notes(experiment, dips)
+    )
+
+
+def _load(source: str, overrides: Sequence[str]) -> Experiment:
+    try:
+        experiment = load_experiment(source, [*overrides, _ANY_DEADLINE])
+    except InputError as error:
+        raise InputError(str(error).replace(f" --set {_ANY_DEADLINE}", "")) from error
+    _check_has_a_deadline(experiment)
+    if any(parse_override(each)[0] == "fleet.timing_only" for each in overrides):
+        return experiment
+    # The user's own data is read in any case, and its devices' names may choose their traces.
+    fleet = experiment.fleet.model_copy(update={"timing_only": not experiment.has_own_task})
+    return experiment.model_copy(update={"fleet": fleet})
+
+
+def _check_has_a_deadline(experiment: Experiment) -> None:
+    rules = experiment.round
+    refusals = {
+        "a Flower app's times are known only by running it, so they cannot be simulated. Run it, and read "
+        "its tasks' times in the report.": experiment.has_flower_app,
+        "fleet.boards are real, and cannot be simulated. To draw those devices like the others, add "
+        "--set fleet.boards=none.": bool(experiment.fleet.boards),
+        "fedbuff has no rounds for clients to be on time in. Add --set algorithm.name=fedavg.": (
+            experiment.algorithm.name == "fedbuff"
+        ),
+        'with round.partial_work = "wait", no deadline stops a client. Add --set round.partial_work=drop.': (
+            rules.partial_work == "wait"
+        ),
+        "under the scenario U no deadline applies. Add --set population.scenario=DH, or BH, or H.": (
+            experiment.cutoff_s(1) is None
+        ),
+        "with round.over_select, a round closes before all who are on time have arrived. Add "
+        "--set round.over_select=1.": rules.over_select > 1,
+        "Oort selects by losses, and this search trains nothing. Add --set round.selection=uniform.": (
+            rules.selection == "oort"
+        ),
+    }
+    for refusal, applies in refusals.items():
+        if applies:
+            raise ExperimentError(refusal)
+
+
+def _why_never(experiment: Experiment, trials: Sequence[Trial], update_fraction: float) -> str:
+    population, longest = experiment.population, trials[-1]
+    best = max(each.on_time_share for each in trials)
+    causes = []
+    if population.stragglers and not allows_partial_work(experiment):
+        causes.append("population.stragglers are slowed to miss any deadline")
+    if population.follows_trace and population.on_offline == "drop":
+        causes.append('population.on_offline = "drop" ends the task of a device that leaves')
+    return (
+        f"no deadline brings {update_fraction:.0%} of the clients in on time: up to "
+        f"{duration(longest.deadline_s)}, the most is {best:.1%}, since "
+        f"{' and '.join(causes) or 'the others are offline or still working'}. Change that, or lower "
+        "round.update_fraction."
+    )
+
+
+def _notes(experiment: Experiment, dips: Sequence[Trial]) -> list[str]:
+    notes = []
+    if experiment.round.deadline_schedule:
+        notes.append("round.deadline_schedule is left out: each trial has one deadline for all its rounds.")
+    if allows_partial_work(experiment):
+        notes.append("Partial work counts as on time, even a single step.")
+    if dips:
+        notes.append(
+            f"The share dips again at longer deadlines, to {dips[-1].on_time_share:.2%} at "
+            f"{dips[-1].deadline_s:g} s, as the rounds meet other devices."
+        )
+    return notes

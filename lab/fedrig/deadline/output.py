@@ -1,0 +1,67 @@
+"""A finding in the terminal, as JSON, and as files."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+
+from fedrig.deadline.figure import write_figure
+from fedrig.deadline.finding import Finding
+from fedrig.terminal import duration, plain_console
+from fedrig_core import __version__
+from fedrig_core.errors import InputError
+
+FORMAT = 1
+_ROW = "{:>10}  {:>15}  {:>16}  {:>11}  {:>16}  {}"
+
+
+def as_json(finding: Finding) -> str:
+    figures = {
+        "format": FORMAT,
+        "fedrig_version": __version__,
+        "critical_deadline_s": finding.critical.deadline_s,
+        "critical_deadline_s_by_seed": finding.critical_s_by_seed,
+        "update_fraction": finding.update_fraction,
+        "notes": finding.notes,
+        "trials": [asdict(each) for each in finding.trials],
+        "experiment": finding.experiment.model_dump(
+            exclude_none=True, exclude={"round": {"deadline_s", "deadline_schedule"}}
+        ),
+    }
+    return json.dumps(figures, indent=2)
+
+
+def show(finding: Finding) -> None:
+    say, experiment = plain_console().print, finding.experiment
+    say(_ROW.format("Deadline", "Clients on time", "Rounds succeeded", "Device time", "For each success", ""))
+    for each in finding.trials:
+        shares = f"{each.on_time_share:.2%}", f"{each.round_success_share:.1%}"
+        cost = duration(each.device_time_per_success_s) if each.device_time_per_success_s else "-"
+        mark = "critical" * (each is finding.critical)
+        say(_ROW.format(f"{each.deadline_s:g} s", *shares, duration(each.device_time_s), cost, mark).rstrip())
+    say(
+        f"The critical deadline is {finding.critical.deadline_s:g} s: the least with "
+        f"{100 * finding.update_fraction:g}% of the clients on time, over {experiment.rounds:,} rounds under "
+        f"{experiment.population.scenario} with seed {experiment.seed}."
+    )
+    if others := [*finding.critical_s_by_seed.items()][1:]:
+        answers = (f"seed {seed} gives " + (f"{each:g} s" if each else "none") for seed, each in others)
+        say(f"By chance it varies: {', '.join(answers)}.")
+    for note in finding.notes:
+        say(note, style="yellow")
+
+
+def write(finding: Finding, folder: Path) -> None:
+    """In place of an earlier finding's files."""
+    table = pd.DataFrame(map(asdict, finding.trials))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "deadline.json").write_bytes(f"{as_json(finding)}\n".encode())
+        table.to_csv(folder / "deadline.csv", index=False, encoding="utf-8-sig", lineterminator="\r\n")
+        write_figure(finding, [folder / "deadline.pdf", folder / "deadline.png"])
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {error.filename or folder}: {error.strerror}. "
+            "Close it if a spreadsheet has it open, or choose another --out."
+        ) from error

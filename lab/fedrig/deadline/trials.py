@@ -1,0 +1,131 @@
+"""An experiment's rounds under one deadline: the simulator's own, with no training and no log."""
+
+import copy
+import gc
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from fedrig.data import prepare
+from fedrig_core.data.prepared import data_root
+from fedrig_core.devices.planner import Planner
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.record import events
+from fedrig_core.record.log import EventLog
+from fedrig_server.federation import assemble
+from fedrig_server.resuming import Checkpoints
+from fedrig_server.rounds.coordinator import Coordinator
+from fedrig_server.simulator.fleet import SimulatedFleet
+from fedrig_server.simulator.learner import SimulatedLearner
+from fedrig_server.simulator.run import check_simulable
+
+LONGEST_S = 7 * 86_400.0
+_SAMPLED_DEVICES = 500
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Shares of clients are means over the rounds that selected any."""
+
+    deadline_s: float
+    on_time_share: float
+    hopeless_share: float  # lost under any deadline
+    round_success_share: float  # of all rounds
+    device_time_s: float
+    device_time_per_success_s: float | None
+
+
+class Trials:
+    """Of one seed. `experiment` is resolved."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        experiment = _with_deadline(experiment, LONGEST_S)
+        if not experiment.fleet.timing_only and not experiment.has_own_task:
+            prepare(experiment.task, experiment.data.devices)
+        # The devices keep the data's sizes and names. Without the data itself, nothing is evaluated.
+        self._federation = federation = replace(assemble(experiment, data_root()), data=None)
+        check_simulable(federation)
+        self.update_fraction = (
+            1.0 if federation.algorithm.needs_everyone else experiment.round.update_fraction
+        )
+
+    def guess_s(self) -> float:
+        """Where a search may start."""
+        federation = self._federation
+        payload, devices = federation.first_payload(), federation.experiment.data.devices
+        sample = range(0, devices, max(1, devices // _SAMPLED_DEVICES))
+        luckiest_s = [federation.planner.luckiest_s(device, payload) for device in sample]
+        return float(np.quantile(luckiest_s, self.update_fraction))
+
+    def under(self, deadline_s: float) -> Trial:
+        base = self._federation
+        experiment, algorithm = _with_deadline(base.experiment, deadline_s), copy.deepcopy(base.algorithm)
+        planner = Planner(experiment, base.population, base.step_times, algorithm.measures_loss)
+        federation = replace(base, experiment=experiment, algorithm=algorithm, planner=planner)
+        tally = _Tally(stragglers_are_hopeless=not allows_partial_work(experiment))
+        with tempfile.TemporaryDirectory(prefix="fedrig-") as scratch:
+            folder = algorithm.scratch_dir = Path(scratch)
+            learner = SimulatedLearner(federation, None, folder)
+            with closing(_UnwrittenLog(folder, [tally])) as log:
+                checkpoints = Checkpoints(folder, log, resumed=None, is_on=False)
+                gc.freeze()  # or each full collection walks all of PyTorch's objects
+                try:
+                    Coordinator(federation, SimulatedFleet(federation), learner, log, checkpoints).run()
+                finally:
+                    gc.unfreeze()
+        return Trial(
+            deadline_s,
+            on_time_share=fmean(tally.on_time_shares),
+            hopeless_share=fmean(tally.hopeless_shares),
+            round_success_share=tally.successes / experiment.rounds,
+            device_time_s=tally.end_s,
+            device_time_per_success_s=tally.end_s / tally.successes if tally.successes else None,
+        )
+
+
+def allows_partial_work(experiment: Experiment) -> bool:
+    return experiment.round.partial_work == "accept" or experiment.round.fit_work
+
+
+def _with_deadline(experiment: Experiment, deadline_s: float) -> Experiment:
+    rules = experiment.round.model_copy(update={"deadline_s": deadline_s, "deadline_schedule": {}})
+    return experiment.model_copy(update={"round": rules})
+
+
+class _UnwrittenLog(EventLog):
+    """A search would fill a gigabyte."""
+
+    def record(self, *heard: events.Event) -> None:
+        for event in heard:
+            self._announce(event)
+
+
+class _Tally:
+    def __init__(self, stragglers_are_hopeless: bool) -> None:
+        self.on_time_shares: list[float] = []
+        self.hopeless_shares: list[float] = []
+        self.successes, self.end_s = 0, 0.0
+        self._stragglers_are_hopeless = stragglers_are_hopeless
+        self._tasks: list[events.TaskEnded] = []
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.TaskEnded):
+            self._tasks.append(event)
+        elif isinstance(event, events.RoundEnded):
+            self._end_round(event)
+
+    def _end_round(self, ending: events.RoundEnded) -> None:
+        self.successes, self.end_s = self.successes + (ending.failure is None), ending.end_s
+        if selected := len(self._tasks):
+            missing = [task for task in self._tasks if task.stopped_in is not None]
+            hopeless = sum(
+                task.cause == "dropped" or (task.straggler and self._stragglers_are_hopeless)
+                for task in missing
+            )
+            self.on_time_shares.append((selected - len(missing)) / selected)
+            self.hopeless_shares.append(hopeless / selected)
+            self._tasks.clear()
