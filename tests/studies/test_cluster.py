@@ -160,6 +160,7 @@ def test_what_is_no_cluster_is_refused(mishaps):
     assert all("write it as HOST:PORT" in each for each in mishaps["words"])
     assert "nothing answers" in mishaps["closed port"]
     assert "cannot join a cluster" in mishaps["other server"]
+    assert "Traceback" not in mishaps["other server"]
 
 
 def test_a_run_that_keeps_killing_its_process_fails_alone(mishaps):

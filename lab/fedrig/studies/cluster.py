@@ -56,7 +56,7 @@ def _check_answers(address: str) -> None:
 @contextmanager
 def _connected(address: str) -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "2")  # its 20 tries at a wrong port take many minutes
+    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "1")  # its 20 tries at a wrong port take many minutes
     os.environ.setdefault("RAY_py_gcs_connect_timeout_s", str(_ANSWER_S // 2))
     import ray
 
@@ -65,8 +65,9 @@ def _connected(address: str) -> Iterator[None]:
         try:
             ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
         except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            cause = " ".join(str(error.__cause__ or error).partition("Last connection error")[0].split())
             raise InputError(
-                f"--ray {address}: cannot join a cluster there ({error.__cause__ or error}). Give the "
+                f"--ray {address}: cannot join a cluster there ({cause.rstrip('.')}). Give the "
                 "address that 'ray start --head' printed, on one of its nodes, with the "
                 "cluster's Ray, Python and token."
             ) from error
