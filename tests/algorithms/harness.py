@@ -52,7 +52,7 @@ def make_experiment(name="fedavg", training=None, **settings):
         {
             "task": "synthetic",
             "data": {"devices": len(SAMPLES)},
-            "algorithm": {"name": name, **settings},
+            "algorithm": {"name": name, "buffer": len(SAMPLES), **settings},
             "training": {"epochs": 5, "batch_size": max(SAMPLES), "learning_rate": 0.2, **(training or {})},
         }
     )

@@ -29,11 +29,12 @@ def test_batchnorm_statistics_are_averaged_and_never_corrected(name):
     data = [np.array(client["x"]) for client in VECTORS["clients"]]
     targets = {"mean": [x.mean(0) for x in data], "var": [x.var(0, ddof=1) for x in data]}
     expected = {"mean": np.zeros(4), "var": np.ones(4)}
+    weights = None if name == "fedbuff" else SAMPLES
     for round_number in (1, 2):
         assert len(rig.play(steps)) == 8 + 15
         for key, target in targets.items():
             rows = kept * expected[key] + (1 - kept) * np.array(target)
-            expected[key] = np.median(rows, 0) if name == "fedmed" else np.average(rows, 0, SAMPLES)
+            expected[key] = np.median(rows, 0) if name == "fedmed" else np.average(rows, 0, weights)
             assert_close(rig.model.buffers[f"0.running_{key}"], torch.from_numpy(expected[key]))
         assert_close(rig.model.buffers["0.num_batches_tracked"], torch.tensor(3 * round_number))
 

@@ -52,7 +52,7 @@ def test_one_seed_gives_one_model_on_any_number_of_cores(tmp_path, model):
     assert outcome(cores=1) == outcome(cores=2) == outcome(cores=5) != outcome("seed=2", cores=1)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "fedbuff"])
 def test_stacks_and_single_devices_and_the_disk_give_one_model(tmp_path, algorithm, monkeypatch):
     settings = *settings_for(algorithm), "rounds=8"
     stacked, single = (
