@@ -13,6 +13,7 @@ from rich.text import Text
 
 from fedrig.terminal import plain_console, printable
 from fedrig_core.errors import InputError
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record.events import TaskEnded
 from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
@@ -115,10 +116,17 @@ def _read(folder: Path) -> _Run:
         raise InputError(f"{folder} holds no run: its event log does not begin with one.")
     return _Run(
         folder,
-        _flatten({**summary.created.experiment, "inputs": summary.created.input_sha256}),
+        _flatten({**_with_defaults(summary.created.experiment), "inputs": summary.created.input_sha256}),
         _flatten(summary.figures()),
         tasks,
     )
+
+
+def _with_defaults(experiment: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release's run lacks the keys that came later, and ran as their defaults do."""
+    defaults = Experiment(task="digits").model_dump(exclude_none=True)
+    tables = {name: keys for name, keys in defaults.items() if isinstance(keys, dict)}
+    return defaults | experiment | {name: keys | experiment.get(name, {}) for name, keys in tables.items()}
 
 
 def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
