@@ -57,6 +57,11 @@ def test_a_tie_lets_in_exactly_those_wanted_and_favours_nobody(rig):
     assert len({task.device for task in run.tasks if task.cause}) > 5
 
 
+def test_without_over_selection_a_replay_waits_for_its_whole_cohort(rig):
+    replay = rig.run("round.select=2", script=script_of(rig.run().history))
+    assert (replay.verdicts, replay.cohorts[0].closes_on) == ([ACCEPTED] * 4, 4)
+
+
 def test_a_miss_halves_the_work_and_measured_times_then_fit_it(rig):
     """Five steps take 2 + 15 + 3 s. Then (0.8 * 22 - 5) / 3 is 4.2."""
     run = rig.run(*ONE_SLOW, "round.deadline_s=22", "rounds=4")

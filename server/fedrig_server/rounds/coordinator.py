@@ -58,7 +58,7 @@ class Coordinator(RoundLoop):
                 self._close(selection, ending=self._ending(round_number, start_s, "too_few_online"))
             return
         selection.assigned_steps = self._assign(selection)
-        selection.closes_on = min(self._experiment.select, len(cohort))
+        selection.closes_on = protocol.updates_wanted(self._experiment, len(cohort))
         self._log.record(selection)
         tasks = self._federation.planner.plan(
             round_number, cohort, self._now_s, payload, self._model_version, selection.assigned_steps

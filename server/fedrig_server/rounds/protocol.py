@@ -25,6 +25,11 @@ def select(experiment: Experiment, round_number: int, online: Indices) -> list[i
     return seeds.lowest_draws(experiment.seed, "selection", round_number, online, experiment.invited)
 
 
+def updates_wanted(experiment: Experiment, cohort_size: int) -> int:
+    """That many close a round. A replayed cohort may exceed `round.select` without any over-selection."""
+    return min(experiment.select, cohort_size) if experiment.round.over_select > 1 else cohort_size
+
+
 def minimum_online(experiment: Experiment, needs_everyone: bool) -> int:
     """With fewer online, no round of the run can start."""
     if experiment.is_asynchronous:
@@ -63,7 +68,7 @@ class Round:
         self._start_s = tasks[0].start_s
         self._cutoff_s = experiment.cutoff_s(self._number)
         self._update_fraction = update_fraction
-        self._wanted, self._arrived = min(experiment.select, len(tasks)), 0
+        self._wanted, self._arrived = updates_wanted(experiment, len(tasks)), 0
         self._reports: dict[str, Report | None] = dict.fromkeys(task.id for task in tasks)
         self.pending = set(self._reports)
 
