@@ -94,3 +94,9 @@ def test_a_wrong_name_is_refused(tmp_path, data_root, override, message):
 def test_an_algorithm_that_breaks_its_word_is_refused(simulate, tmp_path, body, message):
     with pytest.raises(InputError, match=message):
         simulate(f"{TASK}class Mine(fedrig.FedAvg):\n    {body}", f"algorithm.name={tmp_path / 'mine.py'}")
+
+
+def test_a_subclass_of_fedbuff_is_refused_as_it_would_have_no_buffer(simulate, tmp_path):
+    code = f"{TASK}from fedrig_core.algorithms.fedbuff import FedBuff\nclass Mine(FedBuff): pass"
+    with pytest.raises(InputError, match="Mine extends FedBuff"):
+        simulate(code, f"algorithm.name={tmp_path / 'mine.py'}")

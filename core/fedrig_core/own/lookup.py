@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
+from fedrig_core.algorithms.fedbuff import FedBuff
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment, names_a_file
 from fedrig_core.experiment.table import TableSettings
@@ -40,6 +41,11 @@ def find_algorithm(experiment: Experiment) -> type[Algorithm]:
         "subclass of fedrig.FedAvg",
         lambda value: isinstance(value, type) and issubclass(value, Algorithm) and source.owns(value),
     )
+    if issubclass(kind, FedBuff):
+        raise ExperimentError(
+            f"{kind.label} extends FedBuff, and your own algorithm runs in whole rounds, without a buffer. "
+            "Extend fedrig.FedAvg."
+        )
     for option, value in experiment.algorithm.options.items():
         if option not in kind.defaults:
             mend = suggest(option, kind.defaults) if kind.defaults else "Add it to the class's defaults."
