@@ -55,14 +55,12 @@ class Inbox:
             reply = SpooledReply(envelope, self.spool).load()
         except wire.MalformedMessageError:
             return "malformed"
-        if (fault := self.strategy.fault_of(reply)) is None:
-            update = records.read_update(self.layout, reply.content)
-            assert update.samples > 0 and update.reply.is_finite()
-            assert (
-                update.reply.model.parameters.shape == update.reply.vectors["control_change"].shape == (15,)
-            )
-            assert update.reply.model.nbytes == self.model.nbytes
-        return fault
+        if isinstance(update := self.strategy.update_in(reply), str):
+            return update
+        assert update.samples > 0 and update.reply.is_finite()
+        assert update.reply.model.parameters.shape == update.reply.vectors["control_change"].shape == (15,)
+        assert update.reply.model.nbytes == self.model.nbytes
+        return None
 
     def with_message(self, message):
         return Envelope(message=message, array_bytes=self.envelope.array_bytes)

@@ -55,10 +55,6 @@ class AlgorithmStrategy(Strategy):
             for node, order in self._orders.items()
         ]
 
-    def fault_of(self, reply: Message, samples: int | None = None) -> str | None:
-        found = self.update_in(reply, samples)
-        return found if isinstance(found, str) else None
-
     def update_in(
         self, reply: Message, samples: int | None = None, base: Weights | None = None
     ) -> Update | str:

@@ -14,7 +14,8 @@ from fedrig_server.rounds.coordinator import Coordinator
 from fedrig_server.rounds.loop import RoundLoop
 from fedrig_server.rounds.script import Script
 from fedrig_server.run_folder import RunRecord
-from fedrig_server.simulator.buffered import BufferReplay, SimulatedBufferLearner
+from fedrig_server.simulator.buffer_replay import BufferReplay
+from fedrig_server.simulator.buffered import SimulatedBufferLearner
 from fedrig_server.simulator.cohort import CohortTrainer
 from fedrig_server.simulator.fleet import SimulatedFleet
 from fedrig_server.simulator.learner import SimulatedLearner
