@@ -2,10 +2,12 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
+from fedrig_core.data.prepared import Prepared, Samples, save_prepared
 from fedrig_core.errors import InputError
 from fedrig_core.resources import shipped
 
@@ -85,6 +87,7 @@ def test_the_quick_form_changes_only_what_it_names(laid_out):
     text = "seeds = [1, 2]\nset.rounds = 9\nset.round.select = 5\nquick = { seeds = [3], set.rounds = 2 }"
     (run, _) = (order.experiment for order in laid_out(text, quick=True).orders.values())
     assert (run["seed"], run["rounds"], run["round"]["select"]) == (3, 2, 5)
+    assert laid_out(f"title = 'Mine'\n{text}", quick=True).plan.title == "Mine, in its quick form"
 
 
 def test_a_run_is_known_by_its_files_contents_and_not_their_folder(tmp_path):
@@ -127,6 +130,16 @@ def test_levels_that_clash_only_together_are_kept_as_failures(laid_out):
         ("[factors]\ntraining.max_samples = [{ times = 2 }]", "no number in the experiment"),
         ("[factors.x]\nkey = 'rounds'", "either a key and its values, or named levels"),
         ("[factors.x]\nkey = 'rounds'\nvalue = [1]", "Did you mean 'values'"),
+        ("[factors]\nrounds = [{ times = 1e308 }]", "times should be a number"),
+        ("[factors]\nround.select = [4]\n'round.select' = [5]", "names round.select twice"),
+        ("set.round.select = 4\nset.'round.select' = 5", "sets round.select twice"),
+        ("[factors]\nseed = [1, 2]", "List the study's seeds"),
+        ("[factors.x.levels]\na = { population.scenario = 'U' }", "List the study's scenarios"),
+        (
+            "design = 'grid'\n[factors]\nrounds = [1, 2]\nx.levels.a = { rounds = 3 }",
+            "the factors rounds and x both set rounds",
+        ),
+        ("seeds = [1, -1]", "at least 0"),
         ("seeds = 5", "list the seeds"),
         ("seeds = [1, 1]", "names 1 twice"),
         ("seeds = [1]\nset.seed = 2", "set by the study's list of seeds"),
@@ -159,3 +172,86 @@ def test_every_run_of_a_shipped_study_is_valid(name, quick):
         assert len(work.plan.factors) == 5
     if (name, quick) == ("paper2", False):
         assert len(work.orders) == 6 * 2 * 6 * 3
+
+
+OWN_ALGORITHM = (
+    "import fedrig\nclass Mine(fedrig.FedAvg):\n    defaults = {'a': 0, 'b': 0, 'c': 0, 'path': ''}\n"
+)
+
+
+@pytest.fixture
+def with_options(laid_out, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_ALGORITHM)
+    return lambda text: laid_out('set.algorithm = { name = "mine.py", options.c = 7 }\n' + text)
+
+
+def test_options_are_set_one_by_one(with_options):
+    work = with_options(
+        'design = "grid"\n[factors.one.levels]\nx = { algorithm.options.a = 1 }\n'
+        "[factors.other.levels]\ny = { algorithm.options = { b = 2, c = { times = 2 }, path = 'none' } }"
+    )
+    assert values_of(work, "algorithm.options") == [{"c": 7}, {"a": 1, "b": 2, "c": 14, "path": "none"}]
+
+
+def test_options_that_differ_only_in_a_folder_are_different_runs(with_options, tmp_path):
+    paths = [(tmp_path / name / "train.npy").as_posix() for name in "ab"]
+    work = with_options(f"[factors]\nalgorithm.options.path = {paths}")
+    assert [each["path"] for each in values_of(work, "algorithm.options")[2:]] == paths
+    assert work.plan.settings["demo"]["algorithm"]["name"] == "mine.py"
+
+
+def test_a_misspelt_option_is_named_before_anything_runs(with_options):
+    with pytest.raises(InputError, match="Did you mean 'path'"):
+        with_options("[factors]\nalgorithm.options.paht = ['x']")
+
+
+def test_a_flower_app_keeps_its_own_rounds_and_refuses_idle_factors(laid_out, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/pyproject.toml").write_text(
+        "[tool.flwr.app]\nconfig.num-server-rounds = 3\ncomponents = { serverapp = 'a:s', clientapp = 'a:c' }"
+    )
+    (tmp_path / "app.toml").write_text('task = "./app"')
+    head = 'experiments = "app.toml"\n[factors]\n'
+    work = laid_out("rounds = [10, { times = 2 }]", head=head)
+    assert [order.experiment.get("rounds") for order in work.orders.values()] == [None, 10, 6]
+    with pytest.raises(InputError, match="no effect on a Flower app"):
+        laid_out("training.epochs = [2]", head=head)
+
+
+def test_multiples_start_from_the_devices_that_a_table_has(laid_out, tmp_path, data_root):
+    lines = [f"d{row % 20},{row % 7},{'ab'[row % 3 > 0]}" for row in range(200)]
+    (tmp_path / "own.csv").write_text("\n".join(["device,x,y", *lines]))
+    (tmp_path / "own.toml").write_text(
+        'task = "own.csv"\ntable = { device_column = "device", target_column = "y" }'
+    )
+    work = laid_out("[factors]\nround.select = [{ times = 0.5 }]", head='experiments = "own.toml"\n')
+    assert work.plan.factors["own.toml"] == {"round.select": ["10"]}
+    assert work.plan.settings["own.toml"]["data"]["devices"] == 20
+
+
+def test_multiples_round_half_up_and_may_meet(laid_out):
+    work = laid_out("set.rounds = 50\n[factors]\nrounds = [{ times = 1.15 }, { times = 1.16 }, 9]")
+    assert work.plan.factors["demo"] == {"rounds": ["58", "9"]}
+
+
+def test_keys_may_be_in_any_case(laid_out):
+    work = laid_out('set."Round.Min_Select" = 2\n[factors]\nROUND.SELECT = [{ times = 0.5 }]')
+    assert (values_of(work, "round.select")[-1], values_of(work, "round.min_select")[-1]) == (4, 2)
+
+
+def test_a_flag_that_a_factor_undoes_gets_a_warning(laid_out):
+    factors = "[factors]\nround.select = [4]\nround.deadline_s = [{ times = 2 }]"
+    work = laid_out(factors, "round.select=5", "round.deadline_s=9", "rounds=2")
+    assert work.warnings == {
+        "--set round.select has no effect wherever the factor round.select sets round.select."
+    }
+
+
+def test_a_benchmark_is_known_by_its_samples_and_not_their_count(laid_out, tmp_path, monkeypatch):
+    def baseline_id(folder, pixel):
+        monkeypatch.setenv("FEDRIG_DATA", str(tmp_path / folder))
+        samples = Samples(np.full((2, 28, 28), pixel, np.uint8), np.zeros(2, int), np.array([0, 1, 2]))
+        save_prepared(tmp_path / folder / "femnist", Prepared(samples, samples, ("a", "b")))
+        return laid_out("", head='experiments = "femnist"').plan.trials[0].run_id
+
+    assert baseline_id("first", 0) == baseline_id("same", 0) != baseline_id("other", 1)

@@ -54,6 +54,8 @@ def sweep(
         )
     file = load_study(study, quick, tuple(only or ()))
     work, folder = lay_out(file, overrides or (), on.value), StudyFolder(out or Path("runs", file.name))
+    for warning in sorted(work.warnings):
+        plain_console().print(printable(f"Warning: {warning}"), style="yellow")
     if dry_run:
         counts = f"{len(work.orders):,} runs, and {len(work.refusals):,} whose keys contradict each other"
         plain_console().print(printable(f"{work.plan.title}: {counts}."))

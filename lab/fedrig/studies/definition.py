@@ -1,18 +1,17 @@
 """The keys of a study file. `docs/studies.md` explains them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from fedrig.studies.records import Design
+from fedrig.studies.records import SCENARIOS, Design
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.files import locate
 from fedrig_core.experiment.schema import Count, Words
 from fedrig_core.userfiles import Format, Table, read_toml, validate
-
-SCENARIOS = ("U", "DH", "BH", "H")
 
 
 def _listed(value: Any) -> Any:
@@ -32,14 +31,15 @@ def _known_scenarios(names: list[str]) -> list[str]:
 
 
 def _seeds(value: Any) -> Any:
-    if not isinstance(value, list):
+    if not isinstance(value, list) or any(isinstance(each, bool) for each in value):
         raise ValueError("it should list the seeds, such as [1, 2, 3]")
     return value
 
 
 Names = Annotated[Words, Field(min_length=1), AfterValidator(_each_once)]
 Scenarios = Annotated[Words, Field(min_length=1), AfterValidator(_known_scenarios)]
-Seeds = Annotated[list[int], BeforeValidator(_seeds), Field(min_length=1), AfterValidator(_each_once)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Seeds = Annotated[list[Seed], BeforeValidator(_seeds), Field(min_length=1), AfterValidator(_each_once)]
 
 
 class Factor(Table):
@@ -54,6 +54,17 @@ class Factor(Table):
         if (self.values is None) == (self.levels is None) or (self.levels and self.key):
             raise ValueError("give it either a key and its values, or named levels")
         return self
+
+
+def _named_factors(written: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """`round.select = [10, 50]` reaches here as a table `round`, which is no factor itself."""
+    for name, value in written.items():
+        if not isinstance(value, dict):
+            yield prefix + name, {"values": value}
+        elif value and not {key.lower() for key in value} & set(Factor.model_fields):
+            yield from _named_factors(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 class QuickForm(Table):
@@ -80,18 +91,11 @@ class Study(Table):
     @field_validator("factors", mode="before")
     @classmethod
     def _expand_short_forms(cls, written: Any) -> Any:
-        """`round.select = [10, 50]` reaches here as a table `round`, which is no factor itself."""
         if not isinstance(written, dict):
             return written
-        factors = {}
-        for name, value in written.items():
-            if not isinstance(value, dict):
-                factors[name] = {"values": value}
-            elif value and not {key.lower() for key in value} & set(Factor.model_fields):
-                factors |= cls._expand_short_forms({f"{name}.{key}": each for key, each in value.items()})
-            else:
-                factors[name] = value
-        return factors
+        factors = list(_named_factors(written))
+        _each_once([name for name, _ in factors])
+        return dict(factors)
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -129,6 +133,7 @@ def load_study(source: str, quick: bool = False, only: tuple[str, ...] = ()) -> 
         if study.quick is None:
             raise InputError(f"{origin} has no quick form. Add a [quick] table, or leave --quick out.")
         changes = study.quick.model_dump(exclude={"set"}, exclude_none=True)
+        changes["title"] = study.title and f"{study.title}, in its quick form"
     if unknown := [name for name in only if name not in study.experiments]:
         raise InputError(f"--only {unknown[0]}: {origin} has {', '.join(study.experiments)}.")
     if only:

@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
 from fedrig.studies import settings
 from fedrig.studies.definition import Factor, Study, StudyFile
-from fedrig.studies.inputs import Inputs, refused_id, run_id
+from fedrig.studies.inputs import Inputs, refused_id, run_id, without_folders
 from fedrig.studies.orders import Order
 from fedrig.studies.records import Plan, Trial
 from fedrig.studies.settings import Settings
 from fedrig_core import seeds
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.files import load_values, parse_override
+from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment, names_a_file
 from fedrig_core.userfiles import expand_home, validate
 
@@ -29,6 +30,7 @@ class Work:
     plan: Plan
     orders: dict[str, Order] = field(default_factory=dict)  # by run id
     refusals: dict[str, str] = field(default_factory=dict)  # why a run's keys contradict each other
+    warnings: set[str] = field(default_factory=set)
 
 
 def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> Work:
@@ -60,17 +62,22 @@ class _Layout:
         values = load_values(source)
         as_written = validate(Experiment, values, lambda key: name)
         for written in (self._study.set, file.quick_set):
-            changes = settings.absolute(self._checked(settings.dotted(written)), as_written, self._where)
+            changes = settings.absolute(
+                self._checked(settings.dotted(written, self._where)), as_written, self._where
+            )
             values = settings.changed(values, changes, file.folder, self._where)
-        flags = self._checked(dict(map(parse_override, overrides)))
-        self._values = settings.changed(values, flags, Path.cwd(), self._where)
-        self._base = validate(Experiment, self._values, lambda key: self._where)
+        flags = [parse_override(each) for each in overrides]
+        for key, value in flags:
+            values = settings.changed(values, self._checked({key: value}), Path.cwd(), self._where)
+        self._values, self._flag_keys, self._warnings = values, [key for key, _ in flags], set[str]()
+        self._base = validate(Experiment, values, lambda key: self._where)
         self._levels = {name: self._levels_of(name, each) for name, each in self._study.factors.items()}
+        if self._study.design != "one_at_a_time":
+            self._check_no_factor_undoes_another()
 
     def add_to(self, work: Work) -> None:
         study, plan = self._study, work.plan
         plan.factors[self._name] = {factor: list(levels) for factor, levels in self._levels.items()}
-        plan.settings[self._name] = self._base.model_dump(mode="json", exclude_none=True)
         places = list(_places(study, self._levels, study.scenarios or [self._base.population.scenario]))
         first = len(plan.trials)
         # Seed by seed, so that a study that is cut short still covers the whole design.
@@ -81,6 +88,9 @@ class _Layout:
             values = settings.changed(self._values, changes, self._file.folder, self._where)
             plan.trials.append(Trial(self._add_run(work, values), self._name, scenario, seed, levels))
         self._check_each_level_can_run(plan.trials[first:], work.refusals)
+        whole = resolve(self._base).model_dump(mode="json", exclude_none=True)
+        plan.settings[self._name] = without_folders(whole)
+        work.warnings |= self._warnings
 
     def _add_run(self, work: Work, values: dict[str, Any]) -> str:
         try:
@@ -107,18 +117,48 @@ class _Layout:
             if never := [mark for mark in marks(trial) if mark not in possible]:
                 raise InputError(f"{self._where}, with {never[0]}: {refusals[trial.run_id]}")
 
+    def _check_no_factor_undoes_another(self) -> None:
+        """The run would bear the label of a level that it does not have."""
+        pairs = {
+            factor: [pair for changes in levels.values() for pair in changes.items()]
+            for factor, levels in self._levels.items()
+        }
+        for one, other in combinations(pairs, 2):
+            for first, second in product(pairs[one], pairs[other]):
+                if first != second and settings.overlap(first[0], second[0]):
+                    raise InputError(
+                        f"{self._where}: the factors {one} and {other} both set {first[0]}, so one would "
+                        "undo the other. Leave it to one of them, or make them one factor with named levels."
+                    )
+
     def _levels_of(self, name: str, factor: Factor) -> dict[str, Settings]:
-        where, shared = f"{self._where}, factor {name}", settings.dotted(factor.set)
-        levels: dict[str, Settings] = {}
-        for label, written in (factor.levels or {}).items():
-            levels[label] = settings.absolute(shared | settings.dotted(written), self._base, where)
-        key = (factor.key or name).strip()
-        for value in factor.values or ():
-            changes = settings.absolute(shared | {key: value}, self._base, where)
-            if (label := settings.label(changes[key])) in levels:
+        where = f"{self._where}, factor {name}"
+        shared = settings.dotted(factor.set, where)
+        levels = {
+            label: self._level(name, shared | settings.dotted(written, where), where)
+            for label, written in (factor.levels or {}).items()
+        }
+        key, values = settings.in_known_case(factor.key or name), factor.values or []
+        for at, value in enumerate(values):
+            changes = self._level(name, shared | {key: value}, where)
+            label = settings.label(changes[key])
+            # Multiples of a small number may round to one level.
+            if levels.setdefault(label, changes) != changes or value in values[:at]:
                 raise InputError(f"{where}: it has the value {label} twice.")
-            levels[label] = changes
-        return {label: self._checked(changes) for label, changes in levels.items()}
+        return levels
+
+    def _level(self, factor: str, written: Settings, where: str) -> Settings:
+        for key, value in written.items():
+            for varied, own_key in _VARIED_BY_THE_STUDY.items():
+                if settings.overlap(key, varied):  # the report pairs runs with their baselines by these
+                    raise InputError(f"{where}: no factor can set {varied}. List the study's {own_key}.")
+            if not settings.is_multiple(value):
+                self._warnings |= {
+                    f"--set {flag} has no effect wherever the factor {factor} sets {key}."
+                    for flag in self._flag_keys
+                    if settings.lies_in(flag, key)
+                }
+        return settings.absolute(written, self._base, where)
 
     def _checked(self, changes: Settings) -> Settings:
         for key, own_key in _VARIED_BY_THE_STUDY.items():
@@ -140,9 +180,9 @@ def _places(study: Study, levels: Levels, scenarios: Sequence[str]) -> Iterator[
     count = min(whole, study.samples or whole)
     if (trials := count * len(scenarios) * len(study.seeds or [0])) > MOST_TRIALS:
         raise InputError(f'The design has {trials:,} runs. Use fewer levels, or design = "random".')
-    for labels in product(*levels.values()) if count == whole else _drawn(levels, count):
+    for combination in product(*levels.values()) if count == whole else _drawn(levels, count):
         for scenario in scenarios:
-            yield scenario, dict(zip(levels, labels, strict=True))
+            yield scenario, dict(zip(levels, combination, strict=True))
 
 
 def _drawn(levels: Levels, count: int) -> list[tuple[str, ...]]:

@@ -1,5 +1,6 @@
 """What a run's result depends on, so that a stored result never passes for another run's."""
 
+import copy
 import hashlib
 import json
 import tempfile
@@ -11,8 +12,10 @@ from fedrig_core.data.prepared import open_prepared
 from fedrig_core.experiment.files import input_digests, save_experiment
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.own.kept import digests
 
 _ID_DIGITS = 16
+_SAME_EVERYWHERE = ("digits", "mnist", "synthetic")  # the others are made from whatever files the user has
 
 
 class Inputs:
@@ -22,13 +25,15 @@ class Inputs:
         self._digests: dict[str, str] = {}
 
     def digest(self, experiment: Experiment) -> str:
-        """Of the user's files, and of the prepared data's sizes."""
+        """Of the user's files, and of the prepared data."""
+        if experiment.has_flower_app or not experiment.has_own_task:
+            resolve(experiment)  # it checks more keys than those below, and here it reads no data
         population = experiment.population
         shared = repr(
             (
                 (experiment.task, experiment.model, experiment.algorithm.name, experiment.table),
                 (population.follows_trace, population.trace, population.profiles),
-                (experiment.data.devices, experiment.fleet.timing_only),
+                (experiment.data.devices, experiment.fleet.timing_only, sorted(experiment.algorithm.options)),
             )
         )
         if shared not in self._digests:
@@ -40,7 +45,10 @@ def run_id(experiment: Experiment, inputs_digest: str, on: str) -> str:
     """Keys at their defaults are left out, so that a release with more keys finds the same ids."""
     values = experiment.model_dump(exclude_defaults=True, exclude={"fleet": {"cores"}})
     values["data"] = experiment.data.model_dump(exclude_unset=True)  # some defaults depend on the task
-    return _sha256([_without_folders(values), inputs_digest, on])
+    if experiment.has_flower_app and "rounds" in experiment.model_fields_set:
+        values["rounds"] = experiment.rounds  # unset, it is the app's own number
+    sections = {key: each for key, each in without_folders(values).items() if each != {}}
+    return _sha256([sections, inputs_digest, on])
 
 
 def refused_id(values: dict[str, Any]) -> str:
@@ -52,19 +60,23 @@ def _contents(experiment: Experiment) -> dict[str, Any]:
         save_experiment(experiment, Path(scratch))
         contents: dict[str, Any] = {**input_digests(Path(scratch))}
     if not experiment.has_own_task and not experiment.fleet.timing_only:
-        data = open_prepared(prepare(experiment.task, experiment.data.devices))
+        data = open_prepared(folder := prepare(experiment.task, experiment.data.devices))
         contents["prepared data"] = [len(data.owner_names), len(data.train.y), len(data.test.y)]
+        if experiment.task not in _SAME_EVERYWHERE:
+            contents["prepared files"] = [data.owner_names, digests(folder, folder.glob("[!.]*.npy"))]
     return contents
 
 
-def _without_folders(value: Any) -> Any:
-    """A file is known by its name and its content, so a study can move. Empty sections say nothing."""
-    if isinstance(value, dict):
-        kept = {key: _without_folders(each) for key, each in value.items()}
-        return {key: each for key, each in kept.items() if each != {}}
-    if isinstance(value, list):
-        return [_without_folders(each) for each in value]
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+def without_folders(values: dict[str, Any]) -> dict[str, Any]:
+    """A file whose content is digested needs only its name, so a study can move. An option keeps its path."""
+    values = copy.deepcopy(values)
+    algorithm, population = values.get("algorithm", {}), values.get("population", {})
+    for table, key in ((values, "task"), (algorithm, "name"), (population, "trace")):
+        if key in table:
+            table[key] = Path(table[key]).name
+    if "profiles" in population:
+        population["profiles"] = [Path(each).name for each in population["profiles"]]
+    return values
 
 
 def _sha256(value: Any) -> str:

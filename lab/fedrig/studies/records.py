@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 FORMAT = 1
+SCENARIOS = ("U", "DH", "BH", "H")
 Design = Literal["one_at_a_time", "grid", "random"]
 
 
@@ -67,4 +68,4 @@ class Result:
     counts: Counts = field(default_factory=Counts)
     accepted_labels: dict[str, float] = field(default_factory=dict)  # samples behind all accepted updates
     population_labels: dict[str, float] = field(default_factory=dict)  # those of a round with every device
-    cpu_s: float = 0.0  # of the server's process
+    cpu_s: float = 0.0  # of the server's process, in the run's last attempt

@@ -8,29 +8,38 @@ from typing import Any
 
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.files import anchor_paths, set_key
+from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.mistakes import with_known_case
 
 Settings = dict[str, Any]
+_OPTIONS = ("algorithm.options", "flower.config", "flower.options", "flower.slowdown")  # named by the user
+_LEFT_TO_OWN_FILES = ("data.devices", "round.select", "rounds")  # where an experiment does not set them
 
 
-def dotted(written: Mapping[str, Any]) -> Settings:
-    """A section keeps the keys that are not named. A table below it, such as the mix, is one value."""
+def dotted(written: Mapping[str, Any], where: str) -> Settings:
+    """A section or a table of options keeps the keys that are not named. Any other table is one value."""
+    found: Settings = {}
+    for key, value in _pairs(written, ""):
+        if key in found:
+            raise InputError(f"{where}: it sets {key} twice.")
+        found[key] = value
+    return found
 
-    def pairs() -> Iterator[tuple[str, Any]]:
-        for name, value in with_known_case(Experiment, dict(written)).items():
-            if isinstance(value, dict) and "." not in name and not _is_multiple(value):
-                yield from ((f"{name}.{key}", each) for key, each in value.items())
-            else:
-                yield name, value
 
-    return dict(pairs())
+def in_known_case(key: str) -> str:
+    """Only below a section's keys does the user choose names."""
+    names = key.strip().split(".")
+    return ".".join([*map(str.lower, names[:2]), *names[2:]])
+
+
+def overlap(key: str, other: str) -> bool:
+    return lies_in(key, other) or lies_in(other, key)
 
 
 def absolute(settings: Settings, base: Experiment, where: str) -> Settings:
     """With each `{ times = 2 }` worked out from `base`."""
     return {
-        key: _multiplied(value, key, base, where) if _is_multiple(value) else value
+        key: _multiplied(value, key, base, where) if is_multiple(value) else value
         for key, value in settings.items()
     }
 
@@ -39,7 +48,8 @@ def changed(values: Mapping[str, Any], settings: Settings, folder: Path, where: 
     """A copy of an experiment's `values`. Paths in `settings` start at `folder`."""
     result = copy.deepcopy(dict(values))
     for key, value in settings.items():
-        is_unset = isinstance(value, str) and value.lower() == "none"  # as in --set
+        is_option = any(key.startswith(f"{table}.") for table in _OPTIONS)  # for which "none" may be a choice
+        is_unset = isinstance(value, str) and value.lower() == "none" and not is_option
         set_key(result, key, None if is_unset else copy.deepcopy(value), where)
     anchor_paths(result, folder)
     return result
@@ -51,6 +61,8 @@ def label(value: Any) -> str:
             return str(value).lower()
         case float():
             return f"{value:.12g}"
+        case dict() | list() | str() if not value:
+            return "empty"
         case dict():
             return ", ".join(f"{name} {label(each)}" for name, each in value.items())
         case list():
@@ -58,18 +70,35 @@ def label(value: Any) -> str:
     return str(value)
 
 
-def _is_multiple(value: Any) -> bool:
+def is_multiple(value: Any) -> bool:
     return isinstance(value, dict) and "times" in value and value.keys() <= {"times", "of"}
 
 
+def lies_in(key: str, table: str) -> bool:
+    return f"{key}.".startswith(f"{table}.")
+
+
+def _pairs(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        key = in_known_case(prefix + name)
+        is_table = isinstance(value, dict) and "." not in name and not is_multiple(value)
+        if is_table and (not prefix or (value and any(lies_in(key, each) for each in _OPTIONS))):
+            yield from _pairs(value, f"{key}.")
+        else:
+            yield key, value
+
+
 def _multiplied(multiple: Mapping[str, Any], key: str, base: Experiment, where: str) -> float:
-    source, times = str(multiple.get("of", key)), multiple["times"]
+    source, times = in_known_case(str(multiple.get("of", key))), multiple["times"]
+    if base.has_own_task and source in _LEFT_TO_OWN_FILES:
+        base = resolve(base)
     value: Any = base.model_dump()
     value["round"]["select"] = base.select
     for name in source.split("."):
         value = value.get(name) if isinstance(value, dict) else None
-    if type(times) not in (int, float) or not math.isfinite(times):
-        raise InputError(f"{where}: {key}: times should be a number.")
+    if type(times) not in (int, float) or not abs(times) < 1e100:
+        raise InputError(f"{where}: {key}: times should be a number, such as 1.5.")
     if type(value) not in (int, float):
         raise InputError(f"{where}: {key} is a multiple of {source}, which is no number in the experiment.")
-    return math.floor(value * times + 0.5) if isinstance(value, int) else float(f"{value * times:.12g}")
+    product = float(f"{value * times:.12g}")  # 50 * 1.15 is a little under 57.5 in floating point
+    return math.floor(product + 0.5) if isinstance(value, int) else product
