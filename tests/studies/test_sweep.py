@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 from dataclasses import replace
 
 import psutil
@@ -14,6 +15,7 @@ from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.orders import carry_out
+from fedrig.studies.records import Result
 from fedrig_core.errors import InputError
 from tests.runs import FEDRIG, SMALL, summary_of, wait_for
 
@@ -34,9 +36,21 @@ import fedrig
 class Crash(fedrig.FedAvg):
     def broadcast(self, model, round_number):
         if "worker" in sys.argv[0]:
-            print("last words", flush=True)
+            print("last words")
             os._exit(9)
         return super().broadcast(model, round_number)
+"""
+STUBBORN = """
+import contextlib, queue, sys, threading, time
+from fedrig.studies import worker
+
+worker._GRACE_S = 0.1
+while True:
+    with contextlib.suppress(KeyboardInterrupt):
+        if threading.active_count() == 1:
+            threading.Thread(target=worker._listen, args=(sys.stdin.buffer, queue.SimpleQueue())).start()
+        print("working", flush=True)
+        time.sleep(600)
 """
 
 
@@ -152,3 +166,27 @@ def test_a_folder_is_refused_if_it_is_foreign_in_use_or_newer(tmp_path, data_roo
     (folder.path / "study.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match="newer fedrig"), folder.claimed(plan):
         pass
+
+
+def test_a_damaged_plan_can_be_deleted_as_its_message_says(tmp_path, data_root):
+    plan, folder = planned(tmp_path, 'experiments = "demo"').plan, StudyFolder(tmp_path / "study")
+    result = Result(run_id=plan.trials[0].run_id, status="finished")
+    with folder.claimed(plan):
+        folder.save(result)
+    (folder.path / "study.json").write_text("{")
+    with pytest.raises(InputError, match="Delete it"), folder.claimed(plan):
+        pass
+    (folder.path / "study.json").unlink()
+    with folder.claimed(plan):
+        assert folder.results(folder.plan()) == {result.run_id: result}
+
+
+def test_a_worker_ends_even_if_its_run_catches_the_interrupt():
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", STUBBORN], stdin=pipe, stdout=pipe) as process:
+        try:
+            process.stdout.readline()
+            process.stdin.close()
+            assert process.wait(60) == 1
+        finally:
+            process.kill()

@@ -1,6 +1,7 @@
 """A study's folder: `study.json`, `results/ID.json`, and `runs/ID/` for kept or unfinished runs."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from fedrig_core.errors import FedrigError, InputError
 
 PLAN_NAME = "study.json"
 _LOCK_NAME = ".lock"  # hidden files, such as a Mac's .DS_Store, leave a folder empty
+_RESULT_NAME = "[0-9a-f]" * 16 + ".json"
 PLAN, RESULT = TypeAdapter(Plan), TypeAdapter(Result)
 Record = TypeVar("Record")
 
@@ -27,7 +29,7 @@ class StudyFolder:
 
     @property
     def holds_a_study(self) -> bool:
-        return (self.path / PLAN_NAME).is_file()
+        return os.path.isfile(self.path / PLAN_NAME)  # noqa: PTH113 (Path.is_file raises on some names)
 
     @contextmanager
     def claimed(self, plan: Plan) -> Iterator[None]:
@@ -36,7 +38,7 @@ class StudyFolder:
         try:
             if self.holds_a_study:
                 self.plan()  # a later release's is not to be overwritten
-            elif self.path.exists() and any(each.name[0] != "." for each in self.path.iterdir()):
+            elif self.path.exists() and self._holds_strangers():
                 raise InputError(f"{self.path} holds something other than a study. Choose another --out.")
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -50,6 +52,11 @@ class StudyFolder:
             yield
         finally:
             lock.release()
+
+    def _holds_strangers(self) -> bool:
+        """A study whose damaged plan was deleted is known by its results."""
+        has_results = any(self._results.glob(_RESULT_NAME))
+        return not has_results and any(each.name[0] != "." for each in self.path.iterdir())
 
     def plan(self) -> Plan:
         if not self.holds_a_study:

@@ -49,7 +49,7 @@ class _Crew:
         self._waiting = deque(orders)
         self._output = runs.parent / OUTPUT_NAME
         arguments = str(runs.absolute()), str(cores), "keep" if keep else "delete"
-        self._command = sys.executable, "-P", "-m", "fedrig.studies.worker", *arguments
+        self._command = sys.executable, "-P", "-u", "-m", "fedrig.studies.worker", *arguments
         self._results: queue.SimpleQueue[Result | Exception] = queue.SimpleQueue()
         self._processes: set[subprocess.Popen[str]] = set()
         self._lock = threading.Lock()

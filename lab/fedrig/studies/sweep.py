@@ -13,9 +13,8 @@ from fedrig.studies.records import Result
 from fedrig.terminal import duration
 from fedrig_server.interrupts import uninterrupted
 
-Executor = Callable[
-    [Sequence[Order]], Generator[Result, None, None]
-]  # gives one result for each order, in any order
+# It gives one result for each order, as they come.
+Executor = Callable[[Sequence[Order]], Generator[Result, None, None]]
 
 
 def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:

@@ -9,9 +9,12 @@ import queue
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
+
+_GRACE_S = 120  # containers may take a minute to stop
 
 
 def main(runs: Path, cores: int, keep: bool) -> None:
@@ -39,6 +42,8 @@ def _listen(orders: IO[bytes], waiting: "queue.SimpleQueue[bytes]") -> None:
     else:
         os.kill(os.getpid(), signal.SIGINT)
     waiting.put(b"")
+    time.sleep(_GRACE_S)
+    os._exit(1)  # the user's code has caught the interrupt, or left a thread, and the sweep is waiting
 
 
 if __name__ == "__main__":
