@@ -96,4 +96,18 @@ def test_without_optuna_it_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     analysis = analyse(plan_of({"a": levels(3), "b": levels(3)}), lambda _, a, b: a + b)
     assert not analysis.found
-    assert "pip install 'fedrig[fanova]'" in analysis.remarks[0]
+    assert "pip install '.[fanova]'" in analysis.remarks[0]
+
+
+def test_more_seeds_do_not_narrow_what_the_choice_of_combinations_leaves_open():
+    """Of 2a + b, a has 0.8. Eight combinations of 36 cannot tell that closely, however often they run."""
+    plan = plan_of({"a": levels(6), "b": levels(6)}, "random", seeds=range(12))
+    drawn = {"03", "11", "15", "22", "34", "40", "45", "51"}
+
+    def function(_, a, b):
+        return 2 * a + b if f"{a:g}{b:g}" in drawn else failed("Not drawn.")
+
+    (found,) = analyse(plan, function).found
+    assert found.shares[0].factor == "a"
+    assert found.shares[0].low < 0.8 < found.shares[0].high
+    assert found.shares[0].high - found.shares[0].low > 0.3

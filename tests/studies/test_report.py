@@ -212,3 +212,21 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "exports" / "runs.csv").mkdir(parents=True)
     with pytest.raises(InputError, match=r"Cannot write .*runs\.csv"):
         write_report(folder)
+
+
+@pytest.mark.parametrize("design", ["one_at_a_time", "grid"])
+def test_a_factor_is_idle_only_once_every_run_has_shown_it(design):
+    def outcome(trial):
+        return finished(0.5, model_sha256=f"{trial.seed} {trial.scenario == 'H' and trial.levels.get('b')}")
+
+    plan = plan_of({"a": ["1", "2"], "b": ["1", "2"]}, design, ("U", "H"), (1, 2))
+    assert [section_of(plan, outcome).is_idle(factor) for factor in "ab"] == [True, False]
+    assert not section_of(plan, lambda trial: outcome(trial) if trial.scenario == "U" else None).is_idle("b")
+
+
+def test_the_page_shows_the_settings_and_names_an_idle_factor(report):
+    plan = plan_of({"mu": ["0", "1"]})
+    plan.settings["demo"] = {"task": "mnist", "rounds": 20, "seed": 9, "algorithm": {"name": "<b>.py"}}
+    text = report(plan, lambda trial: finished())
+    assert "task = mnist, rounds = 20 Key Value task mnist rounds 20 algorithm.name <b>.py" in text
+    assert "The factor mu changed nothing" in text

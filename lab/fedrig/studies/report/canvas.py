@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from fedrig.exports.style import COLOURS, DASHES, MARKERS
 from fedrig.exports.style import styled as styled
-from fedrig.studies.report.sections import SCENARIOS
+from fedrig.studies.records import SCENARIOS
 from fedrig.terminal import printable
 
 Look = dict[str, Any]

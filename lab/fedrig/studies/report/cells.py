@@ -1,6 +1,7 @@
 """A cell: one place in the design, over its seeds."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -44,15 +45,7 @@ class Cell:
 
     @cached_property
     def doubts(self) -> dict[str, int]:
-        """How many of its runs bear each of `MARKS`."""
-        states = [run.state for run in self.runs]
-        return {
-            "diverged": states.count("diverged"),
-            "untrained": sum(run.is_untrained for run in self.counted),
-            "untrustworthy": sum(run.is_untrustworthy for run in self.counted),
-            "failed": states.count("failed"),
-            "missing": states.count("missing"),
-        }
+        return doubts_of(self.runs)
 
     @property
     def marks(self) -> str:
@@ -112,6 +105,18 @@ class Cell:
     @property
     def _results(self) -> list[Result]:
         return [run.result for run in self.counted if run.result]
+
+
+def doubts_of(runs: Collection[Run]) -> dict[str, int]:
+    """How many bear each of `MARKS`."""
+    states, counted = [run.state for run in runs], [run for run in runs if run.has_ended_well]
+    return {
+        "diverged": states.count("diverged"),
+        "untrained": sum(run.is_untrained for run in counted),
+        "untrustworthy": sum(run.is_untrustworthy for run in counted),
+        "failed": states.count("failed"),
+        "missing": states.count("missing"),
+    }
 
 
 def _shares(samples: dict[str, float]) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """fANOVA: the share of a score's variance that each factor explains alone."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -55,7 +56,7 @@ def of_section(section: Section) -> Analysis:
     if find_spec("optuna") is None:
         return Analysis(
             remarks=[
-                "They need Optuna, which is not installed. Install it with: pip install 'fedrig[fanova]'. "
+                "They need Optuna, which is not installed. In fedrig's clone, run: pip install '.[fanova]'. "
                 "Then run fedrig report on the study's folder."
             ]
         )
@@ -85,7 +86,7 @@ def _add(analysis: Analysis, section: Section, runs: Sequence[Run], measure: str
         analysis.remarks.append(f"{NAMES[measure]} is the same in every run: there is no variance to share.")
     else:
         ranks = np.column_stack([column for _, column in columns])
-        found = shares([name for name, _ in columns], ranks, values)
+        found = shares([name for name, _ in columns], ranks, values, _draws(section, usable))
         analysis.found.append(Importances(measure, found, len(usable), diverged, absent))
         if diverged or absent or len({run.trial.scenario for run in usable}) == 3:
             analysis.remarks.append(
@@ -109,8 +110,18 @@ def _ranks(section: Section, runs: Sequence[Run]) -> list[tuple[str, list[int]]]
     return [(name, column) for name, column in columns if len(set(column)) > 1]
 
 
-def shares(names: Sequence[str], ranks: NDArray[np.int64], values: NDArray[np.float64]) -> list[Share]:
-    """`ranks` has a row for each value, and a column for each name. Intervals are the bootstrap's, at 95%."""
+def _draws(section: Section, runs: Sequence[Run]) -> list[list[int]]:
+    """The rows that chance gave together. A random design draws a combination with all its runs."""
+    draws: defaultdict[object, list[int]] = defaultdict(list)
+    for row, run in enumerate(runs):
+        draws[tuple(run.trial.levels.values()) if section.plan.design == "random" else row].append(row)
+    return list(draws.values())
+
+
+def shares(
+    names: Sequence[str], ranks: NDArray[np.int64], values: NDArray[np.float64], draws: Sequence[list[int]]
+) -> list[Share]:
+    """`ranks` has a row for each value, and a column for each name. The 95% intervals resample `draws`."""
     # scikit-learn does not split a node whose variance is near zero in absolute terms.
     values, levels = (values - values.mean()) / values.std(), ranks.max(axis=0) + 1
     best = _fanova(ranks, values, levels, _TREES, _SEED)
@@ -118,7 +129,7 @@ def shares(names: Sequence[str], ranks: NDArray[np.int64], values: NDArray[np.fl
     trees = int(np.clip(_RESAMPLE_LEAVES // count, *_RESAMPLE_TREES))
     resampled = []
     for seed in range(RESAMPLES):
-        rows = random.integers(count, size=count)
+        rows = np.concatenate([draws[at] for at in random.integers(len(draws), size=len(draws))])
         resampled.append(_fanova(ranks[rows], values[rows], levels, trees, seed))
     margins = t_quantile(RESAMPLES - 1) * np.std(resampled, axis=0, ddof=1)
     found = [

@@ -1,7 +1,6 @@
 """`report.html`: one file, with no script, in the style of a run's page."""
 
 import base64
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import pairwise
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from fedrig.studies.records import Plan
 from fedrig.studies.report import tables
-from fedrig.studies.report.cells import MARKS
+from fedrig.studies.report.cells import MARKS, doubts_of
 from fedrig.studies.report.figures import Drawn
 from fedrig.studies.report.importances import RESAMPLES, Analysis
 from fedrig.studies.report.markup import Html, note, tag
@@ -58,24 +57,19 @@ def page(
 
 def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     runs = {run.trial.run_id: run for section in sections for run in section.runs}.values()
-    states, seeds = Counter(run.state for run in runs), len({trial.seed for trial in plan.trials})
+    doubts, seeds = doubts_of(runs), len({trial.seed for trial in plan.trials})
     counted = [run for run in runs if run.has_ended_well]
-    doubts = {
-        **{state: states[state] for state in ("diverged", "failed", "missing")},
-        "untrained": sum(run.is_untrained for run in counted),
-        "untrustworthy": sum(run.is_untrustworthy for run in counted),
-    }
     about = f"{_DESIGNS[plan.design]}, with {_some(seeds, 'seed')}, {_FLEETS.get(plan.on, plan.on)}"
     title = tag("div", tag("h1", tag("span", "fedrig", css="brand"), plan.title), tag("p", about))
     status = (
         ("Partly done", "warn")
-        if states["missing"]
-        else ("Finished", "plain" if states["failed"] else "good")
+        if doubts["missing"]
+        else ("Finished", "plain" if doubts["failed"] else "good")
     )
     yield tag("header", title, tag("span", status[0], css=f"pill {status[1]}"), css="masthead")
-    if states["missing"]:
+    if doubts["missing"]:
         yield _banner(
-            f"Missing: {states['missing']:,} of {_some(len(runs), 'run')}. The figures below cover only "
+            f"Missing: {doubts['missing']:,} of {_some(len(runs), 'run')}. The figures below cover only "
             "those that are done. The same fedrig sweep command carries on."
         )
     tiles = {
@@ -106,6 +100,8 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
 
 
 def _section(section: Section, analysis: Analysis, figures: Sequence[Drawn]) -> Iterator[Html]:
+    if settings := section.plan.settings.get(section.name):
+        yield _card("Settings, before any factor or scenario", tables.settings_table(settings))
     if failed := [run for run in section.runs if run.state == "failed"]:
         failures = [_card("Failed runs", tables.failures_table(failed))]
     else:
@@ -115,6 +111,11 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[Drawn]) -> 
         yield from failures
         return
     yield from map(_banner, _baseline_warnings(section))
+    for factor in filter(section.is_idle, section.factors):
+        yield _banner(
+            f"The factor {factor} changed nothing: all its levels gave the same results, to the last digit. "
+            "Check that the algorithm, optimiser and scenarios use its keys."
+        )
     notes = [note(" ".join(_method(section)))]
     if not section.is_crossed:
         defaults = [cell for cell in section.cells if not cell.levels]
@@ -187,7 +188,8 @@ def _importances(analysis: Analysis, figures: Sequence[Drawn]) -> Html:
         shown = [tag("div", *map(_image, figures), tables.importances_table(analysis.found), css="beside")]
         remarks[:0] = [
             "The share of the variance over the design that each factor explains alone. It depends on the "
-            f"levels chosen. The intervals come from {RESAMPLES} bootstrap resamples of the runs.",
+            f"levels chosen. The intervals come from {RESAMPLES} bootstrap resamples of the runs, "
+            "in which a random design's combinations stay whole.",
             *(
                 f"{NAMES[of.measure]}: {_some(of.runs, 'run')}. Left out are {of.diverged:,} that diverged, "
                 f"and {of.absent:,} that failed, are missing or lack the score."

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
-from fedrig.studies.records import Plan, Result
+from fedrig.studies.records import SCENARIOS, Plan, Result
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.runs import Run, scored
 
 DEFAULT_TARGET_SHARE = 0.9  # of the baseline's mean accuracy
-SCENARIOS = ("U", "DH", "BH", "H")
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,20 @@ class Section:
 
     def is_numeric(self, factor: str) -> bool:
         return all(as_number(label) is not None for label in self.factors[factor])
+
+    def is_idle(self, factor: str) -> bool:
+        """Whether, with all else equal, its levels gave the very same runs. Random designs have few pairs."""
+        outcomes: defaultdict[object, list[object]] = defaultdict(list)
+        for run in self.runs:
+            trial = run.trial
+            if factor in trial.levels or not (trial.levels or self.is_crossed):
+                if run.result is None or not run.has_ended_well:
+                    return False
+                others = [level for level in trial.levels.items() if level[0] != factor]
+                outcome = run.scores, run.result.summary.get("model_sha256")
+                outcomes[trial.scenario, trial.seed, *others].append(outcome)
+        pairs = [pair for each in outcomes.values() for pair in pairwise(each)]
+        return self.plan.design != "random" and bool(pairs) and all(one == other for one, other in pairs)
 
     def name_of(self, cell: Cell) -> str:
         if self.is_crossed and cell.is_baseline:

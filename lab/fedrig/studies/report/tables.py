@@ -1,7 +1,9 @@
 """The page's tables."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fedrig.studies.report.cells import MARKS, Cell
 from fedrig.studies.report.estimates import Estimate
@@ -18,6 +20,7 @@ _COLUMNS = (  # measures, each with whether it is normalised
     *((name, False) for name in ("weighted_accuracy", "loss", "device_time_s")),
     *((name, False) for name in ("rounds_succeeded", "uploaded_bytes")),
 )
+_MAIN_KEYS = ("task", "model", "data.devices", "rounds")
 _COUNTS = ("online", "accepted", "failed")
 
 
@@ -87,6 +90,18 @@ def _number(found: Estimate, scale: float, decimals: int | None, remark: str) ->
 def _decimals(value: float) -> int:
     """For three digits."""
     return max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+
+
+def settings_table(settings: Mapping[str, Any]) -> Html:
+    """A title stays the same whatever --set has changed, so the main keys are always in view."""
+    shown = {}
+    for name, value in settings.items():
+        for key, each in value.items() if isinstance(value, dict) else [("", value)]:
+            text = each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)
+            shown[f"{name}.{key}".rstrip(".")] = text
+    main = ", ".join(f"{key} = {shown[key]}" for key in _MAIN_KEYS if key in shown)
+    rows = [row for row in shown.items() if row[0] not in ("format", "seed", "population.scenario")]
+    return tag("details", tag("summary", main), table(["Key", "Value"], rows, 2))
 
 
 def failures_table(failed: Sequence[Run]) -> Html:
