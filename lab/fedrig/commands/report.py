@@ -25,7 +25,9 @@ def report(
     ] = False,
 ) -> None:
     """Write report.html, and CSV files and figures under exports/."""
-    if studies := [path for path in runs if (path / "study.json").is_file()]:
+    from fedrig.studies.folder import StudyFolder
+
+    if studies := [path for path in runs if StudyFolder(path).holds_a_study]:
         if len(runs) > 1:
             raise InputError(f"{studies[0]} holds a study, which cannot be overlaid. Name it alone.")
         if all_rounds:
