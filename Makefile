@@ -16,7 +16,7 @@ demo: setup
 # Tests that mostly wait, on Docker or on a deadline, run beside the ones that compute. The demo's timing is
 # checked closely, so it has the machine to itself.
 DEMO_TESTS := tests/containers/test_compose_up.py
-WAITING_TESTS := $(addprefix tests/,containers fleets network)
+WAITING_TESTS := $(addprefix tests/,containers fleets network studies/test_cluster.py)
 
 test:
 	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-waiting test-computing

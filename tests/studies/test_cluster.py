@@ -156,7 +156,7 @@ def mishaps(network, tmp_path_factory):
 
 
 def test_what_is_no_cluster_is_refused(mishaps):
-    assert "fedrig[ray]" in mishaps["without Ray"]
+    assert ".[ray]" in mishaps["without Ray"]
     assert all("write it as HOST:PORT" in each for each in mishaps["words"])
     assert "nothing answers" in mishaps["closed port"]
     assert "cannot join a cluster" in mishaps["other server"]

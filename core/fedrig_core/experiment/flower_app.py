@@ -19,7 +19,8 @@ from fedrig_core.userfiles import read_toml, validate
 PROJECT_FILE = "pyproject.toml"
 ROUNDS_KEY = "num-server-rounds"  # the name that Flower's templates use
 MAX_APP_BYTES, MAX_APP_FILES = 2 * 10**9, 100_000
-_MARKS_OF_STRANGERS = ("pyvenv.cfg", "conda-meta", "events.jsonl")  # an environment, or an earlier run
+# Of an environment, or of an earlier run or study.
+_MARKS_OF_STRANGERS = ("pyvenv.cfg", "conda-meta", "events.jsonl", "study.json")
 _NO_SAY = "has no effect on a Flower app, which"
 
 

@@ -18,8 +18,7 @@ from pydantic import (
 
 from fedrig_core.experiment.compression import CompressionSettings
 from fedrig_core.experiment.flower import FlowerSettings
-from fedrig_core.experiment.ranges import Count as Count
-from fedrig_core.experiment.ranges import NonNegative, Positive, ProperShare, Share
+from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
 from fedrig_core.experiment.remedies import check_remedies
 from fedrig_core.experiment.rules import RoundRules
 from fedrig_core.experiment.table import TableSettings

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedrig.cli import app
+from fedrig.launch.processes import interrupt_self
 from fedrig_core.errors import FedrigError
 from fedrig_core.record import log
 
@@ -50,10 +51,7 @@ def _has_events(folder: Path) -> bool:
 def _stop_when_closed(pipe: int) -> None:
     """The caller holds the other end, which also closes when a notebook's kernel dies."""
     os.read(pipe, 1)
-    if sys.platform == "win32":
-        signal.raise_signal(signal.SIGINT)
-    else:
-        os.kill(os.getpid(), signal.SIGINT)
+    interrupt_self()
 
 
 if __name__ == "__main__":

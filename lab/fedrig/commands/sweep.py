@@ -36,7 +36,7 @@ def sweep(
 ) -> None:
     """Run a study, or those of its runs that are not done yet, and write its report."""
     from fedrig.launch.conduct import INTERRUPTED_STATUS
-    from fedrig.studies import local
+    from fedrig.studies import cluster, local
     from fedrig.studies import sweep as sweeping
     from fedrig.studies.definition import load_study
     from fedrig.studies.design import lay_out
@@ -52,6 +52,8 @@ def sweep(
         raise InputError(
             "With --ray, the cluster decides how many runs go at once, and only results come back."
         )
+    if ray is not None:
+        cluster.check_cluster(ray)
     file = load_study(study, quick, tuple(only or ()))
     work, folder = lay_out(file, overrides or (), on.value), StudyFolder(out or Path("runs", file.name))
     for warning in sorted(work.warnings):
@@ -63,9 +65,7 @@ def sweep(
     jobs = jobs or (local.default_jobs() if on is Where.SIM else 1)
     execute: sweeping.Executor = partial(local.run_locally, runs=folder.runs, jobs=jobs, keep=keep_runs)
     if ray is not None:
-        from fedrig.studies.cluster import run_on_ray
-
-        execute = partial(run_on_ray, address=ray)
+        execute = partial(cluster.run_on_ray, address=ray)
     with interruptible():
         status = sweeping.sweep(work, folder, execute)
     if status != INTERRUPTED_STATUS:

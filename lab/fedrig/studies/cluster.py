@@ -30,15 +30,15 @@ _BACKLOG = 100  # tasks beyond the cluster's CPUs, which is the demand that an a
 
 def run_on_ray(orders: Sequence[Order], address: str) -> Generator[Result, None, None]:
     """Results as they come. Closing it cancels the runs, which start afresh in the next sweep."""
-    if find_spec("ray") is None:
-        raise InputError("--ray needs Ray. Install it with: pip install 'fedrig[ray]'")
-    _check_answers(address)
+    check_cluster(address)
     with _connected(address):
         yield from _results(orders)
 
 
-def _check_answers(address: str) -> None:
+def check_cluster(address: str) -> None:
     """Ray starts a cluster of its own for some words, and waits many minutes for a silent address."""
+    if find_spec("ray") is None:
+        raise InputError("--ray needs Ray. In fedrig's clone, run: pip install '.[ray]'")
     if not (parts := _ADDRESS.fullmatch(address)) or not 0 < int(parts["port"]) < 65536:
         raise InputError(
             f"--ray '{address}': write it as HOST:PORT, as 'ray start --head' prints it. "
@@ -75,6 +75,10 @@ def _connected(address: str) -> Iterator[None]:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit at once
         yield
+    except ray.exceptions.RayError as error:
+        raise FedrigError(
+            f"The cluster at {address} failed ({error}). The same command carries on."
+        ) from error
     finally:
         ray.shutdown()
 

@@ -53,7 +53,7 @@ class Counts:
 
     online: list[int] = field(default_factory=list)
     accepted: list[int] = field(default_factory=list)
-    discarded: list[int] = field(default_factory=list)  # sound, yet unused
+    discarded: list[int] = field(default_factory=list)  # in a failed round, stale, or cut off
     failed: list[int] = field(default_factory=list)  # late, offline, rejected or lost
 
 

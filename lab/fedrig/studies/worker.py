@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from fedrig.launch.processes import interrupt_self
+
 _GRACE_S = 120  # containers may take a minute to stop
 
 
@@ -37,10 +39,7 @@ def main(runs: Path, cores: int, keep: bool) -> None:
 def _listen(orders: IO[bytes], waiting: "queue.SimpleQueue[bytes]") -> None:
     for line in orders:
         waiting.put(line)
-    if sys.platform == "win32":
-        signal.raise_signal(signal.SIGINT)
-    else:
-        os.kill(os.getpid(), signal.SIGINT)
+    interrupt_self()
     waiting.put(b"")
     time.sleep(_GRACE_S)
     os._exit(1)  # the user's code has caught the interrupt, or left a thread, and the sweep is waiting

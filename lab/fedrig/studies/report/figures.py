@@ -76,7 +76,7 @@ def _figures(section: Section, analysis: Analysis) -> Iterator[tuple[str, str, s
     cells, which = view.featured, f"{view.why_featured} Means over seeds"
     target = " The grey line is the target." * (section.target_accuracy is not None)
     yield "curves", "Learning", f"{which}, with 95% bands.{target}", histories.curves(section, cells)
-    kinds = "Failed devices were late, offline, rejected or lost. Discarded updates were sound, yet unused."
+    kinds = "Failed: late, offline, rejected or lost. Discarded: in a failed round, stale, or cut off."
     yield "counts", "Devices by round", f"{which}. {kinds}", histories.counts(section, cells)
     bias = "On the right, 1 means that a label was trained on as often as the devices hold it."
     yield "labels", "Label frequencies", f"{which}, with 95% bands. {bias}", histories.labels(section, cells)
