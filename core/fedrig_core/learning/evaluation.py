@@ -21,6 +21,7 @@ _BIN_EDGES = np.arange(HISTOGRAM_BINS + 1) / HISTOGRAM_BINS  # NumPy's own put 0
 # Input values in one batch. Images and sequences grow much wider inside a model than rows of a table do.
 _BATCH_VALUES, _TABLE_BATCH_VALUES = 50_000, 250_000
 _MOST_SAMPLES = 5_000  # however narrow they are
+_NARROW_LAYERS = (nn.Sequential, nn.Flatten, nn.Linear, nn.ReLU)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def evaluate(
         return Scores(None, None, None, None, 0, [0] * HISTOGRAM_BINS)
     correct, predictions = np.zeros(samples), np.ones(samples, dtype=np.int64)
     is_table = test.x.ndim == 2 and test.x.dtype.kind == "f"
-    values = _TABLE_BATCH_VALUES if is_table else _BATCH_VALUES
+    stays_narrow = is_table or all(type(layer) in _NARROW_LAYERS for layer in module.modules())
+    values = _TABLE_BATCH_VALUES if stays_narrow else _BATCH_VALUES
     batch_size = objective.test_batch or min(_MOST_SAMPLES, max(1, values // math.prod(test.x.shape[1:])))
     firsts = range(0, samples, batch_size)
     twins = [_twin(module) for _ in range(min(crew.size, len(firsts)))]

@@ -39,7 +39,7 @@ def _two_hidden_layers() -> nn.Module:
 
 
 def normalise(pixels: Tensor) -> Tensor:
-    return (pixels.to(torch.float32) / 255 - PIXEL_MEAN) / PIXEL_SD
+    return pixels.to(torch.float32, copy=True).div_(255).sub_(PIXEL_MEAN).div_(PIXEL_SD)
 
 
 def counts_from_labels(label_counts: Sequence[int]) -> Callable[[Experiment], Indices]:

@@ -24,6 +24,7 @@ from fedrig_core.learning.weights import Layout, Weights
 from fedrig_server.simulator.chain import Chain, Linear
 
 _GATHERED_VALUES = 500_000  # of the inputs that are fetched ahead
+_KEPT_VALUES = 8_000_000  # of the inputs that are converted once for all epochs
 
 
 class BatchedTrainer:
@@ -167,7 +168,7 @@ class BatchedTrainer:
         training = self._experiment.training
         orders = sample_orders(self._experiment, jobs, held.tolist())
         lengths = np.array([len(order) for order in orders])
-        places = np.concatenate(orders) + np.repeat(starts, lengths)
+        places, fetch = self._source(np.concatenate(orders) + np.repeat(starts, lengths))
         used = np.minimum(held, training.max_samples or held)
         width, steps = min(training.batch_size, int(used.max())), np.array([job.steps for job in jobs])
         # A row for each batch, by step and then by device.
@@ -181,17 +182,30 @@ class BatchedTrainer:
         for first, end in pairwise([0, *fetches.tolist(), len(at_work)]):
             check()
             rows, counts = slice(bounds[first], bounds[end]), at_work[first:end].tolist()
-            inputs, labels = self._fetch(places[firsts[rows] + np.minimum(columns, sizes[rows] - 1)])
+            inputs, labels = fetch(places[firsts[rows] + np.minimum(columns, sizes[rows] - 1)])
             weights = (columns < sizes[rows]) / (sizes[rows] if training.loss_reduction == "mean" else 1)
             shares = torch.from_numpy(weights[:, None]).to(inputs)
             targets = inputs.new_zeros(len(inputs), self._classes, width).scatter_(1, labels, -shares)
             parts = inputs, targets, shares, inputs.new_ones(len(inputs), width, 1)
             yield from zip(*(each.split_with_sizes(counts) for each in parts), strict=True)
 
+    def _source(self, places: Indices) -> tuple[Indices, Callable[[Indices], tuple[Tensor, Tensor]]]:
+        """Where and how to fetch them. Converting pixels in every epoch would cost more than the steps."""
+        if self._experiment.training.epochs == 1 or self._data.x.dtype.kind == "f":
+            return places, self._fetch
+        distinct, among_distinct = np.unique(places, return_inverse=True)
+        if len(distinct) * self._features > _KEPT_VALUES:
+            return places, self._fetch
+        inputs, labels = (each.to(self._processor) for each in self._data.take(distinct))
+
+        def fetch(wanted: Indices) -> tuple[Tensor, Tensor]:
+            rows = torch.from_numpy(wanted.ravel()).to(self._processor)
+            return _shaped(wanted, inputs.index_select(0, rows), labels[rows])
+
+        return among_distinct, fetch
+
     def _fetch(self, places: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
-        """Inputs as (row, feature, sample), and labels as (row, 1, sample)."""
-        inputs, labels = (each.to(self._processor) for each in self._data.take(places.ravel()))
-        return inputs.reshape(*places.shape, -1).mT, labels.view(len(places), 1, -1)
+        return _shaped(places, *(each.to(self._processor) for each in self._data.take(places.ravel())))
 
     def _mean_losses(
         self, parameters: list[Tensor], starts: Indices, held: Indices, check: Callable[[], None]
@@ -213,6 +227,11 @@ class BatchedTrainer:
             totals / held + self._experiment.training.weight_decay / 2 * squared_norms
         ).tolist()
         return losses
+
+
+def _shaped(places: Indices, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Inputs as (row, feature, sample), and labels as (row, 1, sample)."""
+    return inputs.reshape(*places.shape, -1).mT, labels.view(len(places), 1, -1)
 
 
 def _rows(stacks: Sequence[Tensor]) -> Tensor:
