@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -76,6 +77,24 @@ def test_a_stack_agrees_with_the_plain_trainer(model, training, corrected, dtype
             rtol=0,
             atol=tolerance,
         )
+
+
+def test_pixels_are_converted_once_for_all_epochs_to_the_same_result(monkeypatch):
+    module, _, split, problems, jobs = cohort("logistic", "sgd", corrected=False)
+    experiment = make_experiment(training={"batch_size": 5, "max_samples": 18, "epochs": 3})
+    converted = []
+
+    def to_inputs(pixels):
+        converted.append(len(pixels))
+        return pixels / 255
+
+    pixels = replace(split, x=(abs(split.x) * 50).astype(np.uint8), to_inputs=to_inputs)
+    once = train_stacked(module, experiment, pixels, problems, jobs)
+    assert len(converted) == 1 and converted[0] <= sum(HELD)
+    monkeypatch.setattr(batched, "_KEPT_VALUES", 0)
+    each_time = train_stacked(module, experiment, pixels, problems, jobs)
+    assert sum(converted[1:]) > sum(HELD)
+    assert all(a.weights.parameters.equal(b.weights.parameters) for a, b in zip(once, each_time, strict=True))
 
 
 def test_one_device_with_bad_data_spoils_no_other():
