@@ -165,7 +165,8 @@ def test_an_experiment_is_not_mistaken_for_a_study(laid_out):
 @pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize("name", shipped("experiments/studies"))
 def test_every_run_of_a_shipped_study_is_valid(name, quick):
-    work = lay_out(load_study(name, quick), ["fleet.timing_only=true"] if name.startswith("paper") else [])
+    without_downloads = [] if name == "remedies" else ["fleet.timing_only=true"]  # Oort needs training
+    work = lay_out(load_study(name, quick), without_downloads)
     assert work.refusals == {}
     if (name, quick) == ("paper1", False):
         assert len({trial.run_id for trial in work.plan.trials if trial.experiment == "synthetic"}) == 1030
