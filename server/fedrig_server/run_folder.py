@@ -5,26 +5,21 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
-from fedrig_core import __version__
-from fedrig_core.devices.corruption import Corruption
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import FedrigError, InputError
-from fedrig_core.experiment.files import FILE_NAME, input_digests, load_experiment, save_experiment
+from fedrig_core.experiment.files import FILE_NAME, load_experiment
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Weights, model_sha256
 from fedrig_core.record import events, summary
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener
-from fedrig_core.userfiles import read_toml
-from fedrig_server import checkpoint, resuming
+from fedrig_server import checkpoint, resuming, run_opening
 from fedrig_server.federation import Federation
 from fedrig_server.interrupts import uninterrupted
 
@@ -119,35 +114,13 @@ class RunRecord:
         (self.work_dir / _RESERVE_NAME).write_bytes(bytes(_RESERVE_BYTES))
         if self._summary.created is not None:
             self._early_notices = None
-            self.log.record(
-                events.RunResumed(fedrig_version=__version__, after_round=self.checkpoints.start.round)
-            )
+            self.log.record(*run_opening.resumption_events(self.checkpoints.start.round))
             return
-        saved = self._folder / FILE_NAME  # there already if the run was killed in its first round
-        experiment = (
-            read_toml(saved) if saved.exists() else save_experiment(federation.experiment, self._folder)
-        )
-        labels = federation.label_samples(slice(None))
-        self._created = events.RunCreated(
-            fedrig_version=__version__,
-            created_at=datetime.now().astimezone().isoformat(timespec="seconds"),
-            experiment=experiment,
-            input_sha256=input_digests(self._folder),
-            corrupt_devices=sorted(Corruption(federation.experiment).devices),
-            replay_of=self._replay_of,
-            algorithm_label=federation.algorithm.label,
-            model_bytes=federation.initial_model.nbytes,
-            class_counts=federation.population.class_counts,
-            trace_assignment=federation.population.trace_assignment,
-            step_time_is_estimate=federation.step_times.is_estimate,
-            device_names=list(federation.data.device_names if federation.data else ()),
-            class_samples=federation.class_samples(),
-            label_samples=dict(zip(federation.task.label_names or map(str, count()), labels, strict=False)),
-        )
+        self._created = run_opening.create_run(federation, self._folder, self._replay_of)
         if not federation.experiment.has_flower_app:
             self.introduce(federation.algorithm.label, federation.initial_model.nbytes)
-        for note in federation.task.notes:
-            self.inform(note)
+        for notice in run_opening.opening_notices(federation):
+            self._notify(notice)
 
     def _end(self, status: events.Status, failure: Exception | None) -> None:
         """On a full disk it writes what it can."""
