@@ -1,6 +1,9 @@
 ARG PYTHON_IMAGE=python:3.12-slim
 FROM ${PYTHON_IMAGE}
 
+# Some virtual machines on Apple's M4 and M5 advertise instructions that they cannot run, and OpenSSL would use them.
+ENV OPENSSL_armcap=0
+
 WORKDIR /project
 COPY pyproject.toml constraints.txt /opt/fedrig/
 # "cpu" is PyTorch's own index of CPU wheels, for x86-64 and Arm; the usual one would bring gigabytes of CUDA.

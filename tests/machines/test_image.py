@@ -1,0 +1,15 @@
+"""The settings that let the containers work on machines other than the one that tests them."""
+
+import re
+
+from fedrig_core.resources import ROOT
+
+
+def image_variables():
+    dockerfile = (ROOT / "deploy" / "Dockerfile").read_text(encoding="utf-8").replace("\\\n", " ")
+    pairs = " ".join(re.findall(r"^ENV (.*)", dockerfile, re.MULTILINE)).split()
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def test_openssl_does_not_trust_the_instructions_that_an_arm_virtual_machine_advertises():
+    assert image_variables()["OPENSSL_armcap"] == "0"
