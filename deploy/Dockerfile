@@ -26,9 +26,10 @@ RUN python -m compileall -q /opt/fedrig
 
 # A worker is one core, and idle thread pools would only spend its quota. The allocator and cache
 # settings keep it small: without them, freed copies of the model stay with the process.
+# On Arm, PyTorch allocates with mimalloc, which ignores glibc's MALLOC_ settings.
 ENV PYTHONPATH=/opt/fedrig/core:/opt/fedrig/server:/opt/fedrig/client:/opt/fedrig/lab \
     PYTHONUNBUFFERED=1 OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 \
     MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=2000000 MALLOC_TRIM_THRESHOLD_=4000000 THP_MEM_ALLOC_ENABLE=1 \
-    MKL_DISABLE_FAST_MM=1 ONEDNN_PRIMITIVE_CACHE_CAPACITY=32 LRU_CACHE_CAPACITY=32 \
+    MIMALLOC_PURGE_DELAY=0 MKL_DISABLE_FAST_MM=1 ONEDNN_PRIMITIVE_CACHE_CAPACITY=32 LRU_CACHE_CAPACITY=32 \
     FEDRIG_DATA=/data FEDRIG_RUN_NOTE=/tmp/fedrig-run HOME=/tmp USER=fedrig
 ENTRYPOINT ["sh", "/opt/fedrig/deploy/entrypoint.sh"]

@@ -13,3 +13,7 @@ def image_variables():
 
 def test_openssl_does_not_trust_the_instructions_that_an_arm_virtual_machine_advertises():
     assert image_variables()["OPENSSL_armcap"] == "0"
+
+
+def test_pytorchs_allocator_on_arm_gives_freed_memory_back():
+    assert image_variables()["MIMALLOC_PURGE_DELAY"] == "0"
