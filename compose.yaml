@@ -120,6 +120,9 @@ services:
 networks:
   devices:
     internal: true
+    # tc lets one whole frame through for free, and some engines' default frame holds 64 KB.
+    driver_opts:
+      com.docker.network.driver.mtu: "1500"
   quotas:
     internal: true
   monitoring:

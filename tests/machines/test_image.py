@@ -2,6 +2,8 @@
 
 import re
 
+import yaml
+
 from fedrig_core.resources import ROOT
 
 
@@ -17,3 +19,8 @@ def test_openssl_does_not_trust_the_instructions_that_an_arm_virtual_machine_adv
 
 def test_pytorchs_allocator_on_arm_gives_freed_memory_back():
     assert image_variables()["MIMALLOC_PURGE_DELAY"] == "0"
+
+
+def test_the_devices_network_has_ethernets_mtu_whatever_the_engines_default():
+    networks = yaml.safe_load((ROOT / "compose.yaml").read_text(encoding="utf-8"))["networks"]
+    assert networks["devices"]["driver_opts"] == {"com.docker.network.driver.mtu": "1500"}
