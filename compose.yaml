@@ -71,7 +71,7 @@ services:
     command: quota-helper
     cap_drop: [ALL]
     read_only: true
-    security_opt: ["label=disable", "no-new-privileges:true"]
+    security_opt: ["label=disable", "no-new-privileges:${FEDRIG_NO_NEW_PRIVILEGES:-true}"]
     networks: [quotas]
     volumes:
       - ${FEDRIG_DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock

@@ -165,7 +165,7 @@ def check_engine(info: dict[str, Any]) -> Iterator[Finding]:
 def _try_in_a_container() -> Iterator[Finding]:
     """With no network, the trial can shape nothing but its own loopback."""
     socket = os.environ.get("FEDRIG_DOCKER_SOCKET") or "/var/run/docker.sock"
-    base = ["run", "--rm", "--network", "none", "--entrypoint", "python"]
+    base = ["run", "--rm", "--init", "--network", "none", "--entrypoint", "python"]
     trial = [
         *base,
         "--cap-add",
@@ -182,8 +182,16 @@ def _try_in_a_container() -> Iterator[Finding]:
         )
         return
     yield from judge_trial(json.loads(done.stdout))
-    mounted = [*base, "--security-opt", "label=disable", "--volume", f"{socket}:/var/run/docker.sock", IMAGE]
-    if docker(*mounted, "-c", "import docker; docker.from_env().ping()").returncode:
+    like_quota_helper = [  # as in compose.yaml
+        *("--cap-drop", "ALL", "--read-only", "--security-opt", "label=disable"),
+        *("--security-opt", f"no-new-privileges:{os.environ.get('FEDRIG_NO_NEW_PRIVILEGES') or 'true'}"),
+        *("--volume", f"{socket}:/var/run/docker.sock"),
+    ]
+    done = docker(*base, *like_quota_helper, IMAGE, "-c", "import docker; docker.from_env().ping()")
+    if done.returncode and "operation not permitted" in done.stderr:  # Python's own has a capital
+        mend = "Snap's Docker does that: set FEDRIG_NO_NEW_PRIVILEGES=false."
+        yield Finding("Docker socket", False, f"The quota helper cannot start, so training is paced. {mend}")
+    elif done.returncode:
         mend = (
             "Set FEDRIG_DOCKER_SOCKET: rootless Docker's is $XDG_RUNTIME_DIR/docker.sock. "
             "Where mounting it is forbidden, set it to /dev/null."

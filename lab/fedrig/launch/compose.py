@@ -9,6 +9,8 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
+import platformdirs
+
 from fedrig.launch.processes import child
 from fedrig_core import resources
 from fedrig_core.errors import FedrigError, InputError
@@ -18,6 +20,7 @@ _FOLDERS = ("deploy", "device_profiles", "experiments", "traces")
 _FILES = (".dockerignore", "compose.yaml", "constraints.txt", "pyproject.toml")
 _DOCKER_TIMEOUT_S = 60
 IMAGE = os.environ.get("FEDRIG_IMAGE") or "fedrig:local"  # as in compose.yaml
+_SNAP_ROOT = "/var/snap/"
 
 
 def docker(*arguments: str) -> subprocess.CompletedProcess[str]:
@@ -43,7 +46,22 @@ def docker_problem() -> str | None:
         return "Docker does not answer. Restart it"
     if docker("compose", "version").returncode:
         return "Docker has no Compose plugin. Install docker-compose-plugin"
-    return None
+    return _snap_problem() if _SNAP_ROOT in docker("info", "--format", "{{.DockerRootDir}}").stdout else None
+
+
+def _snap_problem() -> str | None:
+    mends = {}
+    cache, home = platformdirs.user_cache_path("fedrig"), Path.home()
+    if not cache.is_relative_to(home) or cache.relative_to(home).parts[0].startswith("."):
+        mends[f"read {cache}"] = "XDG_CACHE_HOME=$HOME/cache"  # a snap sees only the home's visible folders
+    if not os.environ.get("FEDRIG_NO_NEW_PRIVILEGES"):
+        mends["start a container with no-new-privileges"] = "FEDRIG_NO_NEW_PRIVILEGES=false"
+    if not mends:
+        return None
+    return (
+        f"Docker is a snap, which cannot {' or '.join(mends)}. "
+        f"Set {' and '.join(mends.values())}, or install Docker Engine from Docker's own packages"
+    )
 
 
 def stage(folder: Path) -> None:
