@@ -30,6 +30,7 @@ services:
       FEDRIG_WORKERS: ${FEDRIG_WORKERS:-}
       FEDRIG_OUT: ${FEDRIG_OUT:-}
       FEDRIG_RESUME: ${FEDRIG_RESUME:-false}
+      FEDRIG_RUN_NOTE: runs/.unfinished-${COMPOSE_PROJECT_NAME:-fedrig}  # `up` may replace the container
       FEDRIG_STAY: ${FEDRIG_STAY:-true}
       FEDRIG_PUBLISHED_PORT: ${FEDRIG_PORT:-8780}  # for the address that the server prints
       FEDRIG_MNIST_URL: ${FEDRIG_MNIST_URL:-}

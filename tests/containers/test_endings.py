@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fedrig_core.record.events import RoundEnded
+from fedrig_core.record.events import RoundEnded, RunResumed
 from tests.runs import FEDRIG, SMALL, events_of, summary_of, wait_for
 
 pytestmark = pytest.mark.docker
@@ -64,6 +64,18 @@ def test_ctrl_c_keeps_the_results_and_leaves_nothing_behind(tmp_path, monkeypatc
     assert (summary["status"], summary["rounds_succeeded"] > 0) == ("interrupted", True)
     assert (tmp_path / "my run" / "model.safetensors").is_file()
     assert leftovers() == before
+
+
+def test_a_server_in_a_new_container_resumes_the_unfinished_run(clone, image):
+    clone.environment |= {"FEDRIG_EXPERIMENT": "synthetic", "FEDRIG_WORKERS": "1"}
+    clone.environment["FEDRIG_SET"] = " ".join((*SMALL, "rounds=9999", "fleet.speed=100"))
+    clone.compose("up", "--detach", "--no-build", "server")
+    first = clone.containers("server")
+    run = wait_for(lambda: next(clone.folder.glob("runs/*/checkpoint.safetensors"), None)).parent
+    clone.compose("up", "--detach", "--no-build", "--no-deps", "--force-recreate", "server")
+    assert clone.containers("server") != first
+    wait_for(lambda: events_of(run, RunResumed) or len(list(clone.folder.glob("runs/*/"))) > 1)
+    assert list(clone.folder.glob("runs/*/")) == [run]
 
 
 def test_doctor_tries_the_limits_in_a_container(image):

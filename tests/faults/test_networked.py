@@ -164,7 +164,7 @@ def test_with_every_worker_gone_the_run_ends_by_itself_and_can_be_resumed(tmp_pa
     assert_agrees_with_simulator(tmp_path / "run", tmp_path / "sim")
 
 
-def test_a_server_that_starts_again_resumes_what_it_left_unless_the_experiment_changed(tmp_path, monkeypatch):
+def test_a_restarted_server_resumes_what_it_left_unless_experiment_or_code_changed(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDRIG_RUN_NOTE", str(tmp_path / "note"))
     stop_at, real_conduct = [2], served.conduct
 
@@ -184,5 +184,8 @@ def test_a_server_that_starts_again_resumes_what_it_left_unless_the_experiment_c
     with one_worker(port := free_port()):
         assert start("seed=2") == [("interrupted", 0)]
         assert start() == [("interrupted", 0)] * 2
+        monkeypatch.setattr(served, "release", lambda: "another fedrig")
+        assert start() == [("interrupted", 0)] * 3
         stop_at[0] = None
-        assert start() == [("finished", 1), ("interrupted", 0)]
+        assert start() == [("finished", 1), ("interrupted", 0), ("interrupted", 0)]
+    assert not (tmp_path / "note").exists()

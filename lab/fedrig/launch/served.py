@@ -9,6 +9,7 @@ from pathlib import Path
 from fedrig.launch.common import Request
 from fedrig.launch.conduct import conduct
 from fedrig.launch.live_page import announce, open_dashboard, stay_up
+from fedrig.studies.release import release
 from fedrig.terminal import Terminal
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import ExperimentError, InputError
@@ -19,7 +20,7 @@ from fedrig_server.fleets.run import run_networked
 from fedrig_server.metrics import Metrics
 from fedrig_server.resuming import is_finished
 
-_NOTE_VARIABLE = "FEDRIG_RUN_NOTE"  # the image sets it to a file that lasts as long as the container
+_NOTE_VARIABLE = "FEDRIG_RUN_NOTE"  # compose.yaml sets it to a file that names the unfinished run
 
 
 def overrides_from_environment() -> list[str]:
@@ -34,7 +35,9 @@ def overrides_from_environment() -> list[str]:
 
 
 def serve(request: Request, site: Site, port: int, stay: bool) -> int:
-    request = _after_restart(request)
+    note = Path(name) if (name := os.environ.get(_NOTE_VARIABLE)) else None
+    if note is not None and note.is_file() and not request.resume:
+        request = _after_restart(request, note)
     experiment = request.experiment()
     # Compose passes the variable on as empty when it is not set, and then starts the default number.
     if os.environ.get("FEDRIG_WORKERS") == "" and experiment.workers > DEFAULT_WORKERS:
@@ -47,23 +50,26 @@ def serve(request: Request, site: Site, port: int, stay: bool) -> int:
     metrics = Metrics()
     with open_dashboard(site.dashboard, port, metrics.registry) as dashboard:
         folder = request.claim_folder()
-        if note := os.environ.get(_NOTE_VARIABLE):
-            replace_file(Path(note), os.fsencode(folder))
+        if note is not None:
+            replace_file(note, os.fsencode(f"{release()}\n{folder}"))
         _announce(dashboard.url)
         run = partial(run_networked, federation, site=site)
         status = conduct(federation, folder, run, [metrics], digest=dashboard.digest)
+        if note is not None and status == 0:
+            note.unlink(missing_ok=True)
         if stay and status == 0:
             stay_up("The dashboard and the metrics stay")
     return status
 
 
-def _after_restart(request: Request) -> Request:
-    """A container that starts again carries on with the run that it left unfinished."""
-    note = Path(os.environ.get(_NOTE_VARIABLE, ""))
-    if request.resume or not note.is_file():
-        return request
-    folder = Path(os.fsdecode(note.read_bytes()))
+def _after_restart(request: Request, note: Path) -> Request:
+    """A server that starts again carries on with the run that it left unfinished."""
+    its_release, _, name = os.fsdecode(note.read_bytes()).partition("\n")
+    folder = Path(name)
     if request.out not in (None, folder) or not folder.is_dir() or is_finished(folder):
+        return request
+    if its_release != release():  # the image is built anew for each `up`
+        Terminal().say(f"Starting a new run. {folder} began with {its_release}, and this is {release()}.")
         return request
     resumed = replace(request, out=folder, resume=True)
     try:
@@ -71,6 +77,7 @@ def _after_restart(request: Request) -> Request:
     except InputError as error:
         Terminal().say(f"Starting a new run. {error}")
         return request
+    Terminal().say(f"Resuming {folder}, which was left unfinished. To start a new run, delete {note}.")
     return resumed
 
 
