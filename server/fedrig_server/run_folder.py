@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+from pydantic_core import to_json
 from torch import Tensor
 
 from fedrig_core.durable import replace_file
@@ -138,7 +139,7 @@ class RunRecord:
                 status, failure = "failed", failure or error
             error_text = self._explained(failure) if failure else None
             self.log.record(events.RunEnded(status=status, error=error_text, model_sha256=digest))
-            text = json.dumps(self.figures(), indent=2, allow_nan=False)
+            text = json.dumps(json.loads(to_json(self.figures(), inf_nan_mode="null")), indent=2)
             replace_file(self._folder / summary.FILE_NAME, f"{text}\n".encode())
         except OSError as error:
             status, failure = "failed", failure or error

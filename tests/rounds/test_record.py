@@ -1,6 +1,8 @@
 """The summary, the fidelity figures and the log, on handwritten histories."""
 
 import json
+import math
+from dataclasses import asdict, fields, is_dataclass, replace
 
 import pytest
 from pytest import approx
@@ -180,3 +182,38 @@ def test_events_that_a_later_release_adds_are_passed_over(tmp_path):
     path = write_log(tmp_path, [created()])
     path.write_text(path.read_text() + '{"event": "phase_began", "wall_s": 1}\n')
     assert [event.event for event in read_events(tmp_path)] == ["run_created"]
+
+
+def with_every_float(value, number):
+    if is_dataclass(value):
+        return replace(
+            value, **{f.name: with_every_float(getattr(value, f.name), number) for f in fields(value)}
+        )
+    if isinstance(value, dict):
+        return {name: with_every_float(each, number) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(with_every_float(each, number) for each in value)
+    return number if isinstance(value, float) else value
+
+
+@pytest.mark.parametrize("number", [math.nan, math.inf, -math.inf])
+def test_numbers_that_are_not_finite_leave_a_log_of_plain_json_that_opens_again(tmp_path, number):
+    ended = events.RoundEnded(
+        round=1, start_s=0.0, end_s=1.0, failure=None, model_version=1, diagnostics={"a/b": 0.5, "0": 0.5}
+    )
+    written = [
+        *history(),
+        replace(created(label_samples={"0": 1.0}), experiment={"task": "digits", "options": {"x": 1.0}}),
+        replace(evaluated(1, 0.5, 0), metrics={"f1": 0.5}),
+        task(measured=(2.0, 5.0, 3.0)),
+        replace(ended, label_samples=[1.0, 2.0]),
+    ]
+    log = EventLog(tmp_path, [])
+    log.record(*with_every_float(written, number))
+    log.close()
+    for line in (tmp_path / "events.jsonl").read_text(encoding="utf-8").splitlines():
+        json.loads(line, parse_constant=pytest.fail)
+    *others, last_task, last = read_events(tmp_path)
+    assert len(others) == len(written) - 2
+    assert last.diagnostics == approx({"a/b": math.nan, "0": math.nan}, nan_ok=True)
+    assert all(map(math.isnan, asdict(last_task.measured).values())) and last_task.speed is None

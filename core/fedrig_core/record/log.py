@@ -1,10 +1,14 @@
 """`events.jsonl`: one JSON object to a line, appended as the run goes."""
 
 import errno
+import json
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Annotated
 
@@ -84,7 +88,7 @@ class EventReader:
 
     def _parse(self, line: bytes) -> Event | None:
         try:
-            event = _EVENT.validate_json(line)
+            event = _validate(line)
         except ValidationError as error:
             if error.errors()[0]["type"] == "union_tag_invalid":
                 return None  # a kind of event that a later release added
@@ -92,6 +96,21 @@ class EventReader:
         if isinstance(event, RunCreated) and event.format > FORMAT:
             raise InputError(f"{self._path} has format {event.format}, which needs a newer fedrig.")
         return event
+
+
+def _validate(line: bytes) -> Event:
+    """JSON has no NaN or infinity, so the log holds null. Where a number is due, null reads as NaN."""
+    try:
+        return _EVENT.validate_json(line)
+    except ValidationError as error:
+        faults = error.errors()
+        if any(fault["type"] != "float_type" or fault["input"] is not None for fault in faults):
+            raise
+    fields = json.loads(line)
+    for fault in faults:
+        _kind_of_event, *path, last = fault["loc"]
+        reduce(getitem, path, fields)[last] = math.nan
+    return _EVENT.validate_json(json.dumps(fields))
 
 
 def read_events(folder: Path) -> Iterator[Event]:

@@ -208,7 +208,7 @@ class Digest:
 
     def _hold_timeline(self, number: int) -> None:
         # As text, which a page parses only for the round that it shows.
-        size = self.feed.put("timeline", (number, to_json(self._rows).decode()), number)
+        size = self.feed.put("timeline", (number, to_json(self._rows, inf_nan_mode="null").decode()), number)
         self.timeline_bytes[number] = size
         self._held_bytes += size
         if self._held_bytes > self._most_held_bytes:
