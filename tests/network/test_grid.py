@@ -234,13 +234,16 @@ def test_with_every_worker_gone_a_task_fails_by_itself(bench, monkeypatch):
         bench.grid.submit("t", task()).result()
 
 
-def test_another_version_is_turned_away_with_a_message_on_both_sides(bench, monkeypatch, capsys):
-    monkeypatch.setattr(worker, "__version__", "0.0.1")
+@pytest.mark.parametrize(
+    ("name", "words"), [("__version__", "it runs fedrig 0.0.1"), ("WORKER_SOURCE", "(source 0.0.1), and the")]
+)
+def test_other_code_is_turned_away_with_a_message_on_both_sides(bench, monkeypatch, capsys, name, words):
+    monkeypatch.setattr(worker, name, "0.0.1")
     bench.add_worker()
     printed = []
     until(lambda: printed.append(capsys.readouterr().err) or "".join(printed))
-    assert "it runs fedrig 0.0.1" in "".join(printed)
-    assert "it runs fedrig 0.0.1" in bench.warnings[0]
+    assert words in "".join(printed)
+    assert words in bench.warnings[0]
     assert len(bench.grid.hub.attached) == 2
 
 

@@ -149,6 +149,7 @@ class Hello(_message.Message):
     SHAPING_PROBLEM_FIELD_NUMBER: _builtins.int
     NETEM_PROBLEM_FIELD_NUMBER: _builtins.int
     KIT_FIELD_NUMBER: _builtins.int
+    SOURCE_DIGEST_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     name: _builtins.str
     hostname: _builtins.str
@@ -156,6 +157,8 @@ class Hello(_message.Message):
     shaping_problem: _builtins.str
     """empty if tc works"""
     netem_problem: _builtins.str
+    source_digest: _builtins.str
+    """of the code that it runs, since checkouts that differ can share a version"""
     @_builtins.property
     def kit(self) -> Global___Kit:
         """from a real board, whose name is in its certificate"""
@@ -169,10 +172,11 @@ class Hello(_message.Message):
         shaping_problem: _builtins.str = ...,
         netem_problem: _builtins.str = ...,
         kit: Global___Kit | None = ...,
+        source_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kit", b"kit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "kit", b"kit", "name", b"name", "netem_problem", b"netem_problem", "shaping_problem", b"shaping_problem", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "kit", b"kit", "name", b"name", "netem_problem", b"netem_problem", "shaping_problem", b"shaping_problem", "source_digest", b"source_digest", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

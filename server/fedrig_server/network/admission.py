@@ -5,6 +5,7 @@ from typing import Protocol
 
 from fedrig_core import __version__
 from fedrig_core.net.rig_pb2 import Hello, Kit, Welcome
+from fedrig_core.net.worker_source import WORKER_SOURCE
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.security.certificates import Holder
 
@@ -43,10 +44,12 @@ def find_place(
 ) -> int | str:
     """The newcomer's number, or why it has none. `holder` is whom its valid certificate names."""
     is_board, places = holder is not None and holder.role == "board", boards.places if boards else {}
-    if hello.version != __version__:
-        version = hello.version[:40] if hello.version.isprintable() else "?"
-        mend = "Run 'fedrig pi upgrade'" if is_board else "Install the same on both"
-        return f"it runs fedrig {version}, and the server {__version__}. {mend}"
+    if (hello.version, hello.source_digest) != (__version__, WORKER_SOURCE):
+        mend = "Run 'fedrig pi upgrade'" if is_board else "Install the same on both, and restart the worker"
+        return (
+            f"it runs fedrig {_printable(hello.version)} (source {_printable(hello.source_digest)}), "
+            f"and the server {__version__} (source {WORKER_SOURCE}). {mend}"
+        )
     if is_board != hello.HasField("kit"):
         if is_board:
             return "its certificate is a board's, which answers for one device only. Start it with --board"
@@ -67,3 +70,7 @@ def find_place(
     own = [number for number in numbers if (each := workers[number]) and is_the_same(each)]
     vacant = [number for number in numbers if not ((each := workers[number]) and each.is_attached)]
     return (own + vacant)[0] if own + vacant else f"the run has the {len(numbers)} workers that it needs"
+
+
+def _printable(claim: str) -> str:
+    return claim[:40] if claim and claim.isprintable() else "unknown"
