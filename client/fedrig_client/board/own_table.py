@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedrig_core import userfiles
 from fedrig_core.boards.manifest import Manifest
-from fedrig_core.csvfiles.cells import device_name, read_number
+from fedrig_core.csvfiles.cells import read_number
 from fedrig_core.csvfiles.table import CsvTable, heading_key, listed, quoted
 from fedrig_core.data import table_roles as roles
 from fedrig_core.data.prepared import Prepared
@@ -27,7 +27,7 @@ def read_own_table(kit: Manifest, path: Path) -> Prepared:
     table = CsvTable(path, userfiles.read_text(path, MAX_TABLE_BYTES), [wanted])
     features_at = _find_features(table, kit.feature_names)
     if settings.target_column:
-        target_at = roles.named_column(table, "table.target_column", settings.target_column)
+        target_at = table.named_column("table.target_column", settings.target_column)
     else:
         target_at = roles.usual_column(table, "target", roles.TARGET_HEADINGS, features_at)
     columns = read_columns(table)
@@ -92,7 +92,7 @@ def _codes(column: Column, known: Sequence[str]) -> NDArray[np.int64]:
     def as_number(name: str) -> Any:
         return reading[0] if (reading := read_number(name)) else as_text(name)
 
-    column.refuse_missing(only_empty=True)
+    column.refuse_missing()
     by_text, by_number = ({key(name): at for at, name in enumerate(known)} for key in (as_text, as_number))
     code_of = {}
     for cell, row in column.spellings().items():
@@ -108,8 +108,9 @@ def _own_rows(kit: Manifest, rest: list[Column], rows: int) -> NDArray[np.bool_]
     """All of them, unless a device column tells several devices apart."""
     named = kit.experiment.table.device_column
     keys = [heading_key(named)] if named else roles.DEVICE_HEADINGS
+    categories = [heading_key(heading) for heading in kit.experiment.table.categories or ()]
     for column in (each for each in rest if heading_key(each.heading) in keys):
-        names, owners = column.names([], device_name)
+        names, owners = column.devices([], heading_key(column.heading) in categories)
         if len(names) > 1:
             return np.array([name.casefold() == kit.name.casefold() for name in names])[owners]
     return np.ones(rows, bool)

@@ -4,9 +4,11 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from fedrig_core.csvfiles.table import ERROR_VALUE, quoted
+from fedrig_core.csvfiles.missing import ERROR_VALUE
+from fedrig_core.csvfiles.table import quoted
 
 OTHER_MARK = {".": ",", ",": "."}
+INFINITE = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 _UNGROUPED = re.compile(r"[+-]?(?=[.,]?\d)\d*(?:(?P<decimal>[.,])\d*)?(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<group>[.,'’\s])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))(?P<decimal>[.,])\d+)?"

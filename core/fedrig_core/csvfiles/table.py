@@ -6,14 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from fedrig_core.errors import InputError
+from fedrig_core.csvfiles.missing import is_missing, is_missing_category
+from fedrig_core.errors import InputError, nearest
 
 MAX_LINES_ABOVE_HEADER = 100
 MAX_LINE_LENGTH = 1_000_000
 _DELIMITERS = ",;\t|"
 # Lines are cut one at a time: splitlines() or a StringIO would take several times the file's size.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-ERROR_VALUE = re.compile(r"#N/A|#[A-Z/0]+[!?]")  # of a spreadsheet
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -32,7 +33,14 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 def heading_key(heading: str) -> str:
     """What is left of a heading without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", heading.casefold())
+    return _NOT_ALPHANUMERIC.sub("", heading.casefold())
+
+
+def _is_blank(cells: list[str]) -> bool:
+    """R and databases write a blank row as NA,NA,NA or the like."""
+    return not "".join(cells).strip() or (
+        cells.count(cells[0]) == len(cells) > 1 and is_missing_category(cells[0])
+    )
 
 
 class CsvTable:
@@ -47,20 +55,37 @@ class CsvTable:
         self._lines = self._cut(text)
         self.header_line, self.delimiter, self.header = self._find_header(wanted)
         self.keys = [heading_key(heading) for heading in self.header]
+        self.is_complete = all(not set(self.keys).isdisjoint(headings) for headings in wanted)
 
     def error(self, message: str) -> InputError:
         """About the header."""
         return line_error(self.path, self.header_line, message)
 
+    def list_columns(self) -> str:
+        return f"The columns are {listed([heading.strip() for heading in self.header], 30)}."
+
+    def named_column(self, key: str, name: str) -> int:
+        """Where the heading `name` is, which the user gave in an experiment's `key` or in a flag."""
+        plain = [" ".join(heading.casefold().split()) for heading in self.header]
+        found = [at for at, heading in enumerate(plain) if heading == " ".join(name.casefold().split())]
+        found = found or [at for at, each in enumerate(self.keys) if each and each == heading_key(name)]
+        if len(found) > 1:
+            raise self.error(f"{len(found)} columns are called {quoted(name)}. Rename or remove all but one.")
+        if not found:
+            meant = nearest(name, self.header)
+            mend = f"Did you mean {quoted(meant)}?" if meant else self.list_columns()
+            raise self.error(f"{key} names {quoted(name)}, but no column is called so. {mend}")
+        return found[0]
+
     def rows(self, needed: int) -> Iterator[tuple[int, list[str]]]:
         """Each row's line, and a cell for each heading. A row may stop short after `needed` cells."""
-        header, width = self.header, len(self.header)
+        width = len(self.header)
         reader = csv.reader(self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         next_line = self.header_line + 1
         try:
             for cells in reader:
                 line, next_line = next_line, self.header_line + reader.line_num + 1
-                if not "".join(cells).strip() or cells == header:
+                if _is_blank(cells) or self._repeats_header(cells):
                     continue
                 if "#" in cells[0] and self._is_comment(line, cells):
                     continue
@@ -95,9 +120,13 @@ class CsvTable:
                     best, best_score = (line, delimiter, cells), score
         return best
 
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """Joined files repeat it, perhaps in another letter case or after a byte-order mark."""
+        return len(cells) == len(self.keys) and all(map(str.__eq__, map(heading_key, cells), self.keys))
+
     def _is_comment(self, line: int, cells: list[str]) -> bool:
         first = cells[0].strip()
-        if not first.startswith("#") or ERROR_VALUE.fullmatch(first):
+        if not first.startswith("#") or (len(cells) > 1 and is_missing(first)):
             return False
         if first[1:2].isalnum() and any(cell.strip().lstrip("-")[:1].isdigit() for cell in cells[1:]):
             raise line_error(

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig_core import userfiles
-from fedrig_core.csvfiles.cells import device_name
 from fedrig_core.csvfiles.table import CsvTable, heading_key, listed, quoted
 from fedrig_core.data import table_roles as roles
 from fedrig_core.data.table_cells import Column, natural_key, settle_numbers
@@ -45,15 +44,13 @@ def read_table(path: Path, settings: TableSettings) -> DeviceTable:
     ]
     table = CsvTable(path, userfiles.read_text(path, MAX_TABLE_BYTES), wanted)
     device_at, target_at, features_at = _find_columns(table, settings)
-    categories_at = [
-        roles.named_column(table, "table.categories", name) for name in settings.categories or ()
-    ]
+    categories_at = [table.named_column("table.categories", name) for name in settings.categories or ()]
     columns = read_columns(table)
     device, target = columns[device_at], columns[target_at]
     categories = [columns[at] for at in categories_at]
 
     notes: list[str] = []
-    device_names, owners = device.names(notes, device_name)
+    device_names, owners = device.devices(notes, device in categories)
     features = [columns[at] for at in features_at]
     rest = [column for column in columns if column not in (device, target, *features)]
     rest = [column for column in rest if column.heading or column.cells.any()]
@@ -85,9 +82,9 @@ def _find_columns(table: CsvTable, settings: TableSettings) -> tuple[int, int, l
         raise InputError(f"{table.path} has no header. Start it with a line like: device,feature,label")
     if len(table.header) > MAX_COLUMNS:
         raise table.error(f"there are {len(table.header):,} columns, and the limit is {MAX_COLUMNS:,}.")
-    features = [roles.named_column(table, "table.features", name) for name in settings.features or ()]
+    features = [table.named_column("table.features", name) for name in settings.features or ()]
     named = {
-        role: roles.named_column(table, f"table.{role}_column", name)
+        role: table.named_column(f"table.{role}_column", name)
         for role, name in (("device", settings.device_column), ("target", settings.target_column))
         if name
     }
@@ -158,7 +155,7 @@ def _read_target(
 ) -> tuple[NDArray[np.int64] | NDArray[np.float32], list[str]]:
     name = quoted(target.heading)
     if is_category or target.numbers is None:
-        target.refuse_missing(only_empty=True)
+        target.refuse_missing()
         if problem == "regression":
             raise target.error(0, ", read as text, and regression needs numbers. Check table.problem.")
         labels, y = target.names(notes)
@@ -193,7 +190,7 @@ def _read_features(
             cells.append((len(names), column.numbers.values))
             names.append(heading)
             continue
-        column.refuse_missing(only_empty=True)
+        column.refuse_missing()
         kinds, codes = column.names(notes)
         if len(kinds) > roles.MAX_CATEGORIES:
             limit = f"the limit is {roles.MAX_CATEGORIES:,}. Group them, or leave it out of table.features."

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig_core.csvfiles.cells import decimal_mark, folded, read_number
+from fedrig_core.csvfiles.cells import INFINITE, decimal_mark, device_name, folded, read_number
+from fedrig_core.csvfiles.missing import is_missing, is_missing_category, is_missing_device
 from fedrig_core.csvfiles.table import line_error, quoted
 from fedrig_core.errors import InputError
 
-_MISSING = re.compile(r"|#?n/?a|<na>|[+-]?nan|null|\?|[-–—]|#[a-z/0]+[!?]", re.IGNORECASE)
 _OR_LEAVE_OUT = "To leave a feature out, list the others in table.features."
-_INFINITE = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 # 12%, $5, 1.5kg and 3 ms, but not 4G.
 _WITH_UNIT = re.compile(
     r"[-+(]?[$€£¥<>~']\s?-?\d[\d.,\s]*\)?|\(\d[\d.,]*\)|[-+]?\d[\d.,\s]*(?:[%$€£¥]|°\w?)"
@@ -60,10 +59,20 @@ class Column:
             first_rows.setdefault(cell, row)
         return first_rows
 
-    def refuse_missing(self, *, only_empty: bool = False) -> None:
+    def without_missing(self) -> "Column":
+        """The column without the rows whose cell could be no category."""
+        if not (missing := {cell for cell in self.spellings() if is_missing_category(cell)}):
+            return self
+        given = np.array([cell not in missing for cell in self.cells.tolist()])
+        return Column(self._path, self.heading, self.cells[given], self._lines[given])
+
+    def refuse_missing(self, is_refused: Callable[[str], bool] | None = None) -> None:
+        """Raises InputError at the first cell that is empty, or that `is_refused`."""
         for cell, row in self.spellings().items():
-            if not cell or (not only_empty and _MISSING.fullmatch(cell)):
-                raise self.error(row, f", a missing value. Fill it in, or remove the row. {_OR_LEAVE_OUT}")
+            if not cell or (is_refused and is_refused(cell)):
+                or_keep = " If it is a name, list the column in table.categories." if cell else ""
+                mend = f"Fill it in, or remove the row.{or_keep} {_OR_LEAVE_OUT}"
+                raise self.error(row, f", a missing value. {mend}")
 
     @cached_property
     def numbers(self) -> Numbers | None:
@@ -89,10 +98,10 @@ class Column:
         return numbers
 
     def _refuse_unless_text(self, is_number: list[bool]) -> None:
-        self.refuse_missing()
+        self.refuse_missing(is_missing if any(is_number) else is_missing_category)
         mend = f"If the column holds categories, list it in table.categories. {_OR_LEAVE_OUT}"
         for cell, row in self.spellings().items():
-            if _INFINITE.fullmatch(cell):
+            if INFINITE.fullmatch(cell):
                 raise self.error(row, ", which is not finite. Give a number, or remove the row.")
             if _WITH_UNIT.fullmatch(cell):
                 raise self.error(row, f". Write the number alone, like -1234.5. {mend}")
@@ -122,7 +131,28 @@ class Column:
             notes.append(f"In {quoted(self.heading)}, names such as {merged} count as one.")
         names = sorted(first_spelling.values(), key=natural_key)
         index_of = {name: index for index, name in enumerate(names)}
-        return names, np.array([index_of[name_of[cell]] for cell in self.cells.tolist()], dtype=np.int64)
+        codes = np.array([index_of[name_of[cell]] for cell in self.cells.tolist()], dtype=np.int64)
+        for name in filter(is_missing, names):
+            notes.append(
+                f"In {quoted(self.heading)}, {quoted(name)} is read as a name, in "
+                f"{(codes == index_of[name]).sum():,} of {len(codes):,} rows. If it stands for a missing "
+                "value, fill it in or remove those rows."
+            )
+        return names, codes
+
+    def devices(self, notes: list[str], is_category: bool) -> tuple[list[str], NDArray[np.int64]]:
+        """Like `names`, for the column of devices. `is_category` is whether table.categories lists it."""
+
+        def tidy(cell: str) -> str:
+            name = device_name(cell)
+            if is_missing_device(name) and not is_category:
+                raise ValueError(
+                    f"the device is missing ({quoted(name)}). Name it on every row, or remove this one. If "
+                    "that is its name, list the column in table.categories."
+                )
+            return name
+
+        return self.names(notes, tidy)
 
 
 def settle_numbers(columns: Sequence[Column], delimiter: str, stated: str | None, notes: list[str]) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig_core.csvfiles.dates import is_day_first, read_date
+from fedrig_core.csvfiles.missing import is_missing, is_missing_category
 from fedrig_core.csvfiles.table import CsvTable, heading_key, listed, quoted
 from fedrig_core.data.table_cells import Column
-from fedrig_core.errors import nearest
 
 MAX_CATEGORIES = 1000
 DEVICE_HEADINGS = tuple(
@@ -32,20 +32,6 @@ _SHORT_DATE_OR_TIME = re.compile(r"\d\d?/\d\d?/\d\d( .*)?|\d\d?:\d\d(:\d\d.*)?( 
 _ROWS_TO_JUDGE_BY = 20
 
 
-def named_column(table: CsvTable, key: str, name: str) -> int:
-    """Where the heading is that the experiment's `key` gives."""
-    plain = [" ".join(heading.casefold().split()) for heading in table.header]
-    found = [at for at, heading in enumerate(plain) if heading == " ".join(name.casefold().split())]
-    found = found or [at for at, each in enumerate(table.keys) if each and each == heading_key(name)]
-    if len(found) > 1:
-        raise table.error(f"{len(found)} columns are called {quoted(name)}. Rename or remove all but one.")
-    if not found:
-        meant = nearest(name, table.header)
-        mend = f"Did you mean {quoted(meant)}?" if meant else _its_columns(table)
-        raise table.error(f"{key} names {quoted(name)}, but no column is called so. {mend}")
-    return found[0]
-
-
 def usual_column(table: CsvTable, role: str, headings: Collection[str], taken: Collection[int]) -> int:
     found = [at for at, key in enumerate(table.keys) if key in headings and at not in taken]
     if "z" in table.keys or ("x" in table.keys and len(found) > 1):  # then y is a coordinate
@@ -55,12 +41,8 @@ def usual_column(table: CsvTable, role: str, headings: Collection[str], taken: C
     if found:
         cause = f"each of {listed([table.header[at] for at in found])} may be the {role}."
     else:
-        cause = f"no column is plainly the {role}. {_its_columns(table)}"
+        cause = f"no column is plainly the {role}. {table.list_columns()}"
     raise table.error(f"{cause} Name the right one in table.{role}_column.")
-
-
-def _its_columns(table: CsvTable) -> str:
-    return f"The columns are {listed([heading.strip() for heading in table.header], 30)}."
 
 
 def read_split(column: Column) -> NDArray[np.bool_] | None:
@@ -83,21 +65,26 @@ def read_split(column: Column) -> NDArray[np.bool_] | None:
 def why_left_out(column: Column) -> str | None:
     """Why a column that the experiment does not name is no feature, where that is beyond doubt."""
     cells = column.spellings()
+    if all(map(is_missing_category, cells)):
+        return "empty"
     if len(cells) == 1:
-        return "empty" if "" in cells else "the same in every row"
+        return "the same in every row"
     words = " ".join(re.findall(r"[^\W_]+", column.heading.casefold()))
     for kind, pattern in _ASIDES.items():
         if pattern.fullmatch(words):
             return f"headed like {kind}"
-    if all(_is_date_or_time(cell) for cell in cells if cell):
+    if all(is_missing(cell) or _is_date_or_time(cell) for cell in cells) and not all(map(is_missing, cells)):
         return "dates or times"
     rows = len(column.cells)
     counts = any(all(str(first + row) in cells for row in range(rows)) for first in (0, 1))
     if counts and (rows >= _ROWS_TO_JUDGE_BY or not words):
         return "row numbers"
-    if column.numbers is None and len(cells) > min(MAX_CATEGORIES, max(rows // 2, _ROWS_TO_JUDGE_BY // 2)):
-        return "text that seldom repeats"
-    return None
+    return "text that seldom repeats" if _is_free_text(column.without_missing()) else None
+
+
+def _is_free_text(column: Column) -> bool:
+    most_categories = min(MAX_CATEGORIES, max(len(column.cells), _ROWS_TO_JUDGE_BY) // 2)
+    return column.numbers is None and len(column.spellings()) > most_categories
 
 
 def _is_date_or_time(cell: str) -> bool:

@@ -1,6 +1,8 @@
 """Reads a trace from a CSV file of online intervals: device, start_s, end_s and perhaps period_s."""
 
+import re
 from array import array
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +11,10 @@ from numpy.typing import NDArray
 
 from fedrig_core import userfiles
 from fedrig_core.csvfiles.cells import device_name
+from fedrig_core.csvfiles.missing import is_missing
 from fedrig_core.csvfiles.table import MAX_LINES_ABOVE_HEADER, CsvTable, line_error, quoted
 from fedrig_core.errors import InputError
-from fedrig_core.traces.csv_times import MAX_TIME_S, TimeCells
+from fedrig_core.traces.csv_times import MAX_TIME_S, OR_IMPORT, TimeCells
 from fedrig_core.traces.trace import Trace, from_intervals, sorted_names
 
 MAX_CSV_BYTES = 500_000_000
@@ -23,13 +26,15 @@ COLUMNS = {
     "period_s": ("periods", "period"),
 }
 _REQUIRED = ("device", "start_s", "end_s")
+# Words, perhaps with a number or a unit. It fits no time, number or line of prose.
+_HEADING = re.compile(r"(?!.*\d[:/.-]\d)[^\W\d][\w\s./:#-]{0,60}(?:[(\[][^()\[\]]*[)\]])?")
 # A spreadsheet keeps a date as days since 1900. These are the years 2009 to 2050.
 _FIRST_SERIAL_DAY, _LAST_SERIAL_DAY = 40_000, 55_000
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The file's rows, as columns. An empty time is NaN."""
+    """The file's rows, as columns. A missing time is NaN."""
 
     path: Path
     names: list[str]
@@ -49,15 +54,21 @@ class Rows:
 
 def read_csv(path: Path) -> Trace:
     """Devices are sorted by name, so that the order of the rows changes no draw."""
-    rows = read_rows(path)
+    table = CsvTable(path, userfiles.read_text(path, MAX_CSV_BYTES), [COLUMNS[name] for name in _REQUIRED])
+    refuse_without_header(table)
+    rows = read_rows(table, *(_required_column(table, name) for name in _REQUIRED))
     _check_intervals(rows)
     return from_intervals(rows.names, rows.owners, rows.starts_s, rows.ends_s, _device_periods_s(rows))
 
 
-def read_rows(path: Path, *, any_range: bool = False) -> Rows:
-    table = CsvTable(path, userfiles.read_text(path, MAX_CSV_BYTES), [COLUMNS[name] for name in _REQUIRED])
-    device_at, start_at, end_at, *period_at = _positions(table)
+def read_rows(table: CsvTable, device_at: int, start_at: int, end_at: int, any_range: bool = False) -> Rows:
+    """`any_range` is for an import, which mends times that are negative, huge or missing."""
+    path, period_at = table.path, _period_column(table, (device_at, start_at, end_at))
     times = TimeCells(path, table.delimiter, any_range=any_range)
+    start_heading, end_heading = (
+        name if table.keys[at] in COLUMNS[name] else quoted(table.header[at].strip())
+        for name, at in (("start_s", start_at), ("end_s", end_at))
+    )
     spellings: dict[str, int] = {}
     name_of_spelling: list[str] = []
     lines, spelling_of_row = array("q"), array("q")
@@ -68,9 +79,12 @@ def read_rows(path: Path, *, any_range: bool = False) -> Rows:
             name_of_spelling.append(_device_name(path, line, device))
         lines.append(line)
         spelling_of_row.append(spellings[device])
-        times.add_instant(line, "start_s", cells[start_at].strip())
-        times.add_instant(line, "end_s", cells[end_at].strip())
-        times.add_duration(line, "period_s", cells[period_at[0]].strip() if period_at else "")
+        start, end = cells[start_at].strip(), cells[end_at].strip()
+        has_start = times.add_instant(line, start_heading, start)
+        has_end = times.add_instant(line, end_heading, end)
+        times.add_duration(line, "period_s", "" if period_at is None else cells[period_at].strip())
+        if has_start != has_end and not any_range:
+            raise line_error(path, line, _lacks("end_s", end) if has_start else _lacks("start_s", start))
     if not lines:
         raise line_error(path, table.header_line, "no rows follow the header. Add one for each interval.")
     names, indices = sorted_names(name_of_spelling)
@@ -81,25 +95,63 @@ def read_rows(path: Path, *, any_range: bool = False) -> Rows:
     return rows
 
 
-def _positions(table: CsvTable) -> list[int]:
-    """Where the columns are, in the order of `COLUMNS`. Only the last may be absent."""
-    found = {name: [at for at, key in enumerate(table.keys) if key in COLUMNS[name]] for name in COLUMNS}
-    mend = f"The table should start with the line: {','.join(_REQUIRED)}"
-    if not any(found[name] for name in _REQUIRED):
-        raise InputError(f"{table.path} has no header in its first {MAX_LINES_ABOVE_HEADER} lines. {mend}")
-    for name, places in found.items():
-        if not places and name in _REQUIRED:
-            raise table.error(f"no column is called {name}. {mend}")
-        if len(places) > 1:
-            raise table.error(f"two columns mean {name}. Remove or rename one.")
+def doubtful_name_notes(names: Iterable[str]) -> list[str]:
+    """A sentence for each device whose name, such as NA, may be a missing value instead."""
+    return [
+        f"{quoted(name)} is read as a device's name in the trace. If it stands for a missing value, remove "
+        "its rows."
+        for name in filter(is_missing, names)
+    ]
+
+
+def find_column(table: CsvTable, keys: Collection[str]) -> list[int]:
+    """Every place whose heading has one of these keys."""
+    return [at for at, key in enumerate(table.keys) if key in keys]
+
+
+def refuse_without_header(table: CsvTable) -> None:
+    """Raises InputError if the likeliest line is no header, but a row of the table or some other text."""
+    headings = [heading.strip() for heading in table.header if heading.strip()]
+    if table.is_complete or any(find_column(table, COLUMNS[name]) for name in _REQUIRED):
+        return
+    if len(headings) < len(_REQUIRED) or not all(map(_HEADING.fullmatch, headings)):
+        raise InputError(
+            f"{table.path} has no header in its first {MAX_LINES_ABOVE_HEADER} lines. The table should start "
+            f"with the line: {','.join(_REQUIRED)}"
+        )
+
+
+def _required_column(table: CsvTable, name: str) -> int:
+    if len(places := find_column(table, COLUMNS[name])) > 1:
+        raise table.error(f"two columns mean {name}. Remove or rename one.")
+    if not places:
+        raise table.error(
+            f"no column is called {name}. {table.list_columns()} Rename the right ones to "
+            f"{', '.join(_REQUIRED)}, or import the file, which can name its columns with --device-column, "
+            f'--start-column and --end-column: fedrig trace import "{table.path}" --out trace.csv'
+        )
+    return places[0]
+
+
+def _period_column(table: CsvTable, taken: Collection[int]) -> int | None:
+    places = [at for at in find_column(table, COLUMNS["period_s"]) if at not in taken]
+    if len(places) > 1:
+        raise table.error("two columns mean period_s. Remove or rename one.")
+    if places:
+        return places[0]
     # Passing over `period_h` as an extra column would quietly change when the trace loops.
-    for heading in table.header:
-        if not found["period_s"] and heading.strip().lower().startswith("period"):
+    for at, heading in enumerate(table.header):
+        if at not in taken and heading.strip().lower().startswith("period"):
             raise table.error(
                 f"the column {quoted(heading)} would not be read. Call it period_s and give seconds, or "
                 "give it a name that does not start with 'period'."
             )
-    return [places[0] for places in found.values() if places]
+    return None
+
+
+def _lacks(column: str, cell: str) -> str:
+    cause = f"{column} is {quoted(cell)}, a missing value" if cell else f"{column} is missing"
+    return f"{cause}. Give both times, or neither for a device that is never online. {OR_IMPORT}"
 
 
 def _refuse_serial_days(rows: Rows) -> None:
@@ -129,12 +181,6 @@ def _device_name(path: Path, line: int, cell: str) -> str:
 
 def _check_intervals(rows: Rows) -> None:
     no_start = np.isnan(rows.starts_s)
-    if (row := _first(no_start != np.isnan(rows.ends_s))) is not None:
-        raise rows.error(
-            row,
-            f"{'start_s' if no_start[row] else 'end_s'} is missing. Give both times, or neither for a device "
-            "that is never online.",
-        )
     if (row := _first(rows.ends_s < rows.starts_s)) is not None:
         raise rows.error(
             row,

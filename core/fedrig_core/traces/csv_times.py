@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig_core.csvfiles.cells import OTHER_MARK, decimal_mark, read_number
+from fedrig_core.csvfiles.cells import INFINITE, OTHER_MARK, decimal_mark, read_number
 from fedrig_core.csvfiles.dates import is_day_first, needs_order, read_date
+from fedrig_core.csvfiles.missing import is_missing
 from fedrig_core.csvfiles.table import line_error, quoted
 from fedrig_core.traces.recipe import DAY_S
 
@@ -25,7 +26,7 @@ _EPOCH = datetime(2020, 1, 1)
 
 
 class TimeCells:
-    """Every time cell of one file, in the order added. An empty cell becomes NaN."""
+    """Every time cell of one file, in the order added. A missing value becomes NaN."""
 
     def __init__(self, path: Path, delimiter: str, *, any_range: bool = False) -> None:
         self._path = path
@@ -47,29 +48,25 @@ class TimeCells:
 
     def add_duration(self, line: int, column: str, cell: str) -> None:
         value = self._number(line, column, cell) if cell else math.nan
-        if value is None:
+        if value is None and not is_missing(cell):
             raise line_error(self._path, line, f"{column} is {quoted(cell)}. Write seconds, like 1234.5.")
-        self._values.append(value)
+        self._values.append(math.nan if value is None else value)
 
     def add_seconds(self, line: int, column: str, value_s: float) -> None:
         self._check_kind(line, column, "seconds")
         self._values.append(value_s)
 
-    def add_instant(self, line: int, column: str, cell: str) -> None:
-        if not cell:
-            self._values.append(math.nan)
-            return
+    def add_instant(self, line: int, column: str, cell: str) -> bool:
+        """Returns whether the cell holds a time, and not a missing value."""
         if (value := self._number(line, column, cell)) is not None:
             self.add_seconds(line, column, value)
-            return
-        self._dates.append(len(self._values))
-        if self._day_first is None and needs_order(cell):
-            self._day_first = is_day_first(cell)
-            if self._day_first is None:
-                self._unordered.append((len(self._values), line, column, cell))
-                self._values.append(math.nan)
-                return
-        self._values.append(self._date_s(line, column, cell))
+        # PostgreSQL ends an open range with "infinity", and an import drops such an interval.
+        elif is_missing(cell) or (self._any_range and INFINITE.fullmatch(cell)):
+            self._values.append(math.nan)
+            return False
+        else:
+            self._add_date(line, column, cell)
+        return True
 
     def settle(self) -> NDArray[np.float64]:
         """All cells in seconds. Call it once, after the last cell."""
@@ -124,6 +121,16 @@ class TimeCells:
                 f"not from 1970, or write dates like 2024-01-31 18:30:00. {OR_IMPORT}",
             )
         return value
+
+    def _add_date(self, line: int, column: str, cell: str) -> None:
+        self._dates.append(len(self._values))
+        if self._day_first is None and needs_order(cell):
+            self._day_first = is_day_first(cell)
+            if self._day_first is None:
+                self._unordered.append((len(self._values), line, column, cell))
+                self._values.append(math.nan)
+                return
+        self._values.append(self._date_s(line, column, cell))
 
     def _date_s(self, line: int, column: str, cell: str) -> float:
         try:

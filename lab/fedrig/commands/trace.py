@@ -37,6 +37,15 @@ def import_(
         bool, typer.Option("--drop-never-online", help="Leave out such devices, as FLASH does.")
     ] = False,
     force: Force = False,
+    device_column: Annotated[
+        str | None, typer.Option(metavar="HEADING", help="The CSV column that names each session's device.")
+    ] = None,
+    start_column: Annotated[
+        str | None, typer.Option(metavar="HEADING", help="The CSV column of the sessions' starts.")
+    ] = None,
+    end_column: Annotated[
+        str | None, typer.Option(metavar="HEADING", help="The CSV column of the sessions' ends.")
+    ] = None,
 ) -> None:
     """Convert a trace for use as population.trace, and say what was mended or dropped."""
     from fedrig.traces import writing
@@ -47,7 +56,9 @@ def import_(
     if not math.isfinite(start_s) or (end_s is not None and not start_s < end_s < math.inf):
         raise InputError("--start-s and --end-s should be numbers, and the end should be after the start.")
     writing.check_free(out, force, source)
-    imported = read_source(source, Window(start_s, end_s), drop_never_online)
+    flags = {"device": device_column, "start": start_column, "end": end_column}
+    headings = {part: heading for part, heading in flags.items() if heading is not None}
+    imported = read_source(source, Window(start_s, end_s), drop_never_online, headings)
     contents = imported.contents
     suffix = ".toml" if isinstance(contents, Capacities) else ".csv"
     if (out.suffix.lower() == ".toml") != (suffix == ".toml"):
@@ -130,6 +141,7 @@ def stats(
     from fedrig.traces import showing, writing
     from fedrig.traces.stats import describe
     from fedrig_core.traces.catalog import load_trace
+    from fedrig_core.traces.csv_file import doubtful_name_notes
 
     names = [first] if second is None else [first, second]
     if plot is not None:
@@ -137,6 +149,8 @@ def stats(
             raise InputError(f"--plot {plot}: end the name in one of {', '.join(showing.PLOT_SUFFIXES)}.")
         writing.check_free(plot, force, *map(Path, names))
     traces = [load_trace(name, seed) for name in names]
+    for note in (note for trace in traces for note in doubtful_name_notes(trace.names)):
+        typer.echo(note, err=True)
     figures = [describe(trace) for trace in traces]
     if plot is not None:
         showing.plot_stats([Path(name).name for name in names], traces, figures, plot)

@@ -1,5 +1,6 @@
 """`fedrig trace import`: any known source in, and a trace or a profile out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +13,9 @@ from fedrig.traces.intervals import Intervals, Window
 from fedrig.traces.json_file import MAX_JSON_BYTES, json_members
 from fedrig.traces.mending import mend
 from fedrig.traces.pickle_file import read_pickle
+from fedrig.traces.session_log import read_session_log
 from fedrig_core.csvfiles.table import quoted
 from fedrig_core.errors import InputError
-from fedrig_core.traces.csv_file import read_rows, stated_periods_s
 from fedrig_core.traces.formats import find_format
 from fedrig_core.traces.trace import Trace
 
@@ -26,9 +27,15 @@ class Imported:
     findings: Findings
 
 
-def read_source(path: Path, window: Window | None = None, drop_never_online: bool = False) -> Imported:
+def read_source(
+    path: Path,
+    window: Window | None = None,
+    drop_never_online: bool = False,
+    headings: Mapping[str, str] | None = None,
+) -> Imported:
+    """`headings` names a CSV file's "device", "start" or "end" column."""
     findings, window = Findings(), window or Window()
-    kind, contents = _read(path, findings)
+    kind, contents = _read(path, headings or {}, findings)
     if isinstance(contents, Capacities):
         if window != Window() or drop_never_online:
             raise InputError(f"{path} holds {kind}, which have no times. Give only --out.")
@@ -50,8 +57,12 @@ def read_source(path: Path, window: Window | None = None, drop_never_online: boo
     return Imported(kind, trace, findings)
 
 
-def _read(path: Path, findings: Findings) -> tuple[str, Intervals | Capacities]:
+def _read(path: Path, headings: Mapping[str, str], findings: Findings) -> tuple[str, Intervals | Capacities]:
     container = find_format(path, MAX_JSON_BYTES)
+    if container == "CSV" and path.suffix.lower() != ".json":
+        return "CSV", read_session_log(path, headings, findings)
+    if headings:
+        raise InputError(f"{path} is no CSV file, so leave out --{next(iter(headings))}-column.")
     if container == "pickle":
         devices = read_pickle(path)
         if not isinstance(devices, dict):
@@ -59,9 +70,4 @@ def _read(path: Path, findings: Findings) -> tuple[str, Intervals | Capacities]:
                 f"{path} should hold a dictionary with an entry for each device, as FedScale's do."
             )
         return gather(path, ((0, key, entry) for key, entry in devices.items()), findings)
-    if container == "JSON" or path.suffix.lower() == ".json":
-        return gather(path, json_members(path), findings)
-    rows = read_rows(path, any_range=True)
-    return "CSV", Intervals(
-        rows.names, rows.owners, rows.starts_s, rows.ends_s, stated_periods_s(rows), rows.has_dates
-    )
+    return gather(path, json_members(path), findings)

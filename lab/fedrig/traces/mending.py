@@ -12,6 +12,7 @@ from fedrig.traces.intervals import Intervals, Window
 from fedrig_core.csvfiles.cells import device_name, folded
 from fedrig_core.csvfiles.table import quoted
 from fedrig_core.errors import InputError
+from fedrig_core.traces.csv_file import doubtful_name_notes
 from fedrig_core.traces.csv_times import MAX_TIME_S
 from fedrig_core.traces.recipe import DAY_S
 from fedrig_core.traces.trace import Trace, from_intervals, sorted_names
@@ -26,7 +27,8 @@ def mend(path: Path, rows: Intervals, window: Window, findings: Findings) -> Tra
     unstated = np.isnan(rows.periods_s)
     if window != Window() and not unstated.all():
         raise InputError(f"{path} gives its devices' periods. Leave out --start-s and --end-s.")
-    rows.keep(~(np.isnan(rows.starts_s) & np.isnan(rows.ends_s)))  # which only list a device
+    untimed = np.isnan(rows.starts_s) & np.isnan(rows.ends_s)
+    rows.keep(~untimed | np.isin(rows.owners, rows.owners[~untimed]))  # the rest only list a device
     timed = (np.abs(rows.starts_s) < 1e20) & (np.abs(rows.ends_s) < 1e20)
     rows.drop(findings, ~timed, "a time is missing or infinite")
     set_origin(rows, findings)
@@ -51,6 +53,7 @@ def mend(path: Path, rows: Intervals, window: Window, findings: Findings) -> Tra
 
     names, places = sorted_names(_writable_names(rows.names, findings))
     _report_lookalikes(names, findings)
+    findings.remarks += doubtful_name_notes(names)
     periods_s = np.zeros(len(names))
     np.maximum.at(periods_s, places, limits_s - window.start_s)
     starts_s = np.maximum(rows.starts_s, window.start_s) - window.start_s

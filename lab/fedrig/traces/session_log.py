@@ -1,0 +1,126 @@
+"""Reads a CSV log of sessions, whose headings may be its own and not fedrig's."""
+
+import re
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from fedrig.traces.findings import Findings
+from fedrig.traces.intervals import Intervals
+from fedrig_core import userfiles
+from fedrig_core.csvfiles.missing import is_missing_device
+from fedrig_core.csvfiles.table import CsvTable, heading_key, listed, quoted
+from fedrig_core.traces.csv_file import (
+    COLUMNS,
+    MAX_CSV_BYTES,
+    Rows,
+    find_column,
+    read_rows,
+    refuse_without_header,
+    stated_periods_s,
+)
+
+
+def _keys(*parts: str) -> frozenset[str]:
+    """Every heading key that takes one word from each part. A dash stands for no word."""
+    return frozenset(heading_key("".join(words)) for words in product(*map(str.split, parts)))
+
+
+def _time_keys(words: str) -> frozenset[str]:
+    endings = "- at time date datetime timestamp ts", "- s sec seconds ms utc"
+    return _keys("- session charge charging time date", words, *endings)
+
+
+# The parts that a column can play, as the flags call them.
+_COLUMN_OF = {"device": "device", "start": "start_s", "end": "end_s"}
+_USUAL_KEYS = {
+    "device": _keys("device client user phone node host participant", "- id name"),
+    "start": _time_keys("start started begin from login logon connect connected online plugin pluggedin"),
+    "end": _time_keys(
+        "end ended stop stopped finish finished to until logout logoff disconnect disconnected offline "
+        "unplugged plugout pluggedout"
+    ),
+}
+# How a heading ends, and the seconds in that unit.
+_UNITS = {
+    "milliseconds": (r"ms|millis|milliseconds", 1e-3),
+    "microseconds": (r"\b[uμ]s|micros|microseconds", 1e-6),
+    "nanoseconds": (r"\bns|nanos|nanoseconds", 1e-9),
+    "minutes": (r"mins?|minutes?", 60.0),
+    "hours": (r"\bh|hrs?|hours?", 3600.0),
+}
+
+
+def read_session_log(path: Path, named: Mapping[str, str], findings: Findings) -> Intervals:
+    """`named` gives the heading of the "device", "start" or "end" column, where the user has chosen one."""
+    table = _open(path, named)
+    places = _find_columns(table, named)
+    device, start, end = (table.header[at].strip() for at in places)
+    if any(table.keys[at] not in COLUMNS[name] for at, name in zip(places, _COLUMN_OF.values(), strict=True)):
+        findings.remarks.append(
+            f"Read {quoted(device)} as the device, {quoted(start)} as the start and {quoted(end)} as the end."
+        )
+    rows = read_rows(table, *places, any_range=True)
+    _refuse_missing_devices(rows)
+    starts_s, ends_s = rows.starts_s, rows.ends_s
+    if not rows.has_dates:
+        starts_s = (starts_s * unit_s).round(6) if (unit_s := _unit_s(start, findings)) else starts_s
+        ends_s = (ends_s * unit_s).round(6) if (unit_s := _unit_s(end, findings)) else ends_s
+    return Intervals(rows.names, rows.owners, starts_s, ends_s, stated_periods_s(rows), rows.has_dates)
+
+
+def _open(path: Path, named: Mapping[str, str]) -> CsvTable:
+    """A line with fedrig's own headings is the header, even below one that has usual headings."""
+    text = userfiles.read_text(path, MAX_CSV_BYTES)
+    chosen = {part: [heading_key(heading)] for part, heading in named.items()}
+    table = CsvTable(path, text, [chosen.get(part, COLUMNS[name]) for part, name in _COLUMN_OF.items()])
+    if not table.is_complete:
+        table = CsvTable(path, text, [chosen.get(part, keys) for part, keys in _USUAL_KEYS.items()])
+    refuse_without_header(table)
+    return table
+
+
+def _find_columns(table: CsvTable, named: Mapping[str, str]) -> list[int]:
+    """Where the device, the start and the end are."""
+    places = {part: table.named_column(f"--{part}-column", heading) for part, heading in named.items()}
+    if len(taken := set(places.values())) < len(places):
+        raise table.error("one column is named twice. The device, the start and the end need one each.")
+    doubts = {}
+    for part in (part for part in _COLUMN_OF if part not in named):
+        own, usual = (
+            [at for at in find_column(table, keys) if at not in taken]
+            for keys in (COLUMNS[_COLUMN_OF[part]], _USUAL_KEYS[part])
+        )
+        if len(found := own or usual) == 1:
+            places[part] = found[0]
+        elif found:
+            doubts[part] = f"each of {listed([table.header[at] for at in found])} may be the {part}"
+        else:
+            doubts[part] = f"no column is plainly the {part}"
+    if doubts:
+        flags = " ".join(f"--{part}-column HEADING" for part in doubts)
+        raise table.error(
+            f"{', and '.join(doubts.values())}. {table.list_columns()} Add {flags}, or rename "
+            f"{'that column' if len(doubts) == 1 else 'those columns'} to {', '.join(doubts)}."
+        )
+    return [places[part] for part in _COLUMN_OF]
+
+
+def _refuse_missing_devices(rows: Rows) -> None:
+    is_missing = np.array([is_missing_device(name) for name in rows.names])[rows.owners]
+    if is_missing.any():
+        row = int(is_missing.argmax())
+        name = quoted(rows.names[rows.owners[row]])
+        raise rows.error(row, f"the device is missing ({name}). Name it on every row, or remove this one.")
+
+
+def _unit_s(heading: str, findings: Findings) -> float | None:
+    """The seconds in the unit that the heading ends with, if that is not the second."""
+    words = " ".join(re.findall(r"[^\W_]+", heading.casefold()))
+    for unit, (ending, unit_s) in _UNITS.items():
+        if re.search(rf"(?:{ending})$", words):
+            findings.remarks.append(f"Read {quoted(heading)} in {unit}, as its heading says.")
+            return unit_s
+    return None
