@@ -4,7 +4,7 @@ BIN := .venv/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 HAS_DOCKER := docker info >/dev/null 2>&1
 CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile)
-PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64)
+PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release)
 
 .PHONY: demo test test-waiting test-computing lint setup images proto
 .PHONY: bench-simulator $(CONTAINER_BENCHMARKS) $(PLAIN_BENCHMARKS)

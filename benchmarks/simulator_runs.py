@@ -40,11 +40,14 @@ class Run:
             return _mean_round_s([json.loads(line)["wall_s"] for line in lines if '"round_ended"' in line])
 
 
-def simulate(scratch: Path, preset: str, *overrides: str) -> Run:
+def simulate(scratch: Path, preset: str, *overrides: str, code: Path = ROOT) -> Run:
+    """`code` is the checkout whose fedrig runs."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     command = [sys.executable, "-m", "fedrig", "run", preset, "--on", "sim", "--out", str(folder)]
+    command += [f"--set={each}" for each in ("fleet.gpu=false", *overrides)]
+    packages = os.pathsep.join(str(code / folder) for folder in ("core", "server", "client", "lab"))
     began_s = time.perf_counter()
-    peak_bytes = _execute([*command, *(f"--set={each}" for each in ("fleet.gpu=false", *overrides))], {})
+    peak_bytes = _execute(command, {"PYTHONPATH": packages})
     return Run(folder, time.perf_counter() - began_s, peak_bytes)
 
 

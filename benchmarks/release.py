@@ -1,0 +1,56 @@
+"""The simulator's speed and peak memory, as ratios to those of the last release.
+
+The release's code comes from git. Both versions run in turn, on the same environment and data.
+"""
+
+import io
+import statistics
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+from benchmarks.report import Check, finish
+from benchmarks.simulator_runs import ROOT, Run, simulate
+
+RELEASE = "5f204a8"
+REPEATS = 5
+MOST_RATIO = 1.05  # above 1 by what two measurements of the same code differ
+_CNN = "model=cnn", "rounds=6", "population.scenario=U", "training.max_samples=60"
+WORKLOADS = {
+    "Synthetic, 9,367 devices": ("synthetic", "rounds=500"),
+    "Synthetic under SCAFFOLD": ("synthetic", "rounds=200", "algorithm.name=scaffold"),
+    "Synthetic under FedBuff": ("synthetic", "rounds=300", "algorithm.name=fedbuff"),
+    "the CNN on digits": ("demo", *_CNN),
+    "a task in Python": ("examples/own_task/experiment.toml", "rounds=40"),
+    "a table": ("examples/table/experiment.toml", "rounds=150"),
+}
+
+
+def compare(name: str, scratch: Path, released_code: Path) -> list[Check]:
+    pairs: list[tuple[Run, Run]] = [
+        (simulate(scratch, *WORKLOADS[name]), simulate(scratch, *WORKLOADS[name], code=released_code))
+        for _ in range(REPEATS)
+    ]
+    now, then = zip(*pairs, strict=True)
+    # The fastest of several is the one that other processes disturbed least.
+    now_s, then_s = (min(run.round_s() for run in runs) for runs in (now, then))
+    now_mb, then_mb = (statistics.median(run.peak_bytes for run in runs) / 1e6 for runs in (now, then))
+    return [
+        Check(f"{name}: {what}", ratio, f"at most {MOST_RATIO}", ratio <= MOST_RATIO)
+        for what, ratio in (
+            (f"a round, {now_s * 1e3:.2f} ms against {then_s * 1e3:.2f}", now_s / then_s),
+            (f"peak memory, {now_mb:.0f} MB against {then_mb:.0f}", now_mb / then_mb),
+        )
+    ]
+
+
+def main() -> None:
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(released_code := Path(scratch, "release"), filter="data")
+        finish([check for name in WORKLOADS for check in compare(name, Path(scratch), released_code)])
+
+
+if __name__ == "__main__":
+    main()
