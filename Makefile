@@ -2,6 +2,8 @@
 
 BIN := .venv/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
+# The Pythons for which every package in constraints.txt has a wheel.
+PYTHONS := >=3.11,<3.15
 HAS_DOCKER := docker info >/dev/null 2>&1
 CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile)
 PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release)
@@ -37,7 +39,7 @@ lint: setup
 setup: $(BIN)/fedrig
 
 $(BIN)/fedrig: pyproject.toml constraints.txt | $(UV)
-	$(UV) venv --quiet --allow-existing --python '>=3.11' .venv
+	$(UV) venv --quiet --allow-existing --python '$(PYTHONS)' .venv
 	@$(UV) pip install --quiet --python .venv --torch-backend auto --constraint constraints.txt torch 2>/dev/null \
 		|| echo "PyTorch's own index does not answer, so PyTorch comes from the usual one."
 	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable '.[fanova,ray]' --group dev

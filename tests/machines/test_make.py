@@ -1,0 +1,57 @@
+"""`make setup` on other people's machines. Scripts stand in for their programs, and install nothing."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+import uv
+
+from fedrig_core.resources import ROOT
+
+pytestmark = pytest.mark.skipif(not shutil.which("make") or os.name == "nt", reason="needs make and sh")
+
+
+class Machine:
+    """A clone, and a PATH with only the programs that a test gives it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+            shutil.copy(ROOT / name, folder)
+        for name in ("bin", ".venv/bin"):
+            (folder / name).mkdir(parents=True)
+        for name in ("make", "touch", "echo", "rm"):
+            (folder / "bin" / name).symlink_to(shutil.which(name))
+        self.add("bin/uname", "echo Linux x86_64")
+
+    def add(self, path, script):
+        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / path).write_text(f"#!/bin/sh\n{script}\n")
+        (self.folder / path).chmod(0o755)
+
+    def make(self, *arguments, **variables):
+        """Returns the exit status, and all that was printed."""
+        done = subprocess.run(
+            ["make", "--silent", *arguments],
+            cwd=self.folder,
+            env={"PATH": str(self.folder / "bin"), "HOME": str(self.folder), **variables},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        return done.returncode, done.stdout + done.stderr
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+def test_without_a_python_uv_fetches_one_that_the_pinned_packages_have_wheels_for(machine, tmp_path):
+    (tmp_path / "bin" / "uv").symlink_to(uv.find_uv_bin())
+    (tmp_path / "empty").mkdir()
+    mirror = (tmp_path / "empty").as_uri()  # so uv's error names the file that it chose
+    _, shown = machine.make("setup", UV_MANAGED_PYTHON="1", UV_PYTHON_INSTALL_MIRROR=mirror)
+    assert set(re.findall(r"cpython-(3\.\d+)", shown)) == {"3.14"}, shown
