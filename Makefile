@@ -4,6 +4,8 @@ BIN := .venv/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 # The Pythons for which every package in constraints.txt has a wheel.
 PYTHONS := >=3.11,<3.15
+# uv's "auto" would also bring gigabytes of libraries for any Intel graphics, which fedrig does not use.
+TORCH_BACKEND := $(if $(shell command -v nvidia-smi),auto,cpu)
 HAS_DOCKER := docker info >/dev/null 2>&1
 CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile)
 PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release)
@@ -40,7 +42,7 @@ setup: $(BIN)/fedrig
 
 $(BIN)/fedrig: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python '$(PYTHONS)' .venv
-	@$(UV) pip install --quiet --python .venv --torch-backend auto --constraint constraints.txt torch 2>/dev/null \
+	@$(UV) pip install --quiet --python .venv --torch-backend $(TORCH_BACKEND) --constraint constraints.txt torch 2>/dev/null \
 		|| echo "PyTorch's own index does not answer, so PyTorch comes from the usual one."
 	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable '.[fanova,ray]' --group dev
 	@touch $@

@@ -55,3 +55,11 @@ def test_without_a_python_uv_fetches_one_that_the_pinned_packages_have_wheels_fo
     mirror = (tmp_path / "empty").as_uri()  # so uv's error names the file that it chose
     _, shown = machine.make("setup", UV_MANAGED_PYTHON="1", UV_PYTHON_INSTALL_MIRROR=mirror)
     assert set(re.findall(r"cpython-(3\.\d+)", shown)) == {"3.14"}, shown
+
+
+@pytest.mark.parametrize(("program", "backend"), [("nvidia-smi", "auto"), ("intel_gpu_top", "cpu")])
+def test_only_an_nvidia_card_brings_a_gpu_build_of_pytorch(machine, program, backend):
+    machine.add("bin/uv", 'echo "$@"')
+    machine.add(f"bin/{program}", "")
+    status, shown = machine.make("setup")
+    assert (status, re.findall(r"--torch-backend (\S+)", shown)) == (0, [backend])
