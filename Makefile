@@ -10,7 +10,7 @@ HAS_DOCKER := docker info >/dev/null 2>&1
 CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile)
 PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release)
 
-.PHONY: demo test test-waiting test-computing lint setup images proto
+.PHONY: demo test test-waiting test-computing lint setup supported-machine images proto
 .PHONY: bench-simulator $(CONTAINER_BENCHMARKS) $(PLAIN_BENCHMARKS)
 
 demo: setup
@@ -40,15 +40,21 @@ lint: setup
 
 setup: $(BIN)/fedrig
 
-$(BIN)/fedrig: pyproject.toml constraints.txt | $(UV)
+$(BIN)/fedrig: pyproject.toml constraints.txt | supported-machine $(UV)
 	$(UV) venv --quiet --allow-existing --python '$(PYTHONS)' .venv
 	@$(UV) pip install --quiet --python .venv --torch-backend $(TORCH_BACKEND) --constraint constraints.txt torch 2>/dev/null \
 		|| echo "PyTorch's own index does not answer, so PyTorch comes from the usual one."
 	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable '.[fanova,ray]' --group dev
 	@touch $@
 
+supported-machine:
+	@if [ "$$(uname -sm)" = "Darwin x86_64" ]; then \
+		echo "PyTorch has no build for Intel Macs. Run 'docker compose up', which needs no set-up." >&2; \
+		echo "On an Apple chip, this means that the terminal runs under Rosetta: use one that does not." >&2; exit 2; fi
+
 .tools/bin/uv:
-	python3 -m venv .tools
+	@python3 -m venv .tools || { \
+		echo "Set-up needs uv, or a python3 with venv. On Debian and Ubuntu: sudo apt install python3-venv" >&2; exit 2; }
 	.tools/bin/pip install --quiet uv
 
 # The Compose plugin and the base images: pulled, or built here where no registry answers.

@@ -63,3 +63,16 @@ def test_only_an_nvidia_card_brings_a_gpu_build_of_pytorch(machine, program, bac
     machine.add(f"bin/{program}", "")
     status, shown = machine.make("setup")
     assert (status, re.findall(r"--torch-backend (\S+)", shown)) == (0, [backend])
+
+
+def test_a_python_without_venv_is_named_with_its_package(machine):
+    machine.add("bin/python3", "echo ensurepip is not available; exit 1")
+    status, shown = machine.make("demo")
+    assert status and "apt install python3-venv" in shown
+
+
+def test_an_intel_mac_is_sent_to_compose_before_anything_is_installed(machine):
+    machine.add("bin/uname", "echo Darwin x86_64")
+    machine.add("bin/python3", "echo installing")
+    status, shown = machine.make("demo")
+    assert status and "docker compose up" in shown and "installing" not in shown
