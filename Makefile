@@ -7,6 +7,7 @@ PYTHONS := >=3.11,<3.15
 # uv's "auto" would also bring gigabytes of libraries for any Intel graphics, which fedrig does not use.
 TORCH_BACKEND := $(if $(shell command -v nvidia-smi),auto,cpu)
 HAS_DOCKER := docker info >/dev/null 2>&1
+DOCKER_SUITS := $(BIN)/python -c 'from fedrig.launch.compose import docker_problem; raise SystemExit(docker_problem())'
 CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile)
 PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release)
 
@@ -14,7 +15,7 @@ PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release)
 .PHONY: bench-simulator $(CONTAINER_BENCHMARKS) $(PLAIN_BENCHMARKS)
 
 demo: setup
-	@if $(HAS_DOCKER) && deploy/offline/prepare.sh; then $(BIN)/fedrig run demo --on docker; \
+	@if $(HAS_DOCKER) && deploy/offline/prepare.sh && $(DOCKER_SUITS); then $(BIN)/fedrig run demo --on docker; \
 	else echo "Containers cannot be had here, so the workers are local processes."; $(BIN)/fedrig run demo --on local; fi
 
 # Tests that mostly wait, on Docker or on a deadline, run beside the ones that compute. The demo's timing is

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 import uv
@@ -76,3 +77,15 @@ def test_an_intel_mac_is_sent_to_compose_before_anything_is_installed(machine):
     machine.add("bin/python3", "echo installing")
     status, shown = machine.make("demo")
     assert status and "docker compose up" in shown and "installing" not in shown
+
+
+@pytest.mark.parametrize(("root", "fleet"), [("/var/snap/docker/common", "local"), ("/var/lib", "docker")])
+def test_the_demo_does_without_containers_that_would_fail_and_says_why(machine, root, fleet):
+    machine.add("bin/uv", "")
+    machine.add("bin/docker", f"echo {root}")
+    machine.add("deploy/offline/prepare.sh", "")
+    machine.add(".venv/bin/python", f'exec "{sys.executable}" "$@"')
+    machine.add(".venv/bin/fedrig", 'echo "$@"')
+    status, shown = machine.make("demo", PYTHONPATH=os.pathsep.join(sys.path))
+    assert (status, "is a snap" in shown) == (0, fleet == "local")
+    assert f"run demo --on {fleet}" in shown
