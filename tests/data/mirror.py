@@ -12,7 +12,12 @@ import pytest
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, name = self.server, self.path.rpartition("/")[2]
-        if name not in server.files:
+        if server.refusals:
+            self.send_response(429)
+            for header in server.refusals.pop(0).items():
+                self.send_header(*header)
+            self.end_headers()
+        elif name not in server.files:
             server.asked.append(name)
             self.send_error(404)
         elif server.stated is not None and not self.path.startswith("/store/"):  # as Hugging Face does
@@ -56,6 +61,7 @@ def serving(files):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server, pytest.MonkeyPatch.context() as patch:
         server.files, server.cuts, server.asked, server.starts = dict(files), {}, [], []
         server.ranges, server.stated = "honoured", None
+        server.refusals = []  # the headers of each 429 that comes first
         server.address = f"http://127.0.0.1:{server.server_port}/"
         for task in ("MNIST", "FEMNIST", "CELEBA", "SHAKESPEARE"):
             patch.setenv(f"FEDRIG_{task}_URL", server.address)

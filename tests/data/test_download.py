@@ -1,5 +1,6 @@
 import hashlib
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -84,3 +85,20 @@ def test_runs_at_once_download_once(mirror, fetch):
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda _: fetch(), range(3))) == [CONTENT] * 3
     assert mirror.asked == ["file"]
+
+
+def test_a_server_that_limits_requests_is_waited_for(mirror, fetch, monkeypatch, capsys):
+    monkeypatch.setattr(time, "sleep", (waits_s := []).append)
+    mirror.refusals = [{"RateLimit": '"resolvers";r=0;t=55'}, {"Retry-After": "7"}, {}]
+    assert fetch() == CONTENT
+    assert waits_s == [56, 8, 10]
+    assert "Waiting 56 s" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("stated_s", "waits"), [("1", 3), ("86400", 0)])
+def test_the_waiting_has_an_end(mirror, fetch, monkeypatch, stated_s, waits):
+    monkeypatch.setattr(time, "sleep", (waits_s := []).append)
+    mirror.refusals = [{"Retry-After": stated_s}] * 100
+    with pytest.raises(InputError, match=r"limits requests.*try again in.*by hand"):
+        fetch()
+    assert len(waits_s) == waits

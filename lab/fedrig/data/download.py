@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from fedrig_core.errors import InputError
 
 _TIMEOUT_S = 30
 _MAX_ATTEMPTS = 20  # at one address, and only while each gets further than the last
+_MAX_WAITS, _USUAL_WAIT_S, _LONGEST_WAIT_S = 3, 10, 600  # for a server that limits requests
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,20 @@ def _size(part: Path) -> int:
 def _complete(address: str, part: Path, checksum: Checksum | None) -> None:
     import httpx
 
-    reason, has_restarted = "", False
+    reason, has_restarted, waits = "", False, 0
     for _ in range(_MAX_ATTEMPTS):
         had_bytes = _size(part)
         try:
             stated = _fetch_rest(address, part)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             reason = str(error).splitlines()[0] if str(error) else "no answer"
+            if isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 429:
+                wait_s, waits = _stated_wait_s(error.response.headers), waits + 1
+                reason = f"the server limits requests (status 429), so try again in {wait_s} s"
+                if waits <= _MAX_WAITS and wait_s <= _LONGEST_WAIT_S:
+                    tell(f"{address} limits requests. Waiting {wait_s} s, then trying again.")
+                    time.sleep(wait_s)
+                    continue
             if _size(part) > had_bytes:
                 continue
             break
@@ -93,6 +102,13 @@ def _complete(address: str, part: Path, checksum: Checksum | None) -> None:
             break
         has_restarted = True
     raise _Failed(reason)
+
+
+def _stated_wait_s(headers: Mapping[str, str]) -> int:
+    """Hugging Face states it as `RateLimit: "resolvers";r=0;t=55`, and most servers as `Retry-After: 55`."""
+    stated = re.search(r"\bt=([0-9]{1,9})", headers.get("ratelimit", ""))
+    stated = stated or re.fullmatch(r"([0-9]{1,9})", headers.get("retry-after", ""))
+    return int(stated[1]) + 1 if stated else _USUAL_WAIT_S  # the server has rounded its figure
 
 
 def _fetch_rest(address: str, part: Path) -> Checksum | None:
