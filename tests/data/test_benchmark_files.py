@@ -196,6 +196,22 @@ def test_another_edition_of_shakespeare_is_refused(tmp_path, mirror, root):
     assert not list(root.rglob("*.zip"))
 
 
+@pytest.mark.parametrize("instead_of_the_zip", [{}, {"1994-01-100.zip": b"<html>Moved</html>"}])
+def test_without_shakespeares_text_the_table_is_fetched_and_that_is_said(mirror, capsys, instead_of_the_zip):
+    rows = [("A", x, y) for x, y in zip(*formats.windows(SPEECH), strict=True)]
+    csv.writer(table := io.StringIO()).writerows([("character_id", "x", "y"), *rows])
+    mirror.files = {"shakespeare.csv": table.getvalue().encode(), **instead_of_the_zip}
+    batches = held("shakespeare", prepare("shakespeare")).values()
+    assert sorted(text for batch in batches for text in spelled(*batch)) == sorted(x + y for _, x, y in rows)
+    assert mirror.asked == ["1994-01-100.zip", "shakespeare.csv"]
+    assert "Falling back to shakespeare.csv" in capsys.readouterr().err
+
+
+def test_without_either_form_of_shakespeare_both_failures_are_named():
+    with pytest.raises(InputError, match=r"shakespeare\.csv: .*404.*1994-01-100\.zip: .*404.*--from PATH"):
+        prepare("shakespeare")
+
+
 def test_reddit(tmp_path, capsys):
     train = {"ann": formats.comments(["b a " * 6, "c " * 1500]), "bob": formats.comments([])}
     test = {"ann": formats.comments(["a new b"]), "bob": formats.comments(["a"])}

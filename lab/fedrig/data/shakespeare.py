@@ -14,16 +14,20 @@ from fedrig.data.leaf import find_leaf, read_leaf
 from fedrig.data.owners import Rows, write_owners
 from fedrig.data.plays import split_roles
 from fedrig.data.sources import nothing_in, opened, with_suffix
-from fedrig.data.tables import read_tables
+from fedrig.data.tables import hugging_face, read_tables
 from fedrig_core.errors import InputError
 from fedrig_core.tasks.shakespeare import ALPHABET, SHAKESPEARE, TEXT_FILE, WINDOW
 
 FILE = "1994-01-100.zip"
 HOMES: Sequence[str] = [f"https://www.gutenberg.org/files/100/{folder}" for folder in ("old/old", "old")]
+TABLE_FILE = "shakespeare.csv"
+TABLE_HOMES: Sequence[str] = [
+    hugging_face("flwrlabs/shakespeare", "2cfe3a5ba0d9b34634ade086803a479b2c2b8e11", "")
+]
 _MAX_TEXT_BYTES = 20_000_000
 _TOLERANCE = 0.001  # of the paper's count of windows; copies of the 1994 edition differ a little
 _EXPECTED = (
-    f"Project Gutenberg's 1994 edition ({FILE}, or the 100.txt in it), shakespeare.csv of Hugging Face's "
+    f"Project Gutenberg's 1994 edition ({FILE}, or the 100.txt in it), {TABLE_FILE} of Hugging Face's "
     "flwrlabs/shakespeare, or the folder that holds LEAF's train and test"
 )
 _SYMBOLS = frozenset(ALPHABET)
@@ -31,15 +35,27 @@ _CODES = bytes.maketrans(ALPHABET.encode(), bytes(range(len(ALPHABET))))
 
 
 def fetch_shakespeare(downloads: Path) -> list[Path]:
-    """No checksum is published. The zip has its own, and the roles are counted against the paper's."""
+    """Project Gutenberg's text, or else Hugging Face's table, since the text's address has moved before."""
+    try:
+        return [_fetch_text(downloads)]
+    except InputError as error:
+        text_problem = str(error).strip()
+    tell(f"{text_problem} Falling back to {TABLE_FILE} of flwrlabs/shakespeare, a download of about 500 MB.")
+    tell("Its samples may differ a little from those of the text, and so may results.")
     by_hand = f"Try again, or run: fedrig data prepare shakespeare --from PATH. PATH is {_EXPECTED}."
-    path = download(addresses_of("shakespeare", FILE, HOMES), downloads / FILE, None, by_hand)
+    addresses = addresses_of("shakespeare", TABLE_FILE, TABLE_HOMES)
+    return [download(addresses, downloads / TABLE_FILE, None, f"{text_problem} {by_hand}")]
+
+
+def _fetch_text(downloads: Path) -> Path:
+    """No checksum is published. The zip has its own, and the roles are counted against the paper's."""
+    path = download(addresses_of("shakespeare", FILE, HOMES), downloads / FILE, None, by_hand="")
     try:
         _roles_in(path)
     except InputError as error:
         path.unlink()
-        raise InputError(f"The download is not the text that was expected. {by_hand}") from error
-    return [path]
+        raise InputError(f"The download of {FILE} is not the text that was expected.") from error
+    return path
 
 
 def convert_shakespeare(draft: Path, source: Path, files: Sequence[Path]) -> list[str]:
