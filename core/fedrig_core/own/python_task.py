@@ -81,7 +81,26 @@ def model_builder(source: Source, task: Task, weights: Path | None) -> Callable[
                 raise ValueError("model() should make a new model each time that it is called")
             built[:] = [module]
             if weights is not None:
-                module.load_state_dict(safetensors.torch.load_file(weights))
+                _load_weights(module, safetensors.torch.load_file(weights))
         return module
 
     return build
+
+
+def _load_weights(module: nn.Module, saved: dict[str, Tensor]) -> None:
+    """Loads a state dict in which tied weights may stand under one name only, as safetensors saves them."""
+    missing, unexpected = module.load_state_dict(saved, strict=False)
+    if not missing and not unexpected:
+        return
+    storages = {
+        name: (value, value.untyped_storage())
+        for name, value in module.state_dict().items()
+        if torch.is_tensor(value)
+    }
+    loaded = {
+        storage.data_ptr()
+        for name, (value, storage) in storages.items()
+        if name in saved and value.nbytes == storage.nbytes()
+    }
+    tied = {name: value for name, (value, storage) in storages.items() if storage.data_ptr() in loaded}
+    module.load_state_dict(tied | saved)  # which names whatever else is missing or unexpected
