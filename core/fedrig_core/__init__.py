@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Set before Flower loads: a testbed must not call home.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"

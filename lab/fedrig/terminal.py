@@ -17,6 +17,11 @@ _FAILURES = {
     "state_reset": "failed: state was reset",
 }
 _LOSSES = ("late", "offline", "rejected", "discarded", "lost")
+_ESTIMATED_STEP_TIMES = (
+    "Step times are estimates, since some class was not timed on this task, model and batch size. "
+    "'fedrig profile' measures them."
+)
+_APP_STEP_TIMES = "Step times are estimates: the app's CPU time here, multiplied by each class's slowdown."
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -135,6 +140,8 @@ class Terminal:
             f"{experiment['data']['devices']:,} devices: {classes}",
             "bold",
         )
+        if event.step_time_is_estimate:
+            self.say(_APP_STEP_TIMES if experiment.get("model") == "app" else _ESTIMATED_STEP_TIMES)
         if event.trace_assignment:
             how = (
                 "the trace of its own name"

@@ -115,7 +115,9 @@ class RunRecord:
         (self.work_dir / _RESERVE_NAME).write_bytes(bytes(_RESERVE_BYTES))
         if self._summary.created is not None:
             self._early_notices = None
-            self.log.record(*run_opening.resumption_events(self.checkpoints.start.round))
+            self.log.record(
+                *run_opening.resumption_events(self._summary.created, self.checkpoints.start.round)
+            )
             return
         self._created = run_opening.create_run(federation, self._folder, self._replay_of)
         if not federation.experiment.has_flower_app:

@@ -8,6 +8,7 @@ from fedrig_core import __version__
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.files import FILE_NAME, input_digests, save_experiment
 from fedrig_core.record import events
+from fedrig_core.record.environment import changes_since, describe_environment
 from fedrig_core.userfiles import read_toml
 from fedrig_server.federation import Federation
 
@@ -20,6 +21,7 @@ def create_run(federation: Federation, folder: Path, replay_of: str | None) -> e
     return events.RunCreated(
         fedrig_version=__version__,
         created_at=datetime.now().astimezone().isoformat(timespec="seconds"),
+        environment=describe_environment(),
         experiment=experiment,
         input_sha256=input_digests(folder),
         corrupt_devices=sorted(Corruption(federation.experiment).devices),
@@ -40,6 +42,12 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
     return [events.Notice(level="info", text=note) for note in federation.task.notes]
 
 
-def resumption_events(after_round: int) -> list[events.Event]:
+def resumption_events(created: events.RunCreated, after_round: int) -> list[events.Event]:
     """Returns the events that follow the checkpoint in a resumed run's log."""
-    return [events.RunResumed(fedrig_version=__version__, after_round=after_round)]
+    resumed = events.RunResumed(
+        fedrig_version=__version__, after_round=after_round, environment=describe_environment()
+    )
+    if not (changes := changes_since(created)):
+        return [resumed]
+    text = f"After round {after_round}, this run carries on with {changes}"
+    return [resumed, events.Notice(level="warning", text=text)]

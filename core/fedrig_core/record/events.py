@@ -84,6 +84,8 @@ class RunCreated(Stamped):
     # The samples that a round would use if every device took part: what accepted work is set against.
     class_samples: dict[str, int] = field(default_factory=dict)
     label_samples: dict[str, float] = field(default_factory=dict)  # empty if there are no labels to count
+    environment: dict[str, str] = field(default_factory=dict)  # the server's versions, processor and TCP
+    data_sha256: str | None = None  # of the samples in use, where they were prepared from the user's files
 
 
 @dataclass(slots=True, kw_only=True)
@@ -103,6 +105,8 @@ class RunStarted(Stamped):
     # With boards, these replace `RunCreated`'s, which knew nothing of the boards' own data.
     class_samples: dict[str, int] = field(default_factory=dict)
     label_samples: list[float] = field(default_factory=list)
+    # For each kind of worker or board, the values in which its environment differs from the server's.
+    worker_environments: list[dict[str, str]] = field(default_factory=list)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -112,6 +116,7 @@ class RunResumed(Stamped):
     event: Literal["run_resumed"] = "run_resumed"
     fedrig_version: str
     after_round: int
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True, kw_only=True)

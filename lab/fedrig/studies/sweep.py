@@ -1,7 +1,8 @@
 """`fedrig sweep`: doing those of a study's runs that its folder lacks."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 
 from fedrig.launch.conduct import INTERRUPTED_STATUS
@@ -11,6 +12,8 @@ from fedrig.studies.orders import Order
 from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result
 from fedrig.terminal import duration
+from fedrig_core import __version__
+from fedrig_core.record.environment import CORRECTIONS_HINT
 from fedrig_server.interrupts import uninterrupted
 
 # It gives one result for each order, as they come.
@@ -25,6 +28,8 @@ def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
         total = len(work.orders) + len(work.refusals)
         display = SweepDisplay(plan, len(results))
         display.say(f"{plan.title}: {total:,} runs, of which {len(results):,} are done, in {folder.path}")
+        if warning := _reuse_warning(results.values()):
+            display.say(f"Warning: {warning}", "yellow")
 
         def keep(result: Result) -> None:
             with uninterrupted():
@@ -51,3 +56,16 @@ def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
         None if len(finished) == total else "yellow",
     )
     return 0 if finished else 1
+
+
+def _reuse_warning(reused: Iterable[Result]) -> str:
+    """A run's id leaves fedrig's version out, so a study's results outlast an upgrade."""
+    versions = Counter(result.summary["fedrig_version"] for result in reused)
+    del versions[__version__]
+    if not versions:
+        return ""
+    counts = " and ".join(f"{count:,} by fedrig {version}" for version, count in sorted(versions.items()))
+    return (
+        f"This is fedrig {__version__}, and it reuses results of another version: {counts}. "
+        f"{CORRECTIONS_HINT} To run them again, choose a new --out."
+    )

@@ -1,0 +1,116 @@
+"""A run records the versions, the processor and the TCP settings, and says when they change."""
+
+import importlib.metadata
+import json
+import platform
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import fedrig
+from fedrig.cli import app
+from fedrig.launch.common import Request
+from fedrig.launch.conduct import conduct
+from fedrig.launch.simulated import run_simulated
+from fedrig.studies.definition import load_study
+from fedrig.studies.design import lay_out
+from fedrig.studies.folder import StudyFolder
+from fedrig.studies.orders import carry_out
+from fedrig.studies.sweep import sweep
+from fedrig_core.record import environment
+from fedrig_core.record.events import RoundEnded, RunCreated, RunResumed
+from fedrig_server import run_opening
+from fedrig_server.simulator.run import simulate
+from tests.runs import events_of, summary_of
+
+SMALL = "model=logistic", "rounds=3", "population.scenario=DH", "round.min_select=1", "population.trace=none"
+CONGESTION_CONTROL = Path("/proc/sys/net/ipv4/tcp_congestion_control")
+
+
+def stopped_after_round_one(folder):
+    def interrupt(event):
+        if isinstance(event, RoundEnded):
+            signal.raise_signal(signal.SIGINT)
+
+    request = Request("demo", SMALL, folder)
+    federation = request.federation(request.experiment(), networked=False)
+    assert conduct(federation, request.claim_folder(), lambda each: simulate(federation, each), [interrupt])
+    return folder
+
+
+def test_the_first_event_and_the_summary_hold_the_environment(tmp_path):
+    run_simulated(Request("demo", SMALL, tmp_path), port=None)
+    recorded = events_of(tmp_path, RunCreated)[0].environment
+    assert summary_of(tmp_path)["environment"] == recorded
+    assert {key: recorded[key] for key in ("fedrig", "python", "torch", "numpy", "flwr")} == {
+        **{"fedrig": fedrig.__version__, "python": platform.python_version(), "torch": torch.__version__},
+        **{"numpy": np.__version__, "flwr": importlib.metadata.version("flwr")},
+    }
+    assert recorded["processor"]
+    if CONGESTION_CONTROL.exists():
+        assert recorded["tcp_congestion_control"] == CONGESTION_CONTROL.read_text().strip()
+
+
+def test_workers_are_listed_by_kind_and_only_where_they_differ():
+    same = environment.describe_environment()
+    older, board = same | {"torch": "2.9.0"}, same | {"machine": "riscv", "processor": "x" * 999, "a": "b"}
+    assert environment.worker_differences([same, older, older, board, {}]) == [
+        {"torch": "2.9.0"},
+        {"machine": "riscv", "processor": "x" * 200},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("version", "recorded", "said"),
+    [
+        ("0.1.0", {}, f"fedrig {fedrig.__version__} in place of 0.1.0. The manual"),
+        (fedrig.__version__, {"torch": "2.9.0"}, f"torch {torch.__version__} in place of 2.9.0. Its numbers"),
+        (fedrig.__version__, {"system": "another kernel"}, None),
+    ],
+)
+def test_a_run_resumed_with_other_arithmetic_says_so(tmp_path, monkeypatch, version, recorded, said):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(run_opening, "__version__", version)
+        earlier.setattr(run_opening, "describe_environment", lambda: recorded)
+        stopped_after_round_one(tmp_path)
+    assert run_simulated(Request("demo", SMALL, tmp_path, resume=True), port=None) == 0
+    assert [said in text for text in summary_of(tmp_path)["warnings"]] == [True] * bool(said)
+    assert events_of(tmp_path, RunResumed)[0].environment == environment.describe_environment()
+
+
+def test_a_sweep_says_when_it_reuses_another_versions_results(tmp_path, capsys):
+    study = (
+        'experiments = "demo"\nseeds = [1, 2, 3]\nscenarios = ["U"]\nset = { model = "logistic", rounds = 1 }'
+    )
+    (tmp_path / "study.toml").write_text(study)
+    work, folder = lay_out(load_study(str(tmp_path / "study.toml"))), StudyFolder(tmp_path / "study")
+    for _ in range(2):
+        sweep(work, folder, lambda orders: (carry_out(order, folder.runs) for order in orders))
+    assert "another version" not in capsys.readouterr().out
+
+    for path in sorted((folder.path / "results").iterdir())[:2]:
+        stored = json.loads(path.read_text())
+        stored["summary"]["fedrig_version"] = "0.1.0"
+        path.write_text(json.dumps(stored))
+    sweep(work, folder, execute=None)
+    assert capsys.readouterr().out.count("reuses results of another version: 2 by fedrig 0.1.0.") == 1
+
+
+@pytest.mark.parametrize("is_measured", [False, True])
+def test_the_terminal_says_when_step_times_are_estimates(tmp_path, is_measured):
+    row = "digits" if is_measured else "femnist"
+    (tmp_path / "classes.toml").write_text(f"[classes.m]\nstep_ms.{row} = 1")
+    keys = (
+        "rounds=1",
+        "model=logistic",
+        "population.scenario=U",
+        f"population.profiles={tmp_path}/classes.toml",
+    )
+    arguments = "run", "--on=sim", "--port=0", f"--out={tmp_path / 'run'}", *(f"--set={key}" for key in keys)
+    output = CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    assert summary_of(tmp_path / "run")["step_time_is_estimate"] != is_measured
+    assert output.count("Step times are estimates") == (not is_measured)
