@@ -1,6 +1,7 @@
 """A run's events as Prometheus metrics. No metric is labelled by device or by worker."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import get_args
 
@@ -69,12 +70,12 @@ class Metrics:
                 "largest_worker_resident_memory_bytes": "Resident memory of the largest worker.",
                 "boards": "Real boards that are attached.",
                 "hottest_board_celsius": "Temperature of the hottest board, or NaN if none tells its own.",
-                "throttled_boards": "Boards that are slowing their own processors.",
-                "under_voltage_boards": "Boards that report under-voltage.",
+                "throttled_boards": "Boards that are slowing their own processors, or NaN if none tells.",
+                "under_voltage_boards": "Boards that report under-voltage, or NaN if none tells.",
             }.items()
         }
         self._set(accuracy_ratio=None, weighted_accuracy_ratio=None, jain_index=None, loss=None)
-        self._set(hottest_board_celsius=None)
+        self._set(hottest_board_celsius=None, online_devices=None)
         self._set_fidelity()
         for result in ("succeeded", *get_args(events.RoundFailure)):
             self._rounds.labels(result)
@@ -106,7 +107,8 @@ class Metrics:
                 for device_class, (outcome, cause) in product(event.class_counts, _USUAL_ENDINGS):
                     self._tasks.labels(device_class, outcome, cause)
             case events.RunStarted():
-                self._set(workers=event.workers, expected_workers=event.workers, run_active=1)
+                self._set(expected_workers=event.workers, run_active=1)
+                self._set_workers(event.workers, [])
             case events.RunEnded():
                 self._set(run_active=0)
                 self._set_workers(0, [])
@@ -134,8 +136,8 @@ class Metrics:
             hottest_board_celsius=max(
                 (each.temperature_c for each in boards if each.temperature_c is not None), default=None
             ),
-            throttled_boards=sum(bool(each.throttled) for each in boards),
-            under_voltage_boards=sum(bool(each.under_voltage) for each in boards),
+            throttled_boards=_count_true([each.throttled for each in boards]),
+            under_voltage_boards=_count_true([each.under_voltage for each in boards]),
         )
         sizes = [worker.resident_bytes for worker in workers]
         self._set(workers=attached, workers_cpu_cores=sum(worker.cpu_share for worker in workers))
@@ -143,6 +145,9 @@ class Metrics:
             workers_resident_memory_bytes=sum(sizes),
             largest_worker_resident_memory_bytes=max(sizes, default=0),
         )
+        if attached and not workers:  # none has been measured yet
+            self._set(workers_cpu_cores=None, workers_resident_memory_bytes=None)
+            self._set(largest_worker_resident_memory_bytes=None)
 
     def _set(self, **values: float | None) -> None:
         for name, value in values.items():
@@ -153,3 +158,8 @@ class Metrics:
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"fedrig_{name}", text, labels, registry=self.registry)
+
+
+def _count_true(flags: Sequence[bool | None]) -> int | None:
+    """None if there are flags, and all are unknown."""
+    return None if set(flags) == {None} else flags.count(True)
