@@ -55,6 +55,23 @@ def test_each_qdisc_is_tried(tmp_path, monkeypatch, missing, shaping_works, nete
     )
 
 
+@pytest.mark.skipif(os.name == "nt", reason="the stand-ins for tc and ip are shell scripts")
+def test_only_a_lossy_link_turns_offload_off_and_only_until_the_shaper_is_removed(tmp_path, monkeypatch):
+    for program, script in (("tc", "cat >/dev/null"), ("ip", f"cat >>'{tmp_path}/said'")):
+        (tmp_path / program).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / program).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    shaper = Shaper(ETHERNET, "dport", 1)
+    asyncio.run(shaper.install())
+    asyncio.run(shaper.shape("192.0.2.2/32", Shape(1e6, latency_s=0.1)))
+    assert not (tmp_path / "said").exists()
+    for _ in range(2):
+        asyncio.run(shaper.shape("192.0.2.2/32", Shape(1e6, loss=0.01)))
+    asyncio.run(shaper.remove())
+    commands = [f"link set dev fedrig-none0 gso_max_segs {segments}" for segments in (1, 65535)]
+    assert (tmp_path / "said").read_text().splitlines() == commands
+
+
 def test_no_tc_at_all_is_a_problem_and_no_crash(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     shaper = Shaper(ETHERNET, "dport", 1)

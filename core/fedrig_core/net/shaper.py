@@ -42,6 +42,7 @@ class Shaper:
         self._interface = interface
         self._root = interface.root(control_end, *control_ports)
         self._numbers: dict[str, int] = {}
+        self._is_offloading = True
         self.shaping_problem = self.netem_problem = "it has not been tried"
 
     async def install(self) -> None:
@@ -56,12 +57,18 @@ class Shaper:
             return
         self.shaping_problem = self.netem_problem = ""
         try:
-            await self.shape(_UNUSED_NETWORK, Shape(1e6, latency_s=0.01, loss=0.01))
+            await self._replace_qdiscs(_UNUSED_NETWORK, Shape(1e6, latency_s=0.01, loss=0.01))
         except TcError as error:
             self.netem_problem = str(error)
 
     async def shape(self, network: str, shape: Shape) -> None:
         """Also drops whatever an earlier task left queued."""
+        if shape.loss and self._is_offloading:  # netem would lose each 64 KB as one, in rare, long bursts
+            await _run(self._interface.offload(is_on=False), "ip")
+            self._is_offloading = False
+        await self._replace_qdiscs(network, shape)
+
+    async def _replace_qdiscs(self, network: str, shape: Shape) -> None:
         commands, number = self._class_for(network)
         await _run([*commands, *self._interface.cut(number), *self._interface.shape(number, shape)])
 
@@ -73,6 +80,10 @@ class Shaper:
         self._numbers.clear()
         with suppress(TcError):  # there may be nothing to remove
             await _run(self._interface.clear())
+        if not self._is_offloading:
+            self._is_offloading = True
+            with suppress(TcError):  # the interface may be gone
+                await _run(self._interface.offload(is_on=True), "ip")
 
     def _class_for(self, network: str) -> tuple[list[str], int]:
         if network in self._numbers:
@@ -90,16 +101,16 @@ def _threads() -> ThreadPoolExecutor:
     return pool
 
 
-async def _run(commands: list[str]) -> None:
+async def _run(commands: list[str], program: Literal["tc", "ip"] = "tc") -> None:
     script = "".join(f"{command}\n" for command in commands)
-    tc = partial(subprocess.run, ["tc", "-batch", "-"], input=script, capture_output=True, text=True)
-    running = asyncio.get_running_loop().run_in_executor(_threads(), tc)
+    run = partial(subprocess.run, [program, "-batch", "-"], input=script, capture_output=True, text=True)
+    running = asyncio.get_running_loop().run_in_executor(_threads(), run)
     try:
         done = await asyncio.shield(running)
     except OSError as error:
-        raise TcError(f"tc cannot be run ({error.strerror})") from error
+        raise TcError(f"{program} cannot be run ({error.strerror})") from error
     except asyncio.CancelledError:
         await asyncio.wait([running])  # or this command could land after the next one
         raise
     if done.returncode:
-        raise TcError(f"tc says: {' '.join(done.stderr.split())}")
+        raise TcError(f"{program} says: {' '.join(done.stderr.split())}")

@@ -13,6 +13,7 @@ _TCP_IP_BYTES = 52  # with timestamps
 _BURST_S = 0.004  # a transfer gets this much for free, and a late timer is forgiven as much
 _QUEUE_S = 0.1
 _MIN_QUEUE_BYTES = 512 * 1024
+_USUAL_GSO_SEGMENTS = 65535  # the kernel's default
 _TBF, _CUT, _NETEM = 0x1000, 0x2000, 0x3000  # handles, to which the class's number is added
 
 
@@ -64,6 +65,10 @@ class Interface:
             f"{self._child(number, _NETEM)} {netem}",
             f"qdisc replace dev {self.name} parent {_NETEM + number:x}:1 handle {_TBF + number:x}: {tbf}",
         ]
+
+    def offload(self, is_on: bool) -> list[str]:
+        """The `ip` command that lets new connections send up to 64 KB at once, or only one packet."""
+        return [f"link set dev {self.name} gso_max_segs {_USUAL_GSO_SEGMENTS if is_on else 1}"]
 
     def _child(self, number: int, handle: int) -> str:
         return f"qdisc replace dev {self.name} parent 1:{number:x} handle {handle + number:x}:"
