@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Gets Docker ready for compose.yaml: the Compose plugin and the two base images.
 # Where no image registry answers, it builds stand-ins from Debian's and conda-forge's packages,
-# and tags them as the default images. What is already there is left alone.
+# and tags them as the default images. What is already there is left alone, but for a stand-in whose
+# Dockerfile has changed.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 python_image=${FEDRIG_PYTHON_IMAGE:-python:3.12-slim}
@@ -14,6 +15,8 @@ need() {
 }
 
 have_image() { docker image inspect "$1" >/dev/null 2>&1; }
+
+label_of() { docker image inspect --format "{{with .Config.Labels}}{{index . \"$2\"}}{{end}}" "$1"; }
 
 install_compose() {
     need micromamba "Docker has no Compose plugin. Installing it from conda-forge"
@@ -43,8 +46,12 @@ build_debian() {
 }
 
 provide() {
-    local image=$1 stand_in=$2 context
-    have_image "$image" && return
+    local image=$1 stand_in=$2 context recipe
+    recipe=$(cksum <"$here/$stand_in.Dockerfile")
+    if have_image "$image"; then
+        [ "$(label_of "$image" fedrig.stand-in)" = true ] || return 0
+        [ "$(label_of "$image" fedrig.recipe)" != "$recipe" ] || return 0
+    fi
     docker pull "$image" && return
     echo "No registry has $image: building a stand-in under that name. 'docker rmi $image' removes it."
     build_debian
@@ -54,7 +61,8 @@ provide() {
         cp "$(command -v micromamba)" "$context/"
     fi
     cp "$here/$stand_in.Dockerfile" "$context/Dockerfile"
-    DOCKER_BUILDKIT=0 docker build --quiet --force-rm --label fedrig.stand-in=true --tag "$image" "$context"
+    DOCKER_BUILDKIT=0 docker build --quiet --force-rm --label fedrig.stand-in=true --label "fedrig.recipe=$recipe" \
+        --tag "$image" "$context"
     rm -r "$context"
 }
 
