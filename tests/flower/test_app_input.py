@@ -74,11 +74,11 @@ def test_the_app_and_the_experiment_agree_on_the_rounds(tmp_path, overrides, rou
 
 
 def test_pins_give_way_to_what_fedrig_runs_with(tmp_path):
-    pins = '"torch==1.0", "torchvision==0.2", "absent>=3", "other; python_version < \'3\'"'
+    pins = '"torch==1.0", "torchvision==0.2", "flwr[dp]", "scipy==1.0", "absent>=3", "other; os_name == \'\'"'
     write_app(tmp_path, project=PROJECT.replace('"numpy"', pins))
     wanted, overruled = flower_app.read_app(tmp_path / "app").requirements()
-    assert wanted == ["flwr", "torch", "torchvision", "absent>=3"]
-    assert [text.split(" for ")[1] for text in overruled] == ["torch==1.0"]
+    assert wanted == ["flwr", "torch", "torchvision", "flwr[dp]", "scipy==1.0", "absent>=3"]
+    assert [text.split(" for ")[1] for text in overruled] == ["torch==1.0", "torchvision==0.2"]
 
 
 def test_the_copy_leaves_out_environments_runs_and_secrets(tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """A Flower app's folder, as `flwr new` makes it: reading it, fitting an experiment to it, copying it."""
 
-import importlib.metadata
 import os
 import re
 from collections.abc import Iterator
@@ -9,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.flower import Scalar, flatten
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.own.kept import copy_files
+from fedrig_core.own.packages import clashing_version, is_needed
 from fedrig_core.userfiles import read_toml, validate
 
 PROJECT_FILE = "pyproject.toml"
@@ -21,6 +22,7 @@ ROUNDS_KEY = "num-server-rounds"  # the name that Flower's templates use
 MAX_APP_BYTES, MAX_APP_FILES = 2 * 10**9, 100_000
 # Of an environment, or of an earlier run or study.
 _MARKS_OF_STRANGERS = ("pyvenv.cfg", "conda-meta", "events.jsonl", "study.json")
+_BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
 _NO_SAY = "has no effect on a Flower app, which"
 
 
@@ -32,20 +34,29 @@ class FlowerApp:
     config: dict[str, Scalar]
     dependencies: list[Requirement]
 
-    def requirements(self) -> tuple[list[str], list[str]]:
-        """What to install, and the pins that give way to the versions that fedrig runs with."""
+    def requirements(self, keep_pins: bool = True) -> tuple[list[str], list[str]]:
+        """What to install, and the pins that give way to the versions in fedrig's environment.
+
+        Only those of packages that fedrig needs give way, unless `keep_pins` is false.
+        """
         wanted = [each for each in self.dependencies if not each.marker or each.marker.evaluate()]
-        clashes = {each.name: version for each in wanted if (version := _clashing_version(each))}
-
-        def loosened(each: Requirement) -> str:
-            follows_torch = "torch" in clashes and each.name in ("torchvision", "torchaudio")
-            # flwr's one extra is its simulation engine, whose place fedrig takes.
-            return each.name if each.name in ("flwr", *clashes) or follows_torch else str(each)
-
-        overruled = [
-            f"{each.name} {clashes[each.name]} for {each}" for each in wanted if each.name in clashes
-        ]
-        return list(map(loosened, wanted)), overruled
+        clashes = [each for each in wanted if clashing_version(each) and (is_needed(each) or not keep_pins)]
+        follows_torch = not keep_pins or any(each.name.lower() == "torch" for each in clashes)
+        listed, overruled = [], []
+        for each in wanted:
+            name = canonicalize_name(each.name)
+            # fedrig takes the place of Flower's simulation engine.
+            extras = sorted(each.extras - {"simulation"} if name == "flwr" else each.extras)
+            unpinned = name + (f"[{','.join(extras)}]" if extras else "")
+            if each in clashes:
+                overruled.append(f"{name} {clashing_version(each)} for {each}")
+            elif follows_torch and name in _BUILT_FOR_ONE_TORCH and each.specifier:
+                overruled.append(f"the {name} that goes with its torch for {each}")
+            elif name != "flwr":
+                listed.append(str(each))
+                continue
+            listed.append(unpinned)
+        return listed, overruled
 
 
 def read_app(folder: Path) -> FlowerApp:
@@ -158,11 +169,3 @@ def _refuse_idle_keys(experiment: Experiment) -> None:
             'round.partial_work = "accept" needs training that can stop between steps, which a Flower app\'s '
             'cannot. Use "drop" or "wait".'
         )
-
-
-def _clashing_version(requirement: Requirement) -> str | None:
-    try:
-        version = importlib.metadata.version(requirement.name)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-    return None if requirement.specifier.contains(version, prereleases=True) else version

@@ -1,7 +1,8 @@
 """Installing the packages that a user's code asks for, into a private folder beside the prepared data.
 
-Python's own environment is never changed. Under Compose the server installs, since only it has a way out,
-and the workers find the folder on the volume that they share.
+Python's own environment is never changed. The folder comes before it on the import path, so the user's code
+can have its own version of any package that fedrig does not need in a run. Under Compose the server installs,
+since only it has a way out, and the workers find the folder on the volume that they share.
 """
 
 import hashlib
@@ -18,82 +19,162 @@ from pathlib import Path
 
 import uv
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from fedrig_core.data.prepared import cannot_write, data_root
 from fedrig_core.errors import InputError
 
-
-def provide(requirements: Sequence[str], source: str) -> None:
-    """Make these importable. `source` is the file that asks, for messages."""
-    missing = sorted(text for text in requirements if not _is_met(text, source))
-    if not missing:
-        return
-    # What has to be added depends on what is there already.
-    present = sorted(path.name for folder in site.getsitepackages() for path in Path(folder).glob("*-info"))
-    identity = repr((missing, sysconfig.get_platform(), sys.version_info[:2], present))
-    folder = data_root() / "packages" / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    if not folder.is_dir():
-        _install(missing, folder, source)
-    site.addsitedir(str(folder))
-    importlib.invalidate_caches()
+# A run's server or workers use these in the same process as the user's code, which has room for one version.
+NEEDED_IN_A_RUN = (
+    *("flwr", "grpcio", "grpcio-health-checking", "protobuf", "cryptography", "cffi", "pycryptodome"),
+    *("numpy", "torch", "triton", "cuda-bindings", "sympy", "mpmath", "safetensors"),
+    *("pydantic", "pydantic-core", "typing-extensions", "charset-normalizer", "packaging", "uv"),
+    *("fastapi", "starlette", "anyio", "uvicorn", "uvloop", "httptools", "websockets", "prometheus-client"),
+    *("rich", "typer", "psutil", "filelock"),
+)
 
 
-def _is_met(text: str, source: str) -> bool:
+def provide(requirements: Sequence[str], source: str) -> list[str]:
+    """Makes these importable, and returns what was installed for them. Messages name `source` as asking."""
+    wanted = [each for text in sorted(requirements) if (each := _parse(text, source))]
+    for each in wanted:
+        if is_needed(each) and (version := clashing_version(each)):
+            raise InputError(
+                f"{source} needs {each}, and fedrig runs with {each.name} {version}. Loosen that requirement."
+            )
+    installed = [] if all(map(_is_met, wanted)) else _activate(_folder_with(wanted, source), source)
+    for each in wanted:  # the folder of another file may lie in front
+        if not each.specifier.contains(version := importlib.metadata.version(each.name), prereleases=True):
+            raise InputError(
+                f"{source} needs {each}, and another of your files has brought {each.name} {version} into "
+                "this process. List the same versions in both."
+            )
+    return installed
+
+
+def is_needed(requirement: Requirement) -> bool:
+    return canonicalize_name(requirement.name) in NEEDED_IN_A_RUN
+
+
+def clashing_version(requirement: Requirement) -> str | None:
+    """The version in fedrig's environment, if there is one and the requirement rules it out."""
+    version = _own_version(requirement.name)
+    return None if version is None or requirement.specifier.contains(version, prereleases=True) else version
+
+
+def _parse(text: str, source: str) -> Requirement | None:
+    """None if it is for another platform."""
     try:
         requirement = Requirement(text)
     except InvalidRequirement as error:
         raise InputError(
             f"{source}: {text!r} is no package requirement. Write it like 'einops>=0.8'."
         ) from error
-    if requirement.marker and not requirement.marker.evaluate():
-        return True
-    found = next(iter(importlib.metadata.distributions(name=requirement.name, path=_own_path())), None)
-    if found and not requirement.specifier.contains(found.version, prereleases=True):
-        raise InputError(
-            f"{source} needs {text}, and fedrig runs with {requirement.name} {found.version}. "
-            "Loosen that requirement."
-        )
-    return found is not None and not requirement.extras
+    return requirement if not requirement.marker or requirement.marker.evaluate() else None
 
 
-def _own_path() -> list[str]:
-    """Without what was provided earlier, which a process that starts afresh would not see."""
-    return [entry for entry in sys.path if Path(entry).parent != data_root() / "packages"]
+def _is_met(requirement: Requirement) -> bool:
+    if requirement.extras or (requirement.url and not is_needed(requirement)):
+        return False
+    return _own_version(requirement.name) is not None and clashing_version(requirement) is None
 
 
-def _install(requirements: list[str], folder: Path, source: str) -> None:
-    print(f"Installing {', '.join(requirements)} for {source}, into {folder}", file=sys.stderr)
-    # --target alone would fetch everything again, PyTorch too. So ask what is missing, and fetch only that.
-    backend = ("--torch-backend", "cpu") if importlib.metadata.version("torch").endswith("+cpu") else ()
-    held = [f"{name}=={importlib.metadata.version(name)}" for name in ("torch", "numpy", "flwr")]
-    plan = _uv_install(source, "--dry-run", *backend, "--", *requirements, *held)
-    if replaced := re.findall(r"^ - (\S+)", plan, re.MULTILINE):
-        raise InputError(
-            f"{source}: its packages need another version of {', '.join(replaced)}, which fedrig runs with. "
-            "Ask for versions that go with it."
-        )
-    added = re.findall(r"^ \+ (.+)", plan, re.MULTILINE)
+def _own_version(name: str) -> str | None:
+    """Leaves out what was provided earlier, which a process that starts afresh would not see."""
+    path = [entry for entry in sys.path if not _is_private(entry)]
+    return next((each.version for each in importlib.metadata.distributions(name=name, path=path)), None)
+
+
+def _is_private(path_entry: str) -> bool:
+    return Path(path_entry).parent == data_root() / "packages"
+
+
+def _folder_with(requirements: list[Requirement], source: str) -> Path:
+    # What has to be added depends on what is there already.
+    present = sorted(path.name for folder in site.getsitepackages() for path in Path(folder).glob("*-info"))
+    identity = repr((list(map(str, requirements)), sysconfig.get_platform(), sys.version_info[:2], present))
+    folder = data_root() / "packages" / hashlib.sha256(identity.encode()).hexdigest()[:16]
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-            (draft := Path(scratch, "packages")).mkdir()
-            if added:
-                _uv_install(source, "--no-deps", "--target", str(draft), *backend, "--", *added)
-            draft.rename(folder)
+        if not folder.is_dir():
+            _install(requirements, folder, source)
     except OSError as error:
         if not folder.is_dir():  # another run may have been quicker
             raise cannot_write(folder, error) from error
+    return folder
 
 
-def _uv_install(source: str, *arguments: str) -> str:
-    command = uv.find_uv_bin(), "pip", "install", "--python", sys.executable, "--break-system-packages"
-    done = subprocess.run(
-        [*command, "--color", "never", *arguments],
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
+def _install(requirements: list[Requirement], folder: Path, source: str) -> None:
+    missing = ", ".join(str(each) for each in requirements if not _is_met(each))
+    print(f"Installing {missing} for {source}, into {folder}", file=sys.stderr)
+    needed = {name: version for name in NEEDED_IN_A_RUN if (version := _own_version(name))}
+    options = ["--torch-backend=cpu"] if needed["torch"].endswith("+cpu") else []
+    # An old SciPy or pandas that has no wheel for this Python would compile for minutes, and then fail.
+    options += [f"--only-binary={each.name}" for each in requirements if clashing_version(each)]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+
+        def uv_install(*arguments: str) -> str:
+            command = uv.find_uv_bin(), "pip", "install", "--break-system-packages", "--color=never"
+            done = subprocess.run(
+                [*command, "--python", sys.executable, *options, *arguments],
+                input="\n".join(f"{name}=={version}" for name, version in needed.items()),
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                check=False,
+            )
+            if done.returncode:
+                raise InputError(
+                    f"{source}: its packages cannot be installed: {_reason(done.stderr, needed)}"
+                )
+            return done.stderr
+
+        # --target alone would fetch everything again, PyTorch too. So ask what differs, and fetch only that.
+        # With torch and flwr listed, what they depend on stays within the versions that they allow.
+        plan = uv_install("--dry-run", "--constraints=-", "--", *map(str, requirements), "torch", "flwr")
+        (draft := Path(scratch, "packages")).mkdir()
+        if added := re.findall(r"^ \+ (.+)", plan, re.MULTILINE):
+            uv_install("--no-deps", "--target", str(draft), "--", *added)
+        draft.rename(folder)
+
+
+def _reason(uv_errors: str, needed: dict[str, str]) -> str:
+    """What uv said, and which of the versions that it names are fedrig's."""
+    said = " ".join(re.sub(r"(?m)^(Using Python .*|error:)", "", uv_errors).split())
+    named = [f"{name} {version}" for name, version in needed.items() if f" {name}=={version}" in said]
+    mend = f" fedrig itself runs with {' and '.join(named)}, so ask for versions that go with that."
+    return said + (mend if named else "")
+
+
+def _activate(folder: Path, source: str) -> list[str]:
+    """Puts the folder behind Python's own library, and before every other folder of packages."""
+    packages = sorted(
+        importlib.metadata.distributions(path=[str(folder)]), key=lambda each: each.name.lower()
     )
-    if done.returncode:
-        raise InputError(f"{source}: its packages cannot be installed: {' '.join(done.stderr.split())}")
-    return done.stderr
+    for package in packages:
+        _unload_other_version(package, source)
+    site.addsitedir(str(folder))
+    sys.path.remove(str(folder))
+    is_other = [
+        entry.endswith(("site-packages", "dist-packages")) or _is_private(entry) for entry in sys.path
+    ]
+    sys.path.insert([*is_other, True].index(True), str(folder))
+    importlib.invalidate_caches()
+    return [f"{each.name} {each.version}" for each in packages]
+
+
+def _unload_other_version(package: importlib.metadata.Distribution, source: str) -> None:
+    """Libraries import some packages just because they are there, as PyTorch does tqdm."""
+    current = next((each.version for each in importlib.metadata.distributions(name=package.name)), None)
+    if current in (None, package.version):
+        return
+    files = package.files or []
+    modules = {".".join(each.with_suffix("").parts) for each in files if each.suffix == ".py"}
+    loaded = {name.removesuffix(".__init__") for name in modules} & set(sys.modules)
+    if loaded and any(each.suffix in (".so", ".pyd") for each in files):  # native code cannot be unloaded
+        raise InputError(
+            f"{source} needs {package.name} {package.version}, and this process has already loaded "
+            f"{package.name} {current}. Allow that version too."
+        )
+    for name in [name for name in sys.modules if name in loaded or name.rpartition(".")[0] in loaded]:
+        del sys.modules[name]

@@ -51,17 +51,33 @@ class AppRun:
         shutil.copytree(record.experiment_for_workers().task, self._folder)
         self._app = read_app(self._folder)
         self._config = run_config(self._app, self._experiment)
-        requirements, overruled = self._app.requirements()
-        if overruled:
-            record.warn(f"The app runs with the versions that fedrig has: {'; '.join(overruled)}.")
-        packages.provide(requirements, str(Path(self._experiment.task) / PROJECT_FILE))
         self.hosting = Hosting(
             folder=str(self._folder),
             reference=self._app.client_reference,
             run_config_json=json.dumps(self._config),
             devices=self._experiment.data.devices,
-            requirements=requirements,
+            requirements=self._install_packages(),
         )
+
+    def _install_packages(self) -> list[str]:
+        """Returns the requirements that were met. Pins that cannot be had give way to fedrig's versions."""
+        source = str(Path(self._experiment.task) / PROJECT_FILE)
+        (requirements, overruled), reason = self._app.requirements(), ""
+        try:
+            installed = packages.provide(requirements, source)
+        except InputError as error:
+            loosened, overruled = self._app.requirements(keep_pins=False)
+            if loosened == requirements:
+                raise
+            requirements, reason = loosened, f" With the app's own, {str(error).removeprefix(f'{source}: ')}"
+            installed = packages.provide(requirements, source)
+        if overruled:
+            self._record.warn(
+                f"The app runs with the versions that fedrig has: {'; '.join(overruled)}.{reason}"
+            )
+        if installed:
+            self._record.inform(f"Installed for the app: {', '.join(installed)}.")
+        return requirements
 
     def run(self, grid: GrpcGrid, wait_for_workers: Callable[[], None]) -> None:
         grid.off_the_clock = _off_the_clock(DEFAULT_TIMEOUT_S)

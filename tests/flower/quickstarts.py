@@ -1,0 +1,106 @@
+"""Apps with the dependencies of Flower's PyTorch and scikit-learn quickstarts, on data that they make up."""
+
+from tests.flower.apps import EXPERIMENT
+
+PROJECT = """
+[project]
+name = "bars"
+dependencies = ["flwr[simulation]>=1.36.0", "flwr-datasets[vision]>=0.6.1", {}]
+
+[tool.flwr.app.components]
+serverapp = "bars:server"
+clientapp = "bars:client"
+
+[tool.flwr.app.config]
+num-server-rounds = 2
+"""
+
+# An image's label says whether its top half or its bottom half is bright. `MODEL` defines the rest.
+CODE = """
+import numpy as np
+from datasets import Dataset
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.serverapp.strategy import FedAvg
+from flwr_datasets.partitioner import IidPartitioner
+from PIL import Image
+
+client, server = ClientApp(), ServerApp()
+MODEL
+def samples_of(context):
+    labels = np.arange(40) % 2
+    images = [Image.fromarray(np.uint8([[255 * label] * 2, [255 * (1 - label)] * 2])) for label in labels]
+    partitioner = IidPartitioner(context.node_config["num-partitions"])
+    partitioner.dataset = Dataset.from_dict({"image": images, "label": labels})
+    part = partitioner.load_partition(context.node_config["partition-id"])[:]
+    return part["image"], part["label"]
+
+@client.train()
+def train(message, context):
+    images, labels = samples_of(context)
+    arrays, metrics = fit(message.content["arrays"], images, labels), {"num-examples": len(labels)}
+    return Message(RecordDict({"arrays": arrays, "metrics": MetricRecord(metrics)}), reply_to=message)
+
+@client.evaluate()
+def evaluate(message, context):
+    images, labels = samples_of(context)
+    accuracy = float(np.mean(predict(message.content["arrays"], images) == labels))
+    metrics = MetricRecord({"accuracy": accuracy, "num-examples": len(labels)})
+    return Message(RecordDict({"metrics": metrics}), reply_to=message)
+
+@server.main()
+def main(grid, context):
+    FedAvg().start(grid, untrained(), context.run_config["num-server-rounds"])
+"""
+
+PYTORCH = """
+import torch
+from torchvision.transforms import ToTensor
+
+def untrained():
+    return ArrayRecord({"weight": torch.zeros(2, 4)})
+
+def pixels(images):
+    return torch.stack([ToTensor()(each).flatten() for each in images])
+
+def fit(arrays, images, labels):
+    weight = arrays.to_torch_state_dict()["weight"].requires_grad_()
+    torch.nn.functional.cross_entropy(pixels(images) @ weight.T, torch.tensor(labels)).backward()
+    torch.optim.SGD([weight], lr=0.1).step()
+    return ArrayRecord({"weight": weight.detach()})
+
+def predict(arrays, images):
+    return (pixels(images) @ arrays.to_torch_state_dict()["weight"].T).argmax(1).numpy()
+"""
+
+SCIKIT_LEARN = """
+from sklearn.linear_model import LogisticRegression
+
+def untrained():
+    return ArrayRecord([np.zeros((1, 4))])
+
+def pixels(images):
+    return np.reshape(images, (-1, 4)) / 255
+
+def fit(arrays, images, labels):
+    return ArrayRecord([LogisticRegression().fit(pixels(images), labels).coef_])
+
+def predict(arrays, images):
+    return pixels(images) @ arrays.to_numpy_ndarrays()[0][0] > 0
+"""
+
+QUICKSTARTS = {
+    "pytorch": ('"torch==2.10.0", "torchvision==0.25.0"', PYTORCH),
+    "scikit-learn": ('"scikit-learn>=1.6.1"', SCIKIT_LEARN),
+}
+
+
+def write_quickstart(folder, name):
+    """Returns an experiment that runs it. An untrained model scores 0.5, and a trained one 1."""
+    dependencies, model = QUICKSTARTS[name]
+    (folder / "app").mkdir(parents=True)
+    (folder / "app" / "pyproject.toml").write_text(PROJECT.format(dependencies))
+    (folder / "app" / "bars.py").write_text(CODE.replace("MODEL", model))
+    (folder / "bars.toml").write_text(EXPERIMENT)
+    return folder / "bars.toml"
