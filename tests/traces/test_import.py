@@ -80,6 +80,7 @@ SHAPES = {
     ),
     "Unix seconds": spelt(lambda time_s: 20000 * DAY + time_s),
     "Unix milliseconds": spelt(lambda time_s: (20000 * DAY + time_s) * 1000),
+    "Unix nanoseconds": spelt(lambda time_s: int((20000 * DAY + time_s) * 10) * 10**8),
 }
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fedrig.boards.inventory import read_inventory
 from fedrig_core.devices.profiles import Profiles
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment
@@ -20,6 +21,12 @@ def read(tmp_path):
 def test_an_experiment(read):
     text = 'Task = "mnist"\nROUNDS = 3\n[Round]\nPartial_Work = "Wait"\n[TABLE]\nproblem = "Regression"\n'
     assert read(Experiment, text) == read(Experiment, text.lower())
+
+
+def test_an_inventory(tmp_path):
+    (tmp_path / "boards.toml").write_text('Server = "laptop.local"\n[Boards.Kitchen]\nHOST = "pi.local"\n')
+    (board,) = read_inventory(tmp_path / "boards.toml")
+    assert (board.name, board.host, board.server) == ("Kitchen", "pi.local", "laptop.local")
 
 
 def test_the_users_own_names_keep_their_case(read):

@@ -15,6 +15,7 @@ _DELIMITERS = ",;\t|"
 # Lines are cut one at a time: splitlines() or a StringIO would take several times the file's size.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]")
+_DIGIT = re.compile(r"\d")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -115,6 +116,8 @@ class CsvTable:
                 found = sum(not keys.isdisjoint(headings) for headings in wanted)
                 if found == len(wanted):
                     return line, delimiter, cells
+                if len(cells) == len(best[2]) and len(worded) <= best_score[1] and _DIGIT.search(text):
+                    continue  # a row of that table, even if it holds a wanted word
                 # A title may hold a wanted word too, but seldom among other cells.
                 if (score := (found * (len(worded) > 1), len(worded))) > best_score:
                     best, best_score = (line, delimiter, cells), score
@@ -122,6 +125,8 @@ class CsvTable:
 
     def _repeats_header(self, cells: list[str]) -> bool:
         """Joined files repeat it, perhaps in another letter case or after a byte-order mark."""
+        if self.keys[-1][:1] not in cells[-1].casefold():  # which rules out most rows at little cost
+            return False
         return len(cells) == len(self.keys) and all(map(str.__eq__, map(heading_key, cells), self.keys))
 
     def _is_comment(self, line: int, cells: list[str]) -> bool:

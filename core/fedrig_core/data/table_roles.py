@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig_core.csvfiles.cells import read_number
 from fedrig_core.csvfiles.dates import is_day_first, read_date
 from fedrig_core.csvfiles.missing import is_missing, is_missing_category
 from fedrig_core.csvfiles.table import CsvTable, heading_key, listed, quoted
@@ -79,12 +80,15 @@ def why_left_out(column: Column) -> str | None:
     counts = any(all(str(first + row) in cells for row in range(rows)) for first in (0, 1))
     if counts and (rows >= _ROWS_TO_JUDGE_BY or not words):
         return "row numbers"
-    return "text that seldom repeats" if _is_free_text(column.without_missing()) else None
+    return "text that seldom repeats" if _is_free_text(column) else None
 
 
 def _is_free_text(column: Column) -> bool:
-    most_categories = min(MAX_CATEGORIES, max(len(column.cells), _ROWS_TO_JUDGE_BY) // 2)
-    return column.numbers is None and len(column.spellings()) > most_categories
+    if read_number(column.cells[0]):
+        return False
+    given = column.without_missing()
+    most_categories = min(MAX_CATEGORIES, max(len(given.cells), _ROWS_TO_JUDGE_BY) // 2)
+    return given.numbers is None and len(given.spellings()) > most_categories
 
 
 def _is_date_or_time(cell: str) -> bool:

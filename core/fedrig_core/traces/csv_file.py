@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,8 +26,7 @@ COLUMNS = {
     "period_s": ("periods", "period"),
 }
 _REQUIRED = ("device", "start_s", "end_s")
-# Words, perhaps with a number or a unit. It fits no time, number or line of prose.
-_HEADING = re.compile(r"(?!.*\d[:/.-]\d)[^\W\d][\w\s./:#-]{0,60}(?:[(\[][^()\[\]]*[)\]])?")
+_NO_HEADING = re.compile(r'\d[:/.-]\d+[:/.-]\d|\d:\d\d|^[\d.,\s]+$|["=]')  # a time, a number, or not CSV
 # A spreadsheet keeps a date as days since 1900. These are the years 2009 to 2050.
 _FIRST_SERIAL_DAY, _LAST_SERIAL_DAY = 40_000, 55_000
 
@@ -56,14 +55,18 @@ def read_csv(path: Path) -> Trace:
     """Devices are sorted by name, so that the order of the rows changes no draw."""
     table = CsvTable(path, userfiles.read_text(path, MAX_CSV_BYTES), [COLUMNS[name] for name in _REQUIRED])
     refuse_without_header(table)
-    rows = read_rows(table, *(_required_column(table, name) for name in _REQUIRED))
+    rows = read_rows(table, [_required_column(table, name) for name in _REQUIRED])
     _check_intervals(rows)
     return from_intervals(rows.names, rows.owners, rows.starts_s, rows.ends_s, _device_periods_s(rows))
 
 
-def read_rows(table: CsvTable, device_at: int, start_at: int, end_at: int, any_range: bool = False) -> Rows:
-    """`any_range` is for an import, which mends times that are negative, huge or missing."""
-    path, period_at = table.path, _period_column(table, (device_at, start_at, end_at))
+def read_rows(table: CsvTable, places: Sequence[int], *, any_range: bool = False) -> Rows:
+    """Reads the device, the start and the end from the columns at `places`.
+
+    `any_range` is for an import, which mends times that are negative, huge or missing.
+    """
+    device_at, start_at, end_at = places
+    path, period_at = table.path, _period_column(table, places)
     times = TimeCells(path, table.delimiter, any_range=any_range)
     start_heading, end_heading = (
         name if table.keys[at] in COLUMNS[name] else quoted(table.header[at].strip())
@@ -72,7 +75,7 @@ def read_rows(table: CsvTable, device_at: int, start_at: int, end_at: int, any_r
     spellings: dict[str, int] = {}
     name_of_spelling: list[str] = []
     lines, spelling_of_row = array("q"), array("q")
-    for line, cells in table.rows(needed=1 + max(device_at, start_at, end_at)):
+    for line, cells in table.rows(needed=1 + max(places)):
         device = cells[device_at].strip()
         if device not in spellings:
             spellings[device] = len(spellings)
@@ -104,7 +107,7 @@ def doubtful_name_notes(names: Iterable[str]) -> list[str]:
     ]
 
 
-def find_column(table: CsvTable, keys: Collection[str]) -> list[int]:
+def find_columns(table: CsvTable, keys: Collection[str]) -> list[int]:
     """Every place whose heading has one of these keys."""
     return [at for at, key in enumerate(table.keys) if key in keys]
 
@@ -112,9 +115,9 @@ def find_column(table: CsvTable, keys: Collection[str]) -> list[int]:
 def refuse_without_header(table: CsvTable) -> None:
     """Raises InputError if the likeliest line is no header, but a row of the table or some other text."""
     headings = [heading.strip() for heading in table.header if heading.strip()]
-    if table.is_complete or any(find_column(table, COLUMNS[name]) for name in _REQUIRED):
+    if table.is_complete or any(find_columns(table, COLUMNS[name]) for name in _REQUIRED):
         return
-    if len(headings) < len(_REQUIRED) or not all(map(_HEADING.fullmatch, headings)):
+    if len(headings) < len(_REQUIRED) or any(map(_NO_HEADING.search, headings)):
         raise InputError(
             f"{table.path} has no header in its first {MAX_LINES_ABOVE_HEADER} lines. The table should start "
             f"with the line: {','.join(_REQUIRED)}"
@@ -122,7 +125,7 @@ def refuse_without_header(table: CsvTable) -> None:
 
 
 def _required_column(table: CsvTable, name: str) -> int:
-    if len(places := find_column(table, COLUMNS[name])) > 1:
+    if len(places := find_columns(table, COLUMNS[name])) > 1:
         raise table.error(f"two columns mean {name}. Remove or rename one.")
     if not places:
         raise table.error(
@@ -134,7 +137,7 @@ def _required_column(table: CsvTable, name: str) -> int:
 
 
 def _period_column(table: CsvTable, taken: Collection[int]) -> int | None:
-    places = [at for at in find_column(table, COLUMNS["period_s"]) if at not in taken]
+    places = [at for at in find_columns(table, COLUMNS["period_s"]) if at not in taken]
     if len(places) > 1:
         raise table.error("two columns mean period_s. Remove or rename one.")
     if places:

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -15,7 +15,7 @@ MAX_P90_OVER_MEDIAN = 100
 
 
 class Recipe(userfiles.Table):
-    format: Literal[1]
+    format: userfiles.Format
     traces: int = Field(ge=1, le=1_000_000)
     period_s: float = Field(ge=1, le=366 * DAY_S)
     online_share: float = Field(gt=0, le=1)

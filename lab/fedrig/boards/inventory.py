@@ -88,7 +88,7 @@ class Board:
 
 
 def read_inventory(path: Path, only: Sequence[str] = ()) -> list[Board]:
-    inventory = validate(_Inventory, read_toml(path), lambda key: str(path))
+    inventory = validate(_Inventory, read_toml(path, _Inventory), lambda key: str(path))
     if not inventory.boards:
         raise InputError(f"{path} lists no board. Add a table such as [boards.kitchen], with its host.")
     boards: dict[str, Board] = {}

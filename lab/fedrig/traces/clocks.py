@@ -28,7 +28,12 @@ def set_origin(rows: Intervals, findings: Findings) -> None:
         if days := _move_to_midnight(rows, earliest_s=0) // DAY_S:
             findings.remarks.append(f"Time 0 is {days:,.0f} days after the earliest date, which is a stray.")
     elif not rows.has_dates:
-        for unit, per_s in (("seconds", 1), ("milliseconds", 1000)):
+        for unit, per_s in (
+            ("seconds", 1),
+            ("milliseconds", 1e3),
+            ("microseconds", 1e6),
+            ("nanoseconds", 1e9),
+        ):
             if 1e9 < middle / per_s < 4e9:
                 rows.starts_s, rows.ends_s = rows.starts_s / per_s, rows.ends_s / per_s
                 day = datetime.fromtimestamp(_move_to_midnight(rows, earliest_s=1e9), UTC).date()

@@ -16,7 +16,7 @@ from fedrig_core.traces.csv_file import (
     COLUMNS,
     MAX_CSV_BYTES,
     Rows,
-    find_column,
+    find_columns,
     read_rows,
     refuse_without_header,
     stated_periods_s,
@@ -62,7 +62,7 @@ def read_session_log(path: Path, named: Mapping[str, str], findings: Findings) -
         findings.remarks.append(
             f"Read {quoted(device)} as the device, {quoted(start)} as the start and {quoted(end)} as the end."
         )
-    rows = read_rows(table, *places, any_range=True)
+    rows = read_rows(table, places, any_range=True)
     _refuse_missing_devices(rows)
     starts_s, ends_s = rows.starts_s, rows.ends_s
     if not rows.has_dates:
@@ -87,25 +87,31 @@ def _find_columns(table: CsvTable, named: Mapping[str, str]) -> list[int]:
     places = {part: table.named_column(f"--{part}-column", heading) for part, heading in named.items()}
     if len(taken := set(places.values())) < len(places):
         raise table.error("one column is named twice. The device, the start and the end need one each.")
-    doubts = {}
+    candidates: dict[str, list[int]] = {}
     for part in (part for part in _COLUMN_OF if part not in named):
         own, usual = (
-            [at for at in find_column(table, keys) if at not in taken]
+            [at for at in find_columns(table, keys) if at not in taken]
             for keys in (COLUMNS[_COLUMN_OF[part]], _USUAL_KEYS[part])
         )
-        if len(found := own or usual) == 1:
-            places[part] = found[0]
-        elif found:
-            doubts[part] = f"each of {listed([table.header[at] for at in found])} may be the {part}"
-        else:
-            doubts[part] = f"no column is plainly the {part}"
-    if doubts:
-        flags = " ".join(f"--{part}-column HEADING" for part in doubts)
-        raise table.error(
-            f"{', and '.join(doubts.values())}. {table.list_columns()} Add {flags}, or rename "
-            f"{'that column' if len(doubts) == 1 else 'those columns'} to {', '.join(doubts)}."
-        )
-    return [places[part] for part in _COLUMN_OF]
+        candidates[part] = own or usual
+    if unsettled := {part: found for part, found in candidates.items() if len(found) != 1}:
+        raise table.error(_ask_for_columns(table, unsettled))
+    return [places[part] if part in named else candidates[part][0] for part in _COLUMN_OF]
+
+
+def _ask_for_columns(table: CsvTable, candidates: Mapping[str, list[int]]) -> str:
+    causes = [
+        f"each of {listed([table.header[at].strip() for at in found])} may be the {part}"
+        for part, found in candidates.items()
+        if found
+    ]
+    if absent := [part for part, found in candidates.items() if not found]:
+        causes.append(f"no column is plainly the {' or the '.join(absent)}")
+    flags = " ".join(f"--{part}-column HEADING" for part in candidates)
+    return (
+        f"{', and '.join(causes)}. {table.list_columns()} Add {flags}, or rename the right "
+        f"{'one' if len(candidates) == 1 else 'ones'} to {', '.join(candidates)}."
+    )
 
 
 def _refuse_missing_devices(rows: Rows) -> None:
