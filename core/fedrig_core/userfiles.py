@@ -23,6 +23,14 @@ from fedrig_core.errors import InputError
 from fedrig_core.mistakes import describe, with_known_case
 
 MAX_TOML_BYTES = 1_000_000
+MAX_TOML_DEPTH = 32
+# An unclosed string runs to the end, so that the search stays linear. The parser refuses it anyway.
+_STRING_OR_COMMENT = re.compile(
+    r'''"""(?:[^"\\]|\\.?|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.?)*+"?'''
+    r"""|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+""",
+    re.DOTALL,
+)
+_LONG_DOTTED_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_TOML_DEPTH}}}")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost any bytes are valid Windows-1252
 # The first pattern found in a line that is not TOML picks the mend.
 _TOML_MENDS = {
@@ -109,18 +117,34 @@ def read_text(path: Path, max_bytes: int) -> str:
     return str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
 
 
+def parse_toml(text: str, origin: object) -> dict[str, Any]:
+    """`tomllib.loads`, within `MAX_TOML_DEPTH`. Its memory grows with the square of a dotted key's length."""
+    too_deep = InputError(f"{origin} nests its values too deeply. The limit is {MAX_TOML_DEPTH} levels.")
+    if _LONG_DOTTED_KEY.search(_STRING_OR_COMMENT.sub("_", text)):
+        raise too_deep
+    try:
+        values = tomllib.loads(text)
+    except RecursionError as error:
+        raise too_deep from error
+    level: list[Any] = [values]
+    for _ in range(MAX_TOML_DEPTH):
+        items = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        level = [item for item in items if isinstance(item, dict | list)]
+    if level:
+        raise too_deep
+    return values
+
+
 def read_toml(path: Path, table: type[Table] = Table) -> dict[str, Any]:
     """The keys of `table` may be written in any letter case."""
     text = read_text(path, MAX_TOML_BYTES)
     try:
-        return with_known_case(table, tomllib.loads(text))
+        return with_known_case(table, parse_toml(text, path))
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1 if place else -1].rstrip("\r")
         mend = next(mend for pattern, mend in _TOML_MENDS.items() if re.search(pattern, line))
         raise InputError(f"{path} is not valid TOML: {error}. {mend}") from error
-    except RecursionError as error:
-        raise InputError(f"{path} nests its values too deeply.") from error
 
 
 def validate(table: type[TableT], values: dict[str, Any], source_of: Callable[[str], str]) -> TableT:

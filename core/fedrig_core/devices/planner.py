@@ -13,6 +13,7 @@ from fedrig_core.devices.outages import Outages
 from fedrig_core.devices.population import Population
 from fedrig_core.devices.step_time import StepTimes
 from fedrig_core.devices.task import Payload, Task
+from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, loss_pass_steps
 from fedrig_core.record.events import Phases
@@ -21,7 +22,9 @@ BYTES_PER_MEGABIT = 125_000
 LUCKY_QUANTILE = 0.99
 _NO_OUTAGES = Outages()
 _DRAWN = ("step", "downlink", "uplink")
-_OVERRUN = 4  # without a deadline, outages are known for this many times a task's intended length
+MAX_OUTAGES_PER_ROUND = 3_000_000  # beyond each task's first `_FEW_OUTAGES`
+_FEW_OUTAGES = 32  # up to so many, a task's outages are listed all the way to its deadline
+_OVERRUN = 4  # otherwise they are listed for this many times its intended length
 _BOARD_TASK_S = 6 * 3600  # what stands for that length on a board
 
 
@@ -35,6 +38,7 @@ class Planner:
         self._steps_per_epoch = cache(experiment.training.steps_per_epoch)
         self._cutoff_s = lru_cache(1)(experiment.cutoff_s)
         self._measures_loss = measures_loss
+        self._counted_round = self._counted_outages = 0
         # Ids are never reused, even by a run that repeats a round.
         self._id_prefix = uuid.uuid4().hex[:8]
 
@@ -49,6 +53,8 @@ class Planner:
     ) -> list[Task]:
         """Without `assigned_steps`, which follow the cohort's order, every device is asked for full work."""
         seed, devices = self._experiment.seed, np.array(cohort, dtype=np.int64)
+        if round_number != self._counted_round:
+            self._counted_round, self._counted_outages = round_number, 0
         stragglers = self._stragglers(round_number, devices)
         quantiles = (seeds.draw_uniform_for(seed, purpose, round_number, devices) for purpose in _DRAWN)
         asked = assigned_steps or map(self.full_steps, cohort)
@@ -161,10 +167,22 @@ class Planner:
         return setup_s + payload.download_bytes / down, setup_s + payload.upload_bytes / up
 
     def _outages(self, device: int, start_s: float, stop_s: float, work_s: float) -> Outages:
-        spans, offline_s = [], 0.0
+        spans: list[tuple[float, float]] = []
+        offline_s, drops = 0.0, self._experiment.population.on_offline == "drop"
         for leaves_s, returns_s in self._population.outages(device, start_s):
-            if leaves_s >= stop_s or (stop_s == math.inf and leaves_s - offline_s > _OVERRUN * work_s):
+            has_many = len(spans) >= _FEW_OUTAGES
+            is_after_work = leaves_s - offline_s > _OVERRUN * work_s
+            if leaves_s >= stop_s or (is_after_work and (has_many or stop_s == math.inf)):
                 break
             spans.append((leaves_s, returns_s))
+            if drops:  # the first outage ends the task
+                break
             offline_s += returns_s - leaves_s
+            self._counted_outages += has_many
+            if self._counted_outages > MAX_OUTAGES_PER_ROUND:
+                raise ExperimentError(
+                    f"the tasks of round {self._counted_round} would meet more than "
+                    f"{MAX_OUTAGES_PER_ROUND:,} outages, which is the limit. Lower round.deadline_s or "
+                    "training.epochs, or use a trace with longer sessions."
+                )
         return Outages(tuple(spans)) if spans else _NO_OUTAGES

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from fedrig_core.experiment.schema import Experiment, names_a_file
 from fedrig_core.own.kept import digests
 from fedrig_core.own.lookup import copy_algorithm, copy_task
 from fedrig_core.resources import shipped
-from fedrig_core.userfiles import expand_home, read_toml, validate
+from fedrig_core.userfiles import MAX_TOML_DEPTH, expand_home, parse_toml, read_toml, validate
 
 FILE_NAME = "experiment.toml"
 
@@ -109,6 +108,8 @@ def parse_override(override: str) -> tuple[str, Any]:
 
 def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
     *sections, name = key.split(".")
+    if len(sections) >= MAX_TOML_DEPTH:
+        raise InputError(f"{where}: a key has at most {MAX_TOML_DEPTH} dotted parts.")
     for section in sections:
         if values.get(section) is None:
             values[section] = {}
@@ -121,8 +122,8 @@ def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
 def _parse(text: str, override: str) -> Any:
     if text.lower() == "none":  # TOML has no null
         return None
-    with suppress(ValueError, RecursionError):
-        (value,) = tomllib.loads(f"value = {text}").values()
+    with suppress(ValueError):
+        (value,) = parse_toml(f"value = {text}", f"--set {override.partition('=')[0]}").values()
         return value
     if text.startswith(("[", "{")):
         raise InputError(

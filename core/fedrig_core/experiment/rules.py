@@ -37,5 +37,7 @@ class RoundRules(Table):
         return min(self.min_select, LEAST_ADAPTED_MIN_SELECT) if self.adapt_min_select else self.min_select
 
     def deadline_s_in(self, round_number: int) -> float | None:
+        if (own_s := self.deadline_schedule.get(str(round_number))) is not None:
+            return own_s  # without a search, as a schedule may name every round
         begun = [first for first in self.deadline_schedule if int(first) <= round_number]
         return self.deadline_schedule[max(begun, key=int)] if begun else self.deadline_s

@@ -1,5 +1,6 @@
 """The keys of a study file. `docs/studies.md` explains them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +15,15 @@ from fedrig_core.experiment.ranges import Count
 from fedrig_core.experiment.schema import Words
 from fedrig_core.userfiles import Format, Table, read_toml, validate
 
+MOST_FACTORS = 1000
+
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
 def _each_once(values: list[Any]) -> list[Any]:
-    if repeated := [value for at, value in enumerate(values) if value in values[:at]]:
+    if repeated := [value for value, count in Counter(values).items() if count > 1]:
         raise ValueError(f"it names {repeated[0]} twice")
     return values
 
@@ -95,6 +98,8 @@ class Study(Table):
         if not isinstance(written, dict):
             return written
         factors = list(_named_factors(written))
+        if len(factors) > MOST_FACTORS:
+            raise ValueError(f"it has {len(factors):,} factors, and the limit is {MOST_FACTORS:,}")
         _each_once([name for name, _ in factors])
         return dict(factors)
 

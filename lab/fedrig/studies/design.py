@@ -47,8 +47,16 @@ def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> 
         trials=[],
     )
     work, inputs = Work(plan), Inputs()
+    layouts, trials = [], 0
     for name in study.experiments:
-        _Layout(file, name, overrides, inputs).add_to(work)
+        layouts.append(_Layout(file, name, overrides, inputs))
+        if (trials := trials + layouts[-1].count_trials()) > MOST_TRIALS:
+            raise InputError(
+                f"{file.origin}: the design has at least {min(trials, 10**18):,} runs, and the limit is "
+                f'{MOST_TRIALS:,}. Use fewer levels or seeds, or design = "random".'
+            )
+    for layout in layouts:
+        layout.add_to(work)
     return work
 
 
@@ -72,13 +80,23 @@ class _Layout:
         self._values, self._flag_keys, self._warnings = values, [key for key, _ in flags], set[str]()
         self._base = validate(Experiment, values, lambda key: self._where)
         self._levels = {name: self._levels_of(name, each) for name, each in self._study.factors.items()}
-        if self._study.design != "one_at_a_time":
-            self._check_no_factor_undoes_another()
+        self._scenarios = self._study.scenarios or [self._base.population.scenario]
+
+    def count_trials(self) -> int:
+        """Without listing them. The baseline of a grid is not counted."""
+        study, levels = self._study, self._levels
+        if study.design == "one_at_a_time" or not levels:
+            places = sum(1 for _ in _places(study, levels, self._scenarios))
+        else:
+            places = _count_combinations(study, levels) * len(self._scenarios)
+        return places * len(study.seeds or [0])
 
     def add_to(self, work: Work) -> None:
         study, plan = self._study, work.plan
+        if study.design != "one_at_a_time":
+            self._check_no_factor_undoes_another()
         plan.factors[self._name] = {factor: list(levels) for factor, levels in self._levels.items()}
-        places = list(_places(study, self._levels, study.scenarios or [self._base.population.scenario]))
+        places = list(_places(study, self._levels, self._scenarios))
         first = len(plan.trials)
         # Seed by seed, so that a study that is cut short still covers the whole design.
         for seed, (scenario, levels) in product(study.seeds or [self._base.seed], places):
@@ -119,10 +137,7 @@ class _Layout:
 
     def _check_no_factor_undoes_another(self) -> None:
         """The run would bear the label of a level that it does not have."""
-        pairs = {
-            factor: [pair for changes in levels.values() for pair in changes.items()]
-            for factor, levels in self._levels.items()
-        }
+        pairs = {factor: _two_values_a_key(levels) for factor, levels in self._levels.items()}
         for one, other in combinations(pairs, 2):
             for first, second in product(pairs[one], pairs[other]):
                 if first != second and settings.overlap(first[0], second[0]):
@@ -139,12 +154,14 @@ class _Layout:
             for label, written in (factor.levels or {}).items()
         }
         key, values = settings.in_known_case(factor.key or name), factor.values or []
-        for at, value in enumerate(values):
+        seen: dict[str, list[Any]] = {}  # the values behind each label
+        for value in values:
             changes = self._level(name, shared | {key: value}, where)
             label = settings.label(changes[key])
             # Multiples of a small number may round to one level.
-            if levels.setdefault(label, changes) != changes or value in values[:at]:
+            if levels.setdefault(label, changes) != changes or value in seen.setdefault(label, []):
                 raise InputError(f"{where}: it has the value {label} twice.")
+            seen[label].append(value)
         return levels
 
     def _level(self, factor: str, written: Settings, where: str) -> Settings:
@@ -167,6 +184,15 @@ class _Layout:
         return changes
 
 
+def _two_values_a_key(levels: Mapping[str, Settings]) -> list[tuple[str, Any]]:
+    """The keys that a factor sets, each with up to two different values, which is enough to find a clash."""
+    found: dict[str, list[Any]] = {}
+    for key, value in (pair for changes in levels.values() for pair in changes.items()):
+        if len(values := found.setdefault(key, [])) < 2 and value not in values:
+            values.append(value)
+    return [(key, value) for key, values in found.items() for value in values]
+
+
 def _places(study: Study, levels: Levels, scenarios: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
     """Scenarios with labels by factor. The baseline comes first."""
     yield "U", {}
@@ -176,21 +202,24 @@ def _places(study: Study, levels: Levels, scenarios: Sequence[str]) -> Iterator[
             for label, scenario in product(labels, study.factors[factor].scenarios or scenarios):
                 yield scenario, {factor: label}
         return
-    whole = math.prod(map(len, levels.values()))
-    count = min(whole, study.samples or whole)
-    if (trials := count * len(scenarios) * len(study.seeds or [0])) > MOST_TRIALS:
-        raise InputError(f'The design has {trials:,} runs. Use fewer levels, or design = "random".')
-    for combination in product(*levels.values()) if count == whole else _drawn(levels, count):
+    count = _count_combinations(study, levels)
+    is_whole = count == math.prod(map(len, levels.values()))
+    for combination in product(*levels.values()) if is_whole else _drawn(levels, count):
         for scenario in scenarios:
             yield scenario, dict(zip(levels, combination, strict=True))
+
+
+def _count_combinations(study: Study, levels: Levels) -> int:
+    whole = math.prod(map(len, levels.values()))
+    return min(whole, study.samples or whole)
 
 
 def _drawn(levels: Levels, count: int) -> list[tuple[str, ...]]:
     """Different combinations. More samples begin with the same ones, so a study can grow."""
     found: dict[tuple[str, ...], None] = {}
-    draw = 0
+    draw, listed = 0, {factor: list(labels) for factor, labels in levels.items()}
     while len(found) < count:
         draw += 1
         bits = {factor: seeds.draw_bits(0, f"level of {factor}", draw) for factor in levels}
-        found[tuple([*labels][bits[factor] % len(labels)] for factor, labels in levels.items())] = None
+        found[tuple(labels[bits[factor] % len(labels)] for factor, labels in listed.items())] = None
     return list(found)
