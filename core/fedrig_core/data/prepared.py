@@ -1,5 +1,6 @@
 """A prepared data set: NumPy files that workers memory-map, so that they need no data libraries."""
 
+import errno
 import json
 import os
 import shutil
@@ -8,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import platformdirs
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from fedrig_core.errors import InputError
 from fedrig_core.userfiles import expand_home
@@ -45,7 +46,24 @@ def is_prepared(folder: Path) -> bool:
 
 
 def cannot_write(path: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot write {path}: {error.strerror or error}. Set FEDRIG_DATA to another folder.")
+    reason = error.strerror or f"the disk is full ({error})"  # np.save reports a short write without a code
+    return InputError(f"Cannot write {path}: {reason}. Set FEDRIG_DATA to another folder.")
+
+
+def check_room(folder: Path, needed_bytes: int) -> None:
+    """Refuses data that cannot fit, before minutes are spent on filling the disk."""
+    if needed_bytes > (free_bytes := shutil.disk_usage(folder.parent).free):
+        sizes = f"{needed_bytes / 1e6:,.0f} MB are needed, and {free_bytes / 1e6:,.0f} MB are free"
+        raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)} ({sizes})")
+
+
+@contextmanager
+def writing_array(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> Iterator[BinaryIO]:
+    """A .npy file to append rows to. It is not mapped, since a full disk would then kill the process."""
+    with path.open("wb") as file:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        yield file
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedrig.data.download import tell
 from fedrig_core import seeds
 from fedrig_core.data.partition import Indices
+from fedrig_core.data.prepared import writing_array
 from fedrig_core.errors import InputError
 from fedrig_core.tasks.benchmark import Census
 
@@ -40,12 +41,9 @@ class _Spool:
         self._file.write(rows.tobytes())
 
     def save(self, order: Indices, path: Path) -> None:
-        """With plain writes, since a full disk kills a process that writes to a mapped file."""
         self._file.flush()
         rows = np.memmap(self._file, self._like.dtype, "r").reshape(-1, *self._like.shape[1:])
-        header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (len(order), *rows.shape[1:])}
-        with path.open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, header)
+        with writing_array(path, rows.dtype, (len(order), *rows.shape[1:])) as file:
             step = _COPY_BYTES // rows[:1].nbytes
             for first in range(0, len(order), step):
                 file.write(rows[order[first : first + step]].tobytes())

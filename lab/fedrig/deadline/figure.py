@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fedrig.deadline.finding import PLOTTED, Finding
-from fedrig.exports.style import COLOURS, DASHES, MARKERS, styled
+from fedrig.exports.style import COLOURS, DASHES, MARKERS, save_figure, styled
 
 _WIDTH_IN, _HEIGHT_IN = 3.5, 4.4
 _TALLEST = 3  # times the least cost of a success: as successes vanish, their cost would flatten the rest
@@ -18,7 +18,7 @@ def write_figure(finding: Finding, paths: Sequence[Path]) -> None:
     with styled():
         figure = _drawn(finding)
         for path in paths:
-            figure.savefig(path)
+            save_figure(figure, path)
 
 
 def _drawn(finding: Finding) -> Figure:

@@ -8,8 +8,10 @@ import pandas as pd
 
 from fedrig.deadline.figure import write_figure
 from fedrig.deadline.finding import Finding
+from fedrig.exports.sheets import writing_csv
 from fedrig.terminal import duration, plain_console
 from fedrig_core import __version__
+from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError
 
 FORMAT = 1
@@ -57,8 +59,9 @@ def write(finding: Finding, folder: Path) -> None:
     table = pd.DataFrame(map(asdict, finding.trials))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "deadline.json").write_bytes(f"{as_json(finding)}\n".encode())
-        table.to_csv(folder / "deadline.csv", index=False, encoding="utf-8-sig", lineterminator="\r\n")
+        replace_file(folder / "deadline.json", f"{as_json(finding)}\n".encode())
+        with writing_csv(folder / "deadline.csv") as file:
+            table.to_csv(file, index=False, lineterminator="\r\n")
         write_figure(finding, [folder / "deadline.pdf", folder / "deadline.png"])
     except OSError as error:
         raise InputError(

@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from fedrig.api import Run
-from fedrig.exports.style import COLOURS, DASHES, HATCHES, MARKERS, styled
+from fedrig.exports.style import COLOURS, DASHES, HATCHES, MARKERS, save_figure, styled
 from fedrig.terminal import printable
 
 _WIDTH_IN, _PLOT_HEIGHT_IN, _LINE_HEIGHT_IN = 3.5, 2.2, 0.16
@@ -39,7 +39,7 @@ def write_figures(runs: Mapping[str, Run], folder: Path) -> list[Path]:
             if figure is None:
                 path.unlink(missing_ok=True)  # an earlier export's would pass for this one's
             else:
-                figure.savefig(path)
+                save_figure(figure, path)
                 written.append(path)
     return written
 

@@ -1,12 +1,15 @@
 """CSV that a spreadsheet opens as it is meant."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
 from fedrig.api import Run
+from fedrig_core.durable import replacing
 
 # Where a formula would begin. Much of Europe's Excel splits cells at semicolons, whatever the quotes say.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@＝＋－＠])""")
@@ -27,11 +30,19 @@ def write_sheets(runs: Mapping[str, Run], folder: Path) -> list[Path]:
         table = pd.concat(tables, names=["run"]).reset_index("run")
         for column in table.select_dtypes(exclude=["number", "bool"]):
             table[column] = table[column].astype(object).map(as_text)
-        # Without the byte-order mark, Excel takes the file for its own code page.
-        table.rename(columns=as_text).to_csv(
-            folder / file_name, index=False, encoding="utf-8-sig", errors="replace", lineterminator="\r\n"
-        )
+        with writing_csv(folder / file_name) as file:
+            table.rename(columns=as_text).to_csv(file, index=False, lineterminator="\r\n")
     return [folder / file_name for file_name in sheets]
+
+
+@contextmanager
+def writing_csv(path: Path) -> Iterator[TextIO]:
+    """Writes the file whole or not at all. Excel needs the byte-order mark to read it as UTF-8."""
+    with (
+        replacing(path) as draft,
+        draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
+    ):
+        yield file
 
 
 def as_text(cell: object) -> object:

@@ -1,10 +1,15 @@
 """How every exported figure looks."""
 
+import io
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import matplotlib.style
+from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
+
+from fedrig_core.durable import replace_file
 
 # Okabe and Ito's colours. The lists' lengths share no factor, so no two series look alike.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
@@ -33,3 +38,10 @@ _STYLE: dict[str, Any] = {
 def styled() -> AbstractContextManager[None]:
     fonts = [name for name in _FONTS if name in get_font_names()]
     return matplotlib.style.context(["default", {**_STYLE, "font.family": fonts}])
+
+
+def save_figure(figure: Figure, path: Path, **options: Any) -> None:
+    """Writes the file whole or not at all, in the format that its suffix names."""
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix[1:], **options)
+    replace_file(path, content.getvalue())

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError
 from fedrig_core.record import log
 from fedrig_server.dashboard.digest import HELD_TIMELINE_BYTES, Digest
@@ -26,7 +27,7 @@ def save_report(digests: Mapping[str, Digest], path: Path, all_rounds: bool = Fa
     content = page({name: _messages(digest, share) for name, digest in digests.items()})
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        replace_file(path, content)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. 'fedrig report RUN --out DIR' writes it elsewhere."

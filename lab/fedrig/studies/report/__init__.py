@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fedrig.studies.folder import StudyFolder
+from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError
 
 
@@ -21,7 +22,7 @@ def write_report(folder: StudyFolder, out: Path | None = None) -> Path:
         exports.mkdir(parents=True, exist_ok=True)
         sheets = write_sheets(parts, analyses, exports)
         figures = write_figures(parts, analyses, exports)
-        path.write_bytes(page(plan, parts, analyses, figures, sheets).encode())
+        replace_file(path, page(plan, parts, analyses, figures, sheets).encode())
     except OSError as error:
         raise InputError(
             f"Cannot write {error.filename or out}: {error.strerror}. Close it if a spreadsheet has it open. "

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from fedrig.exports.style import save_figure
 from fedrig.studies.report import canvas, effects, histories, views
 from fedrig.studies.report.importances import Analysis
 from fedrig.studies.report.measures import NAMES
@@ -51,9 +52,9 @@ def write_figures(
 
 def _save(figure: Figure, png: Path) -> None:
     # Laying out is the dear part, so it is done once for both files, and nothing is cropped.
-    figure.savefig(png, dpi=DPI, bbox_inches=figure.bbox_inches)
+    save_figure(figure, png, dpi=DPI, bbox_inches=figure.bbox_inches)
     figure.set_layout_engine(None)
-    figure.savefig(png.with_suffix(".pdf"), bbox_inches=figure.bbox_inches)
+    save_figure(figure, png.with_suffix(".pdf"), bbox_inches=figure.bbox_inches)
 
 
 def _figures(section: Section, analysis: Analysis) -> Iterator[tuple[str, str, str, Figure | None]]:

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedrig.exports.sheets import as_text
+from fedrig.exports.sheets import as_text, writing_csv
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.estimates import Estimate
 from fedrig.studies.report.importances import Analysis
@@ -44,8 +44,7 @@ def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], 
 
 
 def _write(path: Path, header: Sequence[str], rows: Iterable[Row]) -> Path:
-    # Without the byte-order mark, Excel takes the file for its own code page.
-    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+    with writing_csv(path) as file:
         writer = csv.writer(file)
         writer.writerow(map(as_text, header))
         writer.writerows(map(as_text, row) for row in rows)
