@@ -14,7 +14,9 @@ from fedrig_core.compression.replies import Compressor, compressor_for
 from fedrig_core.data.federated import Shard, Split
 from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.corruption import Corruption
+from fedrig_core.errors import UserCodeError
 from fedrig_core.experiment.schema import Experiment, Training
+from fedrig_core.failures import describe_failure
 from fedrig_core.learning.training import Job, Trainer
 from fedrig_core.net import records
 from fedrig_core.own.lookup import build_algorithm, find_task, forget_files
@@ -65,7 +67,16 @@ def register(message: Message, context: Context) -> Message:
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    return train_on(*_device(context), message, context)
+    bench, device, shard = _device(context)
+    try:
+        return train_on(bench, device, shard, message, context)
+    except (KeyboardInterrupt, pacing.TrainingStopped):
+        raise
+    except BaseException as error:
+        experiment = Experiment.model_validate_json(str(context.run_config["experiment"]))
+        if not experiment.own_files:
+            raise
+        raise UserCodeError(describe_failure(error, experiment.own_files)) from error
 
 
 def train_on(bench: Workbench, device: int, shard: Shard, message: Message, context: Context) -> Message:

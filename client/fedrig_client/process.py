@@ -14,6 +14,7 @@ from flwr.clientapp import ClientApp
 from fedrig_client.app import app as fedrig_app
 from fedrig_client.board.home import Board
 from fedrig_client.worker import Worker
+from fedrig_core.exiting import THREAD_WAIT_S, exit_now
 from fedrig_core.net.garbage import short_collections
 from fedrig_core.net.identity import Identity
 
@@ -35,7 +36,19 @@ def run_worker(
     if with_parent:
         threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(KeyboardInterrupt), short_collections():
-        asyncio.run(Worker(app, host, port, shape_links, identity, board).run())
+        asyncio.run(_run_until_stopped(Worker(app, host, port, shape_links, identity, board)))
+
+
+async def _run_until_stopped(worker: Worker) -> None:
+    """A stopping worker waits for its training thread, but not for ever: the user's code may be stuck."""
+    running = asyncio.create_task(worker.run())
+    try:
+        await asyncio.shield(running)
+    except asyncio.CancelledError:
+        running.cancel()
+        if (await asyncio.wait([running], timeout=THREAD_WAIT_S))[1]:
+            exit_now(0)
+        raise
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -12,6 +12,7 @@ from flwr.clientapp import ClientApp
 from fedrig_client.memory import release_freed_memory
 from fedrig_client.pacing import Pacer
 from fedrig_client.state_store import StateStore
+from fedrig_core.errors import UserCodeError
 from fedrig_core.net import flower_internals, wire
 from fedrig_core.net.rig_pb2 import Envelope, Finished, Health, Offer
 from fedrig_core.net.transfer import TaskClock
@@ -69,7 +70,7 @@ class LocalRunner:
         run_config: Mapping[str, Any],
         states: StateStore,
         devices: int | None = None,
-        describe: Callable[[Exception], str] = lambda error: f"{type(error).__name__}: {error}",
+        describe: Callable[[BaseException], str] = lambda error: f"{type(error).__name__}: {error}",
     ) -> None:
         self._describe = describe
         self._app = app
@@ -98,7 +99,9 @@ class LocalRunner:
             reply = self._app(message, context)
             if not isinstance(reply, Message):
                 raise TypeError(f"the ClientApp returned {type(reply).__name__}, not a Message")
-        except Exception as error:
+        except UserCodeError:
+            raise
+        except (Exception, SystemExit) as error:
             return failure(self._describe(error), message)
         finally:
             self._state = context.state

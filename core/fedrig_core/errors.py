@@ -10,6 +10,10 @@ class FedrigError(Exception):
     exit_status = 1
 
 
+class UserCodeError(FedrigError):
+    """A user's task or algorithm failed on a worker. As in the simulator, that ends the run."""
+
+
 class InputError(FedrigError):
     """Something the user gave is wrong. The message names the file, the place and the mend."""
 

@@ -12,6 +12,8 @@ from fedrig.commands.options import Overrides, Where
 from fedrig.terminal import plain_console, printable
 from fedrig_core import __version__
 from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.exiting import exit_process
+from fedrig_core.failures import explained
 
 DEFAULT_PORT, CONTROL_PORT, QUOTA_PORT = 8780, 8781, 8783
 
@@ -224,7 +226,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a Windows code page lacks most characters
     try:
-        app(prog_name="fedrig")
+        with explained():
+            app(prog_name="fedrig")
+    except SystemExit as ending:  # as every command ends
+        exit_process(int(ending.code or 0))
     except FedrigError as error:
         plain_console(stderr=True).print(f"Error: {printable(str(error))}", style="red")
-        sys.exit(error.exit_status)
+        exit_process(error.exit_status)

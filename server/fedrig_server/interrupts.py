@@ -1,20 +1,108 @@
-"""Ctrl-C, SIGTERM and a closed terminal stop a run the same way, and never in the middle of saving it."""
+"""Ctrl-C, SIGTERM and a closed terminal stop a run the same way, and never in the middle of saving it.
 
+The user's code cannot prevent that. If it is still running some seconds after the signal, `Abandoned` is
+raised in it. If it is running even after that, the process exits as if it had been killed.
+"""
+
+import os
 import signal
+import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
+from fedrig_core.own.frames import running_line
+
+INTERRUPTED_STATUS = 130  # as shells report Ctrl-C
+ABANDON_AFTER_S, EXIT_AFTER_S = 3, 6  # of running the user's code after the signal
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+class Abandoned(KeyboardInterrupt):
+    """An interrupt that may have cut an aggregation short, so no checkpoint may be saved after it."""
+
+
+class _Watchdog:
+    """A thread that learns of a signal even while the main thread is in native code."""
+
+    def __init__(self) -> None:
+        self.has_heard = self._is_overdue = False
+        self._reader, self._writer = socket.socketpair()
+        self._writer.setblocking(False)
+        self._closed = threading.Event()
+        self._old_wakeup = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    def hear(self, frame: FrameType | None) -> None:
+        """For signal handlers to call. On Windows, an event loop takes the wake-up socket over."""
+        self.has_heard = True
+        with suppress(OSError):
+            self._writer.send(bytes([signal.SIGINT]))
+        if self._is_overdue and running_line(frame):
+            raise Abandoned
+
+    def close(self) -> None:
+        signal.set_wakeup_fd(self._old_wakeup)
+        self._closed.set()
+        with suppress(OSError):
+            self._writer.shutdown(socket.SHUT_WR)  # a forked process may still hold a copy
+        self._writer.close()
+
+    def _watch(self) -> None:
+        with self._reader:
+            while number := self._reader.recv(1):
+                if number[0] in _SIGNALS:
+                    self.has_heard = True
+                    self._stop_stuck_code()
+
+    def _stop_stuck_code(self) -> None:
+        stuck_s = 0
+        while not self._closed.wait(1):
+            if not (line := running_line(sys._current_frames().get(threading.main_thread().ident or 0))):
+                continue
+            stuck_s += 1
+            if stuck_s == ABANDON_AFTER_S:
+                self._is_overdue = True
+                with suppress(OSError):  # the terminal may be closed
+                    os.write(2, f"Giving up on {line}, which does not stop.\n".encode(errors="replace"))
+            if stuck_s >= EXIT_AFTER_S:
+                os._exit(INTERRUPTED_STATUS)
+            if self._is_overdue:
+                interrupt_self()
+
+
+_watchdog: _Watchdog | None = None
+
+
+def _forget_in_child() -> None:
+    """A signal to a process that the user's code forked, such as a pool's, is not meant for the run."""
+    global _watchdog  # noqa: PLW0603 (signals belong to the process)
+    if _watchdog is not None:
+        _watchdog = None
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()  # only it gets signals
+
+
 @contextmanager
-def _handling(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    is_main = threading.current_thread() is threading.main_thread()  # only it gets signals
+def _handling(handler: Callable[[int], None]) -> Iterator[None]:
+    def handle(number: int, frame: FrameType | None) -> None:
+        if _watchdog is not None:
+            _watchdog.hear(frame)
+        handler(number)
+
     # Under nohup, a closed terminal is to be ignored.
     heeded = [each for each in _SIGNALS if each.name != "SIGHUP" or signal.getsignal(each) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, handler) for number in heeded if is_main}
+    previous = {number: signal.signal(number, handle) for number in heeded if _is_main_thread()}
     try:
         yield
     finally:
@@ -25,23 +113,46 @@ def _handling(handler: Callable[[int, FrameType | None], None]) -> Iterator[None
 @contextmanager
 def interruptible() -> Iterator[None]:
     """The first signal raises KeyboardInterrupt. Later ones are ignored, so that clean-up can finish."""
+    global _watchdog  # noqa: PLW0603 (signals belong to the process)
+    if _watchdog is not None or not _is_main_thread():
+        yield
+        return
     is_stopping = False
 
-    def stop(number: int, frame: FrameType | None) -> None:
+    def stop(number: int) -> None:
         nonlocal is_stopping
         if not is_stopping:
             is_stopping = True
             raise KeyboardInterrupt
 
-    with _handling(stop):
-        yield
+    watchdog = _watchdog = _Watchdog()
+    try:
+        with _handling(stop):
+            yield
+    finally:
+        _watchdog = None
+        watchdog.close()
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """A signal that comes inside the block is delivered after it."""
     held: list[int] = []
-    with _handling(lambda number, frame: held.append(number)):
+    with _handling(held.append):
         yield
     if held:
         signal.raise_signal(held[0])
+
+
+def stop_if_interrupted() -> None:
+    """Raises KeyboardInterrupt again, since a bare `except` in the user's code may have caught the first."""
+    if _watchdog is not None and _watchdog.has_heard:
+        raise KeyboardInterrupt
+
+
+def interrupt_self() -> None:
+    """As Ctrl-C would, from any thread."""
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGINT)
+    else:
+        os.kill(os.getpid(), signal.SIGINT)

@@ -17,7 +17,8 @@ from fedrig_server.checkpoint import Checkpoint, Learnt, Progress, read_checkpoi
 
 WORK_NAME = "work"
 SET_ASIDE_NAME = "events.set-aside.jsonl"
-_RESULTS = (summary.FILE_NAME, "model.safetensors", "report.html")
+TRACEBACK_NAME = "traceback.txt"
+_RESULTS = (summary.FILE_NAME, "model.safetensors", "report.html", TRACEBACK_NAME)
 _SAVING_SHARE = 0.02  # of a simulation's time
 
 

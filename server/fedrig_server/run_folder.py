@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +17,7 @@ from fedrig_core.durable import replace_file
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.experiment.files import FILE_NAME, load_experiment
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.failures import describe_failure
 from fedrig_core.learning.weights import Weights, model_sha256
 from fedrig_core.record import events, summary
 from fedrig_core.record.fidelity import explain
@@ -103,7 +105,7 @@ class RunRecord:
             status = "finished"
         except KeyboardInterrupt:
             status = "interrupted"
-        except Exception as error:
+        except BaseException as error:  # also sys.exit() in the user's code
             failure = error
         with uninterrupted():
             self._end(status, failure)
@@ -125,10 +127,12 @@ class RunRecord:
         for notice in run_opening.opening_notices(federation):
             self._notify(notice)
 
-    def _end(self, status: events.Status, failure: Exception | None) -> None:
+    def _end(self, status: events.Status, failure: BaseException | None) -> None:
         """On a full disk it writes what it can."""
         (self.work_dir / _RESERVE_NAME).unlink(missing_ok=True)
         shutil.rmtree(self.work_dir / "updates", ignore_errors=True)
+        if not (self._folder / FILE_NAME).exists():  # so the copy of the inputs is not whole
+            shutil.rmtree(self._folder / "inputs", ignore_errors=True)
         digest = None
         try:
             try:
@@ -137,7 +141,9 @@ class RunRecord:
                     content = safetensors.torch.save(tensors, {"fedrig_format": str(MODEL_FORMAT)})
                     replace_file(self._folder / MODEL_FILE_NAME, content)
                     digest = model_sha256(tensors)
-            except OSError as error:
+            except KeyboardInterrupt:  # the user's state_dict() was stuck
+                status = "failed" if failure else "interrupted"
+            except BaseException as error:
                 status, failure = "failed", failure or error
             error_text = self._explained(failure) if failure else None
             self.log.record(events.RunEnded(status=status, error=error_text, model_sha256=digest))
@@ -151,16 +157,24 @@ class RunRecord:
         if status == "finished" or not self.checkpoints.saved_round:
             (self._folder / checkpoint.FILE_NAME).unlink(missing_ok=True)
             shutil.rmtree(self.work_dir, ignore_errors=True)
-        if isinstance(failure, OSError | FedrigError) and not isinstance(failure, InputError):
-            raise FedrigError(self._explained(failure)) from failure
-        if failure is not None:
+        if isinstance(failure, InputError):
             raise failure
+        if failure is not None:
+            raise FedrigError(self._explained(failure) + self._save_traceback(failure)) from failure
 
-    def _explained(self, failure: Exception) -> str:
-        if isinstance(failure, OSError):
-            text = f"Cannot use {failure.filename or self._folder}: {failure.strerror or failure}."
-        else:
-            text = str(failure) if isinstance(failure, FedrigError) else repr(failure)
+    def _save_traceback(self, failure: BaseException) -> str:
+        """Returns a sentence that says where the traceback is, if there is one worth reading."""
+        if isinstance(failure, FedrigError | OSError):
+            return ""
+        path = self._folder / resuming.TRACEBACK_NAME
+        try:
+            replace_file(path, "".join(traceback.format_exception(failure)).encode(errors="replace"))
+        except OSError:
+            return ""
+        return f" The traceback is in {path}."
+
+    def _explained(self, failure: BaseException) -> str:
+        text = describe_failure(failure, self._federation.experiment.own_files, self._folder)
         if self.checkpoints.saved_round:
             text = f"{text.rstrip('.')}. --resume carries on after round {self.checkpoints.saved_round}."
         return text

@@ -12,6 +12,7 @@ from fedrig_client.runner import LocalRunner, Runner
 from fedrig_client.state_store import OwnStateStore
 from fedrig_core.boards.manifest import Manifest
 from fedrig_core.errors import InputError
+from fedrig_core.failures import explain, summarise
 from fedrig_core.net.rig_pb2 import Health, Kit, Welcome
 
 _KEPT_RUNS = 3  # so that one can be resumed after another has been tried
@@ -64,10 +65,10 @@ class Board:
         return InputError(f"Cannot write in {self._runs}: {error.strerror}. The board keeps its state there.")
 
 
-def _describe(error: Exception, is_private: bool) -> str:
+def _describe(error: BaseException, is_private: bool) -> str:
     """For the server. An error's own words may quote a cell or a label, so they may have to stay here."""
     is_input = isinstance(error, InputError)
-    text = str(error) if is_input else f"{type(error).__name__}: {error}"
+    text = str(error) if is_input else str(explain(error) or summarise(error))
     print(f"Error: {text}", file=sys.stderr)
     if not is_private:
         return text

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
@@ -137,10 +138,10 @@ class FleetSettings(Table):
     @field_validator("boards")
     @classmethod
     def _name_each_board_once(cls, names: list[str]) -> list[str]:
-        for at, name in enumerate(names):
+        for name, count in Counter(names).items():
             if not re.fullmatch(BOARD_NAME, name):
                 raise ValueError(f"{name!r} cannot name a board. Use {BOARD_NAME_RULE}")
-            if name in names[:at]:
+            if count > 1:
                 raise ValueError(f"it names '{name}' twice")
         return names
 
@@ -203,6 +204,11 @@ class Experiment(Table):
     @property
     def has_own_task(self) -> bool:
         return names_a_file(self.task)
+
+    @property
+    def own_files(self) -> list[str]:
+        """The task and the algorithm, where they are the user's own."""
+        return [name for name in (self.task, self.algorithm.name) if names_a_file(name)]
 
     @property
     def has_flower_app(self) -> bool:

@@ -14,6 +14,9 @@ import torch
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
+_STOP_WAIT_S = 2.0  # for the other seats to end their steps, since the user's code may be stuck in one
+_CHECK_EVERY_S = 0.2  # Windows cannot interrupt a longer wait
+
 
 def usable_cores(limit: int | None = None) -> int:
     """The cores that this process may use, by its affinity and its CPU quota, and at most `limit`."""
@@ -80,9 +83,9 @@ class Crew:
                     if taken is None:
                         return
                     results[taken[0]] = work(seat, taken[1])
-            except CancelledError:
-                return  # another seat failed, and raises its own error
-            except BaseException:
+            except BaseException as error:
+                if isinstance(error, CancelledError) and self._stopping.is_set():
+                    return  # another seat failed, and raises its own error
                 self._stopping.set()
                 raise
 
@@ -93,11 +96,14 @@ class Crew:
                 for seat in range(1, min(self.size, len(pieces))):
                     helping.append(self._helpers.submit(take_pieces, seat))
                 take_pieces(0)
-                for helper in helping:
-                    helper.result()
+                running = set(helping)
+                while running:
+                    done, running = wait(running, _CHECK_EVERY_S)
+                    for helper in done:
+                        helper.result()
             except BaseException:  # Ctrl-C too
                 self._stopping.set()
-                wait(helping)
+                wait(helping, _STOP_WAIT_S)
                 raise
         return [results[index] for index in range(len(pieces))]
 

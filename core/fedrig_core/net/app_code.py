@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from fedrig_core.errors import InputError
+from fedrig_core.own.frames import add_user_folder
 
 T = TypeVar("T")
 
@@ -26,6 +27,8 @@ def entered(folder: Path) -> Iterator[None]:
         if module.name in sys.stdlib_module_names:
             raise InputError(f"The app's module '{module.name}' would hide Python's own. Rename it.")
     sys.path[:0] = roots
+    for root in roots:
+        add_user_folder(Path(root))
     importlib.invalidate_caches()
     try:
         with chdir(folder):
@@ -43,7 +46,7 @@ def load(folder: Path, reference: str, kind: type[T]) -> T:
     try:
         module = importlib.import_module(module_name)
         found = attrgetter(attribute)(module) if _lies_in(module, folder) else None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         is_missing = isinstance(error, ModuleNotFoundError)
         mend = " List what the app imports under dependencies, in that file." if is_missing else ""
         raise InputError(f"{place}, which cannot be loaded: {describe(folder, error)}.{mend}") from error

@@ -3,8 +3,6 @@
 import os
 import re
 import sys
-import tomllib
-import traceback
 import types
 import uuid
 from collections.abc import Callable, Iterator
@@ -18,9 +16,11 @@ import safetensors.torch
 
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError, InputError, suggest
+from fedrig_core.failures import summarise
+from fedrig_core.own import frames
 from fedrig_core.own.draws import Draws
 from fedrig_core.own.packages import provide
-from fedrig_core.userfiles import read_text
+from fedrig_core.userfiles import parse_toml, read_text
 
 MAX_SOURCE_BYTES = 10_000_000
 _SCRIPT_BLOCK = re.compile(r"^# /// script\n((?:#.*\n)*?)# ///$", re.MULTILINE)  # PEP 723
@@ -36,9 +36,11 @@ class Source:
         self._neighbours: dict[str, types.ModuleType] = {}
         text = read_text(path, MAX_SOURCE_BYTES).replace("\r\n", "\n")
         provide(self._requirements(text), str(path))
-        self._module = types.ModuleType(f"fedrig_own_{uuid.uuid4().hex}")
+        self._module = types.ModuleType(frames.MODULE_PREFIX + uuid.uuid4().hex)
         self._module.__file__ = str(path)
         sys.modules[self._module.__name__] = self._module  # dataclasses look their module up
+        frames.add_user_folder(self.folder)
+        frames.report_hard_exits()
         self.draws = Draws(0)  # every process must find the same in the file
         with self.running(), self.draws.drawing():
             exec(compile(text, path, "exec"), vars(self._module))
@@ -110,10 +112,9 @@ class Source:
                     self._neighbours[name] = sys.modules.pop(name)
 
     def _describe(self, error: BaseException) -> str:
-        place, text = str(self.path), str(error)
-        for frame in traceback.extract_tb(error.__traceback__):
-            if frame.filename == str(self.path) or Path(frame.filename).parent == self.folder:
-                place = f"{frame.filename}, line {frame.lineno}"
+        place, text = frames.failing_line(error) or str(self.path), str(error)
+        if isinstance(error, SystemExit):
+            return f"{place}: {summarise(error)}."
         if isinstance(error, SyntaxError):
             place, text = f"{error.filename}, line {error.lineno}", error.msg
         if isinstance(error, ModuleNotFoundError):
@@ -125,8 +126,9 @@ class Source:
 
     def _requirements(self, text: str) -> list[str]:
         block = _SCRIPT_BLOCK.search(text)
+        uncommented = re.sub(r"(?m)^# ?", "", block[1] if block else "")
         try:
-            listed = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1] if block else "")).get("dependencies", [])
+            listed = parse_toml(uncommented, self.path).get("dependencies", [])
         except ValueError:
             listed = None
         if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):

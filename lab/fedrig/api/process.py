@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedrig.cli import app
-from fedrig.launch.processes import interrupt_self
 from fedrig_core.errors import FedrigError
+from fedrig_core.exiting import exit_process
 from fedrig_core.record import log
+from fedrig_server.interrupts import interrupt_self
 
 
 def main(order_file: Path, answer_file: Path) -> int:
@@ -55,4 +56,4 @@ def _stop_when_closed(pipe: int) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(Path, sys.argv[1:])))
+    exit_process(main(*map(Path, sys.argv[1:])))

@@ -31,13 +31,14 @@ def deadline(
     from fedrig.deadline import output
     from fedrig.deadline.finding import find_deadline
     from fedrig_server.claiming import claim_folder
+    from fedrig_server.interrupts import interruptible
 
     if out is not None and out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file. Name a folder.")
     aside = plain_console(stderr=True)
     status = aside.status("Preparing", spinner="line")
     try:
-        with status if aside.is_terminal else nullcontext():
+        with interruptible(), status if aside.is_terminal else nullcontext():
             finding = find_deadline(
                 experiment,
                 overrides or (),

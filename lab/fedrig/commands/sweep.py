@@ -35,14 +35,13 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the study and count its runs.")] = False,
 ) -> None:
     """Run a study, or those of its runs that are not done yet, and write its report."""
-    from fedrig.launch.conduct import INTERRUPTED_STATUS
     from fedrig.studies import cluster, local
     from fedrig.studies import sweep as sweeping
     from fedrig.studies.definition import load_study
     from fedrig.studies.design import lay_out
     from fedrig.studies.folder import StudyFolder
     from fedrig.studies.report import write_report
-    from fedrig_server.interrupts import interruptible
+    from fedrig_server.interrupts import INTERRUPTED_STATUS, interruptible, stop_if_interrupted
 
     if on is not Where.SIM and (ray is not None or (jobs or 1) > 1):
         raise InputError(
@@ -55,7 +54,10 @@ def sweep(
     if ray is not None:
         cluster.check_cluster(ray)
     file = load_study(study, quick, tuple(only or ()))
-    work, folder = lay_out(file, overrides or (), on.value), StudyFolder(out or Path("runs", file.name))
+    with interruptible():
+        work = lay_out(file, overrides or (), on.value)
+        stop_if_interrupted()
+    folder = StudyFolder(out or Path("runs", file.name))
     for warning in sorted(work.warnings):
         plain_console().print(printable(f"Warning: {warning}"), style="yellow")
     if dry_run:

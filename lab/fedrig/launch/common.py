@@ -13,6 +13,7 @@ from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.files import load_experiment
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.failures import explained
 from fedrig_server.claiming import check_unused, claim_folder
 from fedrig_server.federation import Federation, assemble
 from fedrig_server.resuming import is_finished
@@ -82,6 +83,7 @@ class Request:
     def blamed(self) -> Iterator[None]:
         """Puts the experiment's name in front of the faults that are found in it later."""
         try:
-            yield
+            with explained():
+                yield
         except ExperimentError as error:
             raise InputError(f"{self.source}: {error}") from error

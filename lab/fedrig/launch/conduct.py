@@ -9,10 +9,8 @@ from fedrig_core.record.log import Listener
 from fedrig_server.dashboard import report
 from fedrig_server.dashboard.digest import Digest
 from fedrig_server.federation import Federation
-from fedrig_server.interrupts import uninterrupted
+from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 from fedrig_server.run_folder import RunRecord
-
-INTERRUPTED_STATUS = 130  # as shells report Ctrl-C
 
 
 def conduct(

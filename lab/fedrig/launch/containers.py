@@ -13,7 +13,6 @@ import platformdirs
 
 from fedrig.launch.common import Request
 from fedrig.launch.compose import ComposeProject, docker, docker_problem, stage
-from fedrig.launch.conduct import INTERRUPTED_STATUS
 from fedrig.launch.listening import address_for_boards
 from fedrig.launch.live_page import DEFAULT_PORT, announce, stay_up
 from fedrig.launch.processes import child
@@ -27,7 +26,7 @@ from fedrig_server import resuming
 from fedrig_server.dashboard import report
 from fedrig_server.fleets.forecast import check_speed
 from fedrig_server.fleets.outside import where_boards_attach
-from fedrig_server.interrupts import uninterrupted
+from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 from fedrig_server.security.authority import Authority
 
 DEFAULT_PROMETHEUS_PORT = 9090

@@ -1,7 +1,5 @@
 """Child processes that do not get the terminal's Ctrl-C, so that fedrig can end them in good order."""
 
-import os
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -27,11 +25,3 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[s
                     for descendant in psutil.Process(process.pid).children(recursive=True):
                         descendant.kill()
                 process.kill()
-
-
-def interrupt_self() -> None:
-    """As Ctrl-C would, from any thread."""
-    if sys.platform == "win32":
-        signal.raise_signal(signal.SIGINT)
-    else:
-        os.kill(os.getpid(), signal.SIGINT)

@@ -16,6 +16,7 @@ from fedrig.studies.records import Result
 from fedrig.studies.tally import Tally
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.experiment.files import FILE_NAME, load_experiment
+from fedrig_core.failures import explained
 from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 from fedrig_server import checkpoint
@@ -45,7 +46,7 @@ def carry_out(order: Order, runs: Path, cores: int = 1, keep: bool = False) -> R
     try:
         if folder.exists() and not (is_finished(folder) or (folder / checkpoint.FILE_NAME).exists()):
             shutil.rmtree(folder)
-        with tempfile.TemporaryDirectory(prefix="fedrig-") as scratch:
+        with explained(), tempfile.TemporaryDirectory(prefix="fedrig-") as scratch:
             source = Path(scratch, FILE_NAME)
             source.write_bytes(tomli_w.dumps(order.experiment).encode())
             if Inputs().digest(load_experiment(str(source))) != order.inputs_digest:
@@ -55,7 +56,7 @@ def carry_out(order: Order, runs: Path, cores: int = 1, keep: bool = False) -> R
             tally, figures = _run(order, source, folder, cores)
     except FedrigError as error:
         return failure(order, str(error))
-    except Exception as error:  # the user's own code may raise anything, and the study goes on
+    except Exception as error:  # whatever went wrong, the study goes on
         return failure(order, repr(error))
     finally:
         gc.collect()  # a run's objects form cycles, which keep its data's files open

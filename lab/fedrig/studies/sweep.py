@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 
-from fedrig.launch.conduct import INTERRUPTED_STATUS
 from fedrig.studies.design import Work
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.orders import Order
@@ -13,8 +12,10 @@ from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result
 from fedrig.terminal import duration
 from fedrig_core import __version__
+from fedrig_core.errors import FedrigError
+from fedrig_core.failures import tells_of_full_disk
 from fedrig_core.record.environment import CORRECTIONS_HINT
-from fedrig_server.interrupts import uninterrupted
+from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 
 # It gives one result for each order, as they come.
 Executor = Callable[[Sequence[Order]], Generator[Result, None, None]]
@@ -32,6 +33,8 @@ def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
             display.say(f"Warning: {warning}", "yellow")
 
         def keep(result: Result) -> None:
+            if result.error and tells_of_full_disk(result.error):  # every later run would fail too
+                raise FedrigError(f"{result.error.split('. ')[0].rstrip('.')}. The same command carries on.")
             with uninterrupted():
                 folder.save(result)
                 results[result.run_id] = result

@@ -14,7 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from fedrig.launch.processes import interrupt_self
+from fedrig_core.exiting import exit_process
+from fedrig_server.interrupts import interrupt_self, interruptible
 
 _GRACE_S = 120  # containers may take a minute to stop
 
@@ -31,9 +32,10 @@ def main(runs: Path, cores: int, keep: bool) -> None:
     from fedrig.studies.folder import RESULT
     from fedrig.studies.orders import Order, carry_out
 
-    while line := waiting.get():
-        results.write(RESULT.dump_json(carry_out(Order(**json.loads(line)), runs, cores, keep)) + b"\n")
-        results.flush()
+    with interruptible():
+        while line := waiting.get():
+            results.write(RESULT.dump_json(carry_out(Order(**json.loads(line)), runs, cores, keep)) + b"\n")
+            results.flush()
 
 
 def _listen(orders: IO[bytes], waiting: "queue.SimpleQueue[bytes]") -> None:
@@ -42,9 +44,10 @@ def _listen(orders: IO[bytes], waiting: "queue.SimpleQueue[bytes]") -> None:
     interrupt_self()
     waiting.put(b"")
     time.sleep(_GRACE_S)
-    os._exit(1)  # the user's code has caught the interrupt, or left a thread, and the sweep is waiting
+    os._exit(1)  # whatever holds this process up, the sweep is waiting
 
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt, BrokenPipeError):
         main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "keep")
+    exit_process(0)

@@ -12,7 +12,7 @@ from fedrig_core.record import events
 from fedrig_core.record.log import EventLog
 from fedrig_server.checkpoint import Progress
 from fedrig_server.federation import Federation
-from fedrig_server.interrupts import uninterrupted
+from fedrig_server.interrupts import Abandoned, stop_if_interrupted, uninterrupted
 from fedrig_server.resuming import Checkpoints
 from fedrig_server.rounds import protocol
 from fedrig_server.rounds.interfaces import Fleet
@@ -57,8 +57,11 @@ class RoundLoop(ABC):
                     self._evaluate(done)
                 if done == last:
                     return
+                stop_if_interrupted()
                 self._play(done + 1)
                 self._checkpoints.save(self._progress)
+        except Abandoned:
+            raise
         except KeyboardInterrupt:
             with uninterrupted():
                 self._checkpoints.save(self._progress, at_once=True)

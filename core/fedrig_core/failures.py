@@ -1,0 +1,60 @@
+"""Turns an exception that fedrig did not raise itself into one message."""
+
+import errno
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.own.frames import failing_line
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_MAX_TEXT_CHARACTERS = 1000
+
+
+def explain(error: BaseException, default_path: object = "a file") -> FedrigError | None:
+    """Returns the error to show, if the cause is the user's code, a file or a lack of memory."""
+    if isinstance(error, FedrigError):
+        return error
+    line = failing_line(error)
+    if isinstance(error, OSError) and (line is None or error.errno in DISK_FULL):
+        return FedrigError(f"Cannot use {error.filename or default_path}: {error.strerror or error}.")
+    if line is not None:
+        return InputError(f"{line}: {summarise(error)}.")
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error):  # PyTorch's RuntimeError
+        return FedrigError("This machine ran out of memory. Use fewer devices, less data or a smaller model.")
+    return None
+
+
+def describe_failure(error: BaseException, user_files: Sequence[str], default_path: object = "a file") -> str:
+    """Returns a message for any error in a run. A model made of stock layers has no line of the user's."""
+    if shown := explain(error, default_path):
+        return str(shown)
+    where = f"While running {' and '.join(user_files)}" if user_files else "The run failed"
+    return f"{where}: {summarise(error)}."
+
+
+def summarise(error: BaseException) -> str:
+    """Returns the error's kind and text, without a full stop."""
+    if isinstance(error, SystemExit):
+        return f"it tried to exit with {error.code or 0!r}, and should return or raise an error"
+    text = " ".join(str(error).split())[:_MAX_TEXT_CHARACTERS].rstrip(".")
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def tells_of_full_disk(message: str) -> bool:
+    """For an error that has come from another process as text."""
+    return any(os.strerror(code) in message for code in DISK_FULL)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Raises what `explain` gives in place of the block's error. Any other error is fedrig's own fault."""
+    try:
+        yield
+    except (FedrigError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        if shown := explain(error):
+            raise shown from error
+        raise
