@@ -30,6 +30,7 @@ from fedrig_core.net.rig_pb2_grpc import ControlStub
 from fedrig_core.net.shaper import NOT_ASKED, Shaper, interface_toward
 from fedrig_core.net.transfer import DIRECT_OPTIONS, KEEPALIVE_OPTIONS
 from fedrig_core.net.worker_source import WORKER_SOURCE
+from fedrig_core.record.environment import describe_environment
 
 HEALTH_EVERY_S = 2.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S, _REFUSED_RETRY_S = 0.1, 2.0, 15.0
@@ -194,6 +195,7 @@ async def _introduce(shaper: Shaper | None, board: Board | None) -> Hello:
     return Hello(
         version=__version__,
         source_digest=WORKER_SOURCE,
+        environment=describe_environment(),
         name=process_name(),
         hostname=socket.gethostname(),
         shaping_problem=shaper.shaping_problem if shaper else NOT_ASKED,

@@ -24,13 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64rig_core/net/rig.proto\x12\x06\x66\x65\x64rig\"\xd0\x02\n\nFromWorker\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x1e\n\x05hello\x18\x02 \x01(\x0b\x32\r.fedrig.HelloH\x00\x12 \n\x06health\x18\x03 \x01(\x0b\x32\x0e.fedrig.HealthH\x00\x12$\n\ndownloaded\x18\x04 \x01(\x0b\x32\x0e.fedrig.SignalH\x00\x12$\n\x08\x63omputed\x18\x05 \x01(\x0b\x32\x10.fedrig.EnvelopeH\x00\x12#\n\tuploading\x18\x06 \x01(\x0b\x32\x0e.fedrig.SignalH\x00\x12$\n\x08\x66inished\x18\x07 \x01(\x0b\x32\x10.fedrig.FinishedH\x00\x12\x11\n\x07\x66\x61ilure\x18\x08 \x01(\tH\x00\x12\x14\n\nidle_bytes\x18\t \x01(\x04H\x00\x12\'\n\rout_of_memory\x18\n \x01(\x0b\x32\x0e.fedrig.SignalH\x00\x42\x06\n\x04kind\"\xcb\x01\n\x08ToWorker\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\"\n\x07welcome\x18\x02 \x01(\x0b\x32\x0f.fedrig.WelcomeH\x00\x12\x13\n\tdismissal\x18\x03 \x01(\tH\x00\x12\x1e\n\x05offer\x18\x04 \x01(\x0b\x32\r.fedrig.OfferH\x00\x12\x1f\n\x05start\x18\x05 \x01(\x0b\x32\x0e.fedrig.SignalH\x00\x12\x10\n\x06online\x18\x06 \x01(\x08H\x00\x12\x1a\n\x03\x65nd\x18\x07 \x01(\x0b\x32\x0b.fedrig.EndH\x00\x42\x06\n\x04kind\"\x08\n\x06Signal\"\x99\x01\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08hostname\x18\x03 \x01(\t\x12\x17\n\x0fshaping_problem\x18\x04 \x01(\t\x12\x15\n\rnetem_problem\x18\x05 \x01(\t\x12\x18\n\x03kit\x18\x06 \x01(\x0b\x32\x0b.fedrig.Kit\x12\x15\n\rsource_digest\x18\x07 \x01(\t\"r\n\x03Kit\x12%\n\x05terms\x18\x01 \x03(\x0b\x32\x16.fedrig.Kit.TermsEntry\x12\x16\n\x0ekeeps_own_data\x18\x02 \x01(\x08\x1a,\n\nTermsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcb\x01\n\x07Welcome\x12\x32\n\nrun_config\x18\x01 \x03(\x0b\x32\x1e.fedrig.Welcome.RunConfigEntry\x12\x11\n\tstate_dir\x18\x02 \x01(\t\x12\x15\n\rtransfer_port\x18\x03 \x01(\r\x12 \n\x07hosting\x18\x04 \x01(\x0b\x32\x0f.fedrig.Hosting\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x1a\x30\n\x0eRunConfigEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"l\n\x07Hosting\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x11\n\treference\x18\x02 \x01(\t\x12\x17\n\x0frun_config_json\x18\x03 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x04 \x01(\r\x12\x14\n\x0crequirements\x18\x05 \x03(\t\"\xb1\x01\n\x06Health\x12\r\n\x05\x63pu_s\x18\x01 \x01(\x01\x12\x16\n\x0eresident_bytes\x18\x02 \x01(\x04\x12\x1a\n\rtemperature_c\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\tthrottled\x18\x04 \x01(\x08H\x01\x88\x01\x01\x12\x1a\n\runder_voltage\x18\x05 \x01(\x08H\x02\x88\x01\x01\x42\x10\n\x0e_temperature_cB\x0c\n\n_throttledB\x10\n\x0e_under_voltage\"F\n\x08\x45nvelope\x12\x0f\n\x07message\x18\x01 \x01(\x0c\x12\x13\n\x0b\x61rray_bytes\x18\x02 \x03(\x04\x12\x14\n\x0crecord_bytes\x18\x03 \x01(\x04\"W\n\x05Offer\x12\"\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x10.fedrig.Envelope\x12\x1a\n\x04pace\x18\x02 \x01(\x0b\x32\x0c.fedrig.Pace\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\"\xb6\x01\n\x04Pace\x12\x1a\n\x12uplink_bytes_per_s\x18\x01 \x01(\x01\x12\r\n\x05\x62y_tc\x18\x02 \x01(\x08\x12\x11\n\tlatency_s\x18\x03 \x01(\x01\x12\x0c\n\x04loss\x18\x04 \x01(\x01\x12\x0f\n\x07setup_s\x18\x05 \x01(\x01\x12\x12\n\ntraining_s\x18\x06 \x01(\x01\x12\x1d\n\x07outages\x18\x07 \x03(\x0b\x32\x0c.fedrig.Span\x12\x10\n\x08slowdown\x18\x08 \x01(\x01\x12\x0c\n\x04seed\x18\t \x01(\x04\"+\n\x04Span\x12\x10\n\x08leaves_s\x18\x01 \x01(\x01\x12\x11\n\treturns_s\x18\x02 \x01(\x01\" \n\x03\x45nd\x12\x13\n\x0bstate_draft\x18\x02 \x01(\tJ\x04\x08\x01\x10\x02\"\xe0\x01\n\x08\x46inished\x12\x16\n\x0etraining_cpu_s\x18\x01 \x01(\x01\x12\x12\n\ntask_cpu_s\x18\x02 \x01(\x01\x12\x13\n\x0bthrottled_s\x18\x03 \x01(\x01\x12\x0f\n\x07paced_s\x18\x04 \x01(\x01\x12\x17\n\nquota_cpus\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x10\x64ownloaded_bytes\x18\x06 \x01(\x04\x12\x16\n\tapp_cpu_s\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x1a\n\x12memory_limit_bytes\x18\x08 \x01(\x04\x42\r\n\x0b_quota_cpusB\x0c\n\n_app_cpu_s\"r\n\x05\x43hunk\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x16\n\x0ereceived_bytes\x18\x02 \x01(\x04\x12\x14\n\x0creceived_all\x18\x03 \x01(\x08\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0c\n\x04last\x18\x05 \x01(\x08\x12\x0e\n\x06ticket\x18\x06 \x01(\x0c\"B\n\x0cQuotaRequest\x12\x10\n\x08hostname\x18\x01 \x01(\t\x12\x14\n\x07percent\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\n\n\x08_percent\"K\n\rMemoryRequest\x12\x10\n\x08hostname\x18\x01 \x01(\t\x12\x18\n\x0blimit_bytes\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\x0e\n\x0c_limit_bytes\"\x0c\n\nQuotaReply2=\n\x07\x43ontrol\x12\x32\n\x06\x41ttach\x12\x12.fedrig.FromWorker\x1a\x10.fedrig.ToWorker(\x01\x30\x01\x32\x38\n\x08Transfer\x12,\n\x08\x45xchange\x12\r.fedrig.Chunk\x1a\r.fedrig.Chunk(\x01\x30\x01\x32q\n\x06Quotas\x12/\n\x03Set\x12\x14.fedrig.QuotaRequest\x1a\x12.fedrig.QuotaReply\x12\x36\n\tSetMemory\x12\x15.fedrig.MemoryRequest\x1a\x12.fedrig.QuotaReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64rig_core/net/rig.proto\x12\x06\x66\x65\x64rig\"\xd0\x02\n\nFromWorker\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x1e\n\x05hello\x18\x02 \x01(\x0b\x32\r.fedrig.HelloH\x00\x12 \n\x06health\x18\x03 \x01(\x0b\x32\x0e.fedrig.HealthH\x00\x12$\n\ndownloaded\x18\x04 \x01(\x0b\x32\x0e.fedrig.SignalH\x00\x12$\n\x08\x63omputed\x18\x05 \x01(\x0b\x32\x10.fedrig.EnvelopeH\x00\x12#\n\tuploading\x18\x06 \x01(\x0b\x32\x0e.fedrig.SignalH\x00\x12$\n\x08\x66inished\x18\x07 \x01(\x0b\x32\x10.fedrig.FinishedH\x00\x12\x11\n\x07\x66\x61ilure\x18\x08 \x01(\tH\x00\x12\x14\n\nidle_bytes\x18\t \x01(\x04H\x00\x12\'\n\rout_of_memory\x18\n \x01(\x0b\x32\x0e.fedrig.SignalH\x00\x42\x06\n\x04kind\"\xcb\x01\n\x08ToWorker\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\"\n\x07welcome\x18\x02 \x01(\x0b\x32\x0f.fedrig.WelcomeH\x00\x12\x13\n\tdismissal\x18\x03 \x01(\tH\x00\x12\x1e\n\x05offer\x18\x04 \x01(\x0b\x32\r.fedrig.OfferH\x00\x12\x1f\n\x05start\x18\x05 \x01(\x0b\x32\x0e.fedrig.SignalH\x00\x12\x10\n\x06online\x18\x06 \x01(\x08H\x00\x12\x1a\n\x03\x65nd\x18\x07 \x01(\x0b\x32\x0b.fedrig.EndH\x00\x42\x06\n\x04kind\"\x08\n\x06Signal\"\x82\x02\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08hostname\x18\x03 \x01(\t\x12\x17\n\x0fshaping_problem\x18\x04 \x01(\t\x12\x15\n\rnetem_problem\x18\x05 \x01(\t\x12\x18\n\x03kit\x18\x06 \x01(\x0b\x32\x0b.fedrig.Kit\x12\x15\n\rsource_digest\x18\x07 \x01(\t\x12\x33\n\x0b\x65nvironment\x18\x08 \x03(\x0b\x32\x1e.fedrig.Hello.EnvironmentEntry\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"r\n\x03Kit\x12%\n\x05terms\x18\x01 \x03(\x0b\x32\x16.fedrig.Kit.TermsEntry\x12\x16\n\x0ekeeps_own_data\x18\x02 \x01(\x08\x1a,\n\nTermsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcb\x01\n\x07Welcome\x12\x32\n\nrun_config\x18\x01 \x03(\x0b\x32\x1e.fedrig.Welcome.RunConfigEntry\x12\x11\n\tstate_dir\x18\x02 \x01(\t\x12\x15\n\rtransfer_port\x18\x03 \x01(\r\x12 \n\x07hosting\x18\x04 \x01(\x0b\x32\x0f.fedrig.Hosting\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x1a\x30\n\x0eRunConfigEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"l\n\x07Hosting\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x11\n\treference\x18\x02 \x01(\t\x12\x17\n\x0frun_config_json\x18\x03 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x04 \x01(\r\x12\x14\n\x0crequirements\x18\x05 \x03(\t\"\xb1\x01\n\x06Health\x12\r\n\x05\x63pu_s\x18\x01 \x01(\x01\x12\x16\n\x0eresident_bytes\x18\x02 \x01(\x04\x12\x1a\n\rtemperature_c\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\tthrottled\x18\x04 \x01(\x08H\x01\x88\x01\x01\x12\x1a\n\runder_voltage\x18\x05 \x01(\x08H\x02\x88\x01\x01\x42\x10\n\x0e_temperature_cB\x0c\n\n_throttledB\x10\n\x0e_under_voltage\"F\n\x08\x45nvelope\x12\x0f\n\x07message\x18\x01 \x01(\x0c\x12\x13\n\x0b\x61rray_bytes\x18\x02 \x03(\x04\x12\x14\n\x0crecord_bytes\x18\x03 \x01(\x04\"W\n\x05Offer\x12\"\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x10.fedrig.Envelope\x12\x1a\n\x04pace\x18\x02 \x01(\x0b\x32\x0c.fedrig.Pace\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\"\xb6\x01\n\x04Pace\x12\x1a\n\x12uplink_bytes_per_s\x18\x01 \x01(\x01\x12\r\n\x05\x62y_tc\x18\x02 \x01(\x08\x12\x11\n\tlatency_s\x18\x03 \x01(\x01\x12\x0c\n\x04loss\x18\x04 \x01(\x01\x12\x0f\n\x07setup_s\x18\x05 \x01(\x01\x12\x12\n\ntraining_s\x18\x06 \x01(\x01\x12\x1d\n\x07outages\x18\x07 \x03(\x0b\x32\x0c.fedrig.Span\x12\x10\n\x08slowdown\x18\x08 \x01(\x01\x12\x0c\n\x04seed\x18\t \x01(\x04\"+\n\x04Span\x12\x10\n\x08leaves_s\x18\x01 \x01(\x01\x12\x11\n\treturns_s\x18\x02 \x01(\x01\" \n\x03\x45nd\x12\x13\n\x0bstate_draft\x18\x02 \x01(\tJ\x04\x08\x01\x10\x02\"\xe0\x01\n\x08\x46inished\x12\x16\n\x0etraining_cpu_s\x18\x01 \x01(\x01\x12\x12\n\ntask_cpu_s\x18\x02 \x01(\x01\x12\x13\n\x0bthrottled_s\x18\x03 \x01(\x01\x12\x0f\n\x07paced_s\x18\x04 \x01(\x01\x12\x17\n\nquota_cpus\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x10\x64ownloaded_bytes\x18\x06 \x01(\x04\x12\x16\n\tapp_cpu_s\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x1a\n\x12memory_limit_bytes\x18\x08 \x01(\x04\x42\r\n\x0b_quota_cpusB\x0c\n\n_app_cpu_s\"r\n\x05\x43hunk\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x16\n\x0ereceived_bytes\x18\x02 \x01(\x04\x12\x14\n\x0creceived_all\x18\x03 \x01(\x08\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0c\n\x04last\x18\x05 \x01(\x08\x12\x0e\n\x06ticket\x18\x06 \x01(\x0c\"B\n\x0cQuotaRequest\x12\x10\n\x08hostname\x18\x01 \x01(\t\x12\x14\n\x07percent\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\n\n\x08_percent\"K\n\rMemoryRequest\x12\x10\n\x08hostname\x18\x01 \x01(\t\x12\x18\n\x0blimit_bytes\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\x0e\n\x0c_limit_bytes\"\x0c\n\nQuotaReply2=\n\x07\x43ontrol\x12\x32\n\x06\x41ttach\x12\x12.fedrig.FromWorker\x1a\x10.fedrig.ToWorker(\x01\x30\x01\x32\x38\n\x08Transfer\x12,\n\x08\x45xchange\x12\r.fedrig.Chunk\x1a\r.fedrig.Chunk(\x01\x30\x01\x32q\n\x06Quotas\x12/\n\x03Set\x12\x14.fedrig.QuotaRequest\x1a\x12.fedrig.QuotaReply\x12\x36\n\tSetMemory\x12\x15.fedrig.MemoryRequest\x1a\x12.fedrig.QuotaReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedrig_core.net.rig_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_HELLO_ENVIRONMENTENTRY']._loaded_options = None
+  _globals['_HELLO_ENVIRONMENTENTRY']._serialized_options = b'8\001'
   _globals['_KIT_TERMSENTRY']._loaded_options = None
   _globals['_KIT_TERMSENTRY']._serialized_options = b'8\001'
   _globals['_WELCOME_RUNCONFIGENTRY']._loaded_options = None
@@ -42,43 +44,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SIGNAL']._serialized_start=582
   _globals['_SIGNAL']._serialized_end=590
   _globals['_HELLO']._serialized_start=593
-  _globals['_HELLO']._serialized_end=746
-  _globals['_KIT']._serialized_start=748
-  _globals['_KIT']._serialized_end=862
-  _globals['_KIT_TERMSENTRY']._serialized_start=818
-  _globals['_KIT_TERMSENTRY']._serialized_end=862
-  _globals['_WELCOME']._serialized_start=865
-  _globals['_WELCOME']._serialized_end=1068
-  _globals['_WELCOME_RUNCONFIGENTRY']._serialized_start=1020
-  _globals['_WELCOME_RUNCONFIGENTRY']._serialized_end=1068
-  _globals['_HOSTING']._serialized_start=1070
-  _globals['_HOSTING']._serialized_end=1178
-  _globals['_HEALTH']._serialized_start=1181
-  _globals['_HEALTH']._serialized_end=1358
-  _globals['_ENVELOPE']._serialized_start=1360
-  _globals['_ENVELOPE']._serialized_end=1430
-  _globals['_OFFER']._serialized_start=1432
-  _globals['_OFFER']._serialized_end=1519
-  _globals['_PACE']._serialized_start=1522
-  _globals['_PACE']._serialized_end=1704
-  _globals['_SPAN']._serialized_start=1706
-  _globals['_SPAN']._serialized_end=1749
-  _globals['_END']._serialized_start=1751
-  _globals['_END']._serialized_end=1783
-  _globals['_FINISHED']._serialized_start=1786
-  _globals['_FINISHED']._serialized_end=2010
-  _globals['_CHUNK']._serialized_start=2012
-  _globals['_CHUNK']._serialized_end=2126
-  _globals['_QUOTAREQUEST']._serialized_start=2128
-  _globals['_QUOTAREQUEST']._serialized_end=2194
-  _globals['_MEMORYREQUEST']._serialized_start=2196
-  _globals['_MEMORYREQUEST']._serialized_end=2271
-  _globals['_QUOTAREPLY']._serialized_start=2273
-  _globals['_QUOTAREPLY']._serialized_end=2285
-  _globals['_CONTROL']._serialized_start=2287
-  _globals['_CONTROL']._serialized_end=2348
-  _globals['_TRANSFER']._serialized_start=2350
-  _globals['_TRANSFER']._serialized_end=2406
-  _globals['_QUOTAS']._serialized_start=2408
-  _globals['_QUOTAS']._serialized_end=2521
+  _globals['_HELLO']._serialized_end=851
+  _globals['_HELLO_ENVIRONMENTENTRY']._serialized_start=801
+  _globals['_HELLO_ENVIRONMENTENTRY']._serialized_end=851
+  _globals['_KIT']._serialized_start=853
+  _globals['_KIT']._serialized_end=967
+  _globals['_KIT_TERMSENTRY']._serialized_start=923
+  _globals['_KIT_TERMSENTRY']._serialized_end=967
+  _globals['_WELCOME']._serialized_start=970
+  _globals['_WELCOME']._serialized_end=1173
+  _globals['_WELCOME_RUNCONFIGENTRY']._serialized_start=1125
+  _globals['_WELCOME_RUNCONFIGENTRY']._serialized_end=1173
+  _globals['_HOSTING']._serialized_start=1175
+  _globals['_HOSTING']._serialized_end=1283
+  _globals['_HEALTH']._serialized_start=1286
+  _globals['_HEALTH']._serialized_end=1463
+  _globals['_ENVELOPE']._serialized_start=1465
+  _globals['_ENVELOPE']._serialized_end=1535
+  _globals['_OFFER']._serialized_start=1537
+  _globals['_OFFER']._serialized_end=1624
+  _globals['_PACE']._serialized_start=1627
+  _globals['_PACE']._serialized_end=1809
+  _globals['_SPAN']._serialized_start=1811
+  _globals['_SPAN']._serialized_end=1854
+  _globals['_END']._serialized_start=1856
+  _globals['_END']._serialized_end=1888
+  _globals['_FINISHED']._serialized_start=1891
+  _globals['_FINISHED']._serialized_end=2115
+  _globals['_CHUNK']._serialized_start=2117
+  _globals['_CHUNK']._serialized_end=2231
+  _globals['_QUOTAREQUEST']._serialized_start=2233
+  _globals['_QUOTAREQUEST']._serialized_end=2299
+  _globals['_MEMORYREQUEST']._serialized_start=2301
+  _globals['_MEMORYREQUEST']._serialized_end=2376
+  _globals['_QUOTAREPLY']._serialized_start=2378
+  _globals['_QUOTAREPLY']._serialized_end=2390
+  _globals['_CONTROL']._serialized_start=2392
+  _globals['_CONTROL']._serialized_end=2453
+  _globals['_TRANSFER']._serialized_start=2455
+  _globals['_TRANSFER']._serialized_end=2511
+  _globals['_QUOTAS']._serialized_start=2513
+  _globals['_QUOTAS']._serialized_end=2626
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedrig_core.net.garbage import short_collections
+from fedrig_core.record.environment import worker_differences
 from fedrig_core.record.events import Enforcement, RunStarted
 from fedrig_server.boards.roster import Roster
 from fedrig_server.boards.scoring import Scorer
@@ -114,6 +115,9 @@ def _start_fleet(
             boards=roster.registered() if roster else [],
             class_samples=federation.class_samples() if roster else {},
             label_samples=federation.label_samples(slice(None)) if roster else [],
+            worker_environments=worker_differences(
+                worker.hello.environment for worker in emulation.grid.hub.attached
+            ),
         )
     )
     return fleet
