@@ -70,8 +70,10 @@ def carry_out(order: Order, runs: Path, cores: int = 1, keep: bool = False) -> R
 def _run(order: Order, source: Path, folder: Path, cores: int) -> tuple[Tally, dict[str, Any]]:
     tally = Tally()
     if order.on == "sim" and not is_finished(folder):
-        has_cores = "cores" in order.experiment.get("fleet", {})
-        request = Request(str(source), () if has_cores else (f"fleet.cores={cores}",), folder, resume=True)
+        # Runs side by side would crowd one GPU, and a cluster's nodes would round differently.
+        defaults, given = {"cores": cores, "gpu": "false"}, order.experiment.get("fleet", {})
+        overrides = [f"fleet.{key}={value}" for key, value in defaults.items() if key not in given]
+        request = Request(str(source), overrides, folder, resume=True)
         federation = request.federation(request.experiment(), networked=False)
         check_simulable(federation)
         record = RunRecord(federation, request.claim_folder(), [tally])
