@@ -19,6 +19,7 @@ from fedrig_core.experiment.files import FILE_NAME, load_experiment
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import describe_failure
 from fedrig_core.learning.weights import Weights, model_sha256
+from fedrig_core.own.kept import SAMPLES_NAME
 from fedrig_core.record import events, summary
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener
@@ -41,6 +42,7 @@ class RunRecord:
         replay_of: str | None = None,
     ) -> None:
         self._replay_of = replay_of
+        self.replayed_experiment: dict[str, Any] | None = None  # as that run saved it
         self._federation = federation
         self._folder = folder = folder.absolute()  # a Flower app runs in a working folder of its own
         self._created: events.RunCreated | None = None
@@ -132,7 +134,8 @@ class RunRecord:
         (self.work_dir / _RESERVE_NAME).unlink(missing_ok=True)
         shutil.rmtree(self.work_dir / "updates", ignore_errors=True)
         if not (self._folder / FILE_NAME).exists():  # so the copy of the inputs is not whole
-            shutil.rmtree(self._folder / "inputs", ignore_errors=True)
+            for name in ("inputs", SAMPLES_NAME):
+                shutil.rmtree(self._folder / name, ignore_errors=True)
         digest = None
         try:
             try:
@@ -182,6 +185,7 @@ class RunRecord:
     def _watch(self, event: events.Event) -> None:
         """Warns once of each thing that makes the figures doubtful, as soon as it shows."""
         if isinstance(event, events.RunStarted):
+            self._warn_of_ignored_keys(event)
             earlier, self._started = self._started, event
             if earlier and (earlier.fleet, earlier.enforcement) != (event.fleet, event.enforcement):
                 self._warn_once(
@@ -200,6 +204,13 @@ class RunRecord:
                 f"By round {event.round} the run has diverged: its loss has blown up, or its updates are not "
                 "finite. A lower training.learning_rate may help.",
             )
+
+    def _warn_of_ignored_keys(self, started: events.RunStarted) -> None:
+        if not self._is_replaying:
+            shown = {*self.figures()["warnings"]}  # before the run was resumed
+            for text in run_opening.ignored_key_warnings(self._federation, started, self.replayed_experiment):
+                if text not in shown:
+                    self.warn(text)
 
     def _warn_once(self, topic: str, text: str) -> None:
         if topic not in self._warned:

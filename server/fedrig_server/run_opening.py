@@ -1,20 +1,32 @@
 """What a run's log says before the first round, and again when the run is resumed."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from fedrig_core import __version__
+from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.files import FILE_NAME, input_digests, save_experiment
+from fedrig_core.experiment.ignored_keys import ignored_keys
+from fedrig_core.experiment.run_setup import Platform, RunSetup
+from fedrig_core.own.kept import KeptData
+from fedrig_core.own.lookup import kept_data
 from fedrig_core.record import events
 from fedrig_core.record.environment import changes_since, describe_environment
+from fedrig_core.tasks.benchmark import Benchmark
 from fedrig_core.userfiles import read_toml
 from fedrig_server.federation import Federation
+
+MAX_COPIED_DATA_BYTES = 100_000_000
 
 
 def create_run(federation: Federation, folder: Path, replay_of: str | None) -> events.RunCreated:
     """Saves the experiment and its files in `folder`, and returns the log's first event."""
+    if (samples := _own_samples(federation)) and samples.size_bytes <= MAX_COPIED_DATA_BYTES:
+        samples.copy_samples(folder)
     saved = folder / FILE_NAME  # there already if the run was killed in its first round
     experiment = read_toml(saved) if saved.exists() else save_experiment(federation.experiment, folder)
     labels = federation.label_samples(slice(None))
@@ -24,6 +36,7 @@ def create_run(federation: Federation, folder: Path, replay_of: str | None) -> e
         environment=describe_environment(),
         experiment=experiment,
         input_sha256=input_digests(folder),
+        data_sha256=data_sha256(federation),
         corrupt_devices=sorted(Corruption(federation.experiment).devices),
         replay_of=replay_of,
         algorithm_label=federation.algorithm.label,
@@ -39,7 +52,38 @@ def create_run(federation: Federation, folder: Path, replay_of: str | None) -> e
 
 def opening_notices(federation: Federation) -> list[events.Notice]:
     """Returns what the user should know about a new run's data and settings."""
-    return [events.Notice(level="info", text=note) for note in federation.task.notes]
+    notes = [*federation.task.notes]
+    if (samples := _own_samples(federation)) and samples.size_bytes > MAX_COPIED_DATA_BYTES:
+        notes.append(
+            f"At {samples.size_bytes / 1e6:,.0f} MB, the data is too large to copy into the run's folder. "
+            f"To repeat the run on another machine, take along {samples.folder_name} from FEDRIG_DATA."
+        )
+    return [events.Notice(level="info", text=note) for note in notes]
+
+
+def ignored_key_warnings(
+    federation: Federation, started: events.RunStarted, replayed: Mapping[str, Any] | None
+) -> list[str]:
+    """Returns a warning for each key that has no effect on the fleet that has started."""
+    computing: Platform = "superlink" if started.workers else "simulator"
+    platform = computing if started.fleet == "simulated" else "network"
+    run = RunSetup(federation.experiment, platform, replayed, bool(federation.initial_model.buffers))
+    return [f"{key} has no effect: {reason}." for key, reason in ignored_keys(run).items()]
+
+
+def data_sha256(federation: Federation) -> str | None:
+    """Returns a digest of a benchmark's samples, which are made from whatever files the user has."""
+    if federation.data is None or not isinstance(task := federation.task, Benchmark):
+        return None
+    return task.data_sha256(federation.experiment.data.devices, data_root())
+
+
+def _own_samples(federation: Federation) -> KeptData | None:
+    """Returns the data of a user's Python task. A table's can be made again from the copy of its file."""
+    experiment = federation.experiment
+    if not experiment.has_own_task or experiment.has_flower_app:
+        return None
+    return None if (kept := kept_data(experiment)).feature_names else kept
 
 
 def resumption_events(created: events.RunCreated, after_round: int) -> list[events.Event]:

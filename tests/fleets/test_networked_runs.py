@@ -5,6 +5,7 @@ import shutil
 import threading
 
 import pytest
+import torch
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -43,6 +44,18 @@ def test_a_pool_gives_the_simulators_model_and_says_that_it_paces(workers, tmp_p
     assert_agrees_with_simulator(tmp_path / "run", tmp_path / "sim")
     kept = {"experiment.toml", "events.jsonl", "summary.json", "model.safetensors", "report.html"}
     assert {path.name for path in (tmp_path / "run").iterdir()} == kept
+
+
+def test_a_run_records_how_its_workers_differ_and_warns_of_a_simulators_key(tmp_path, monkeypatch):
+    here = torch.backends.cpu.get_cpu_capability()
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")  # for the worker, as on an older processor
+    with Workers(1) as other:
+        summary = other.run(tmp_path, "fleet.workers=1", "rounds=1", "fleet.gpu=false")
+    assert summary["environment"]["instruction_set"] == here
+    assert summary["worker_environments"] == [{"instruction_set": "DEFAULT"}] * (here != "DEFAULT")
+    assert [text for text in summary["warnings"] if "no effect" in text] == [
+        "fleet.gpu has no effect: only the simulator can train on a GPU."
+    ]
 
 
 def test_a_model_beyond_grpcs_cap_goes_through_and_scaffolds_double_payload_is_counted(workers, tmp_path):

@@ -2,6 +2,7 @@
 
 Their own files are always read afresh, since what `data()` reads may have changed. The copy in a run's folder
 comes with a note, so workers need none of the original data, and a repeated run has the very same samples.
+For another machine, the run's folder also holds a copy of the prepared data.
 """
 
 import hashlib
@@ -14,10 +15,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedrig_core.data.prepared import Prepared, data_root, is_prepared, save_prepared
+from fedrig_core.data.prepared import Prepared, data_root, is_prepared, open_prepared, save_prepared
 from fedrig_core.errors import InputError
 
 NOTE_NAME = "fedrig-data.json"
+SAMPLES_NAME = "data"  # in a run's folder. Not under inputs, whose digests make up a study's run ids
 FORMAT = 1
 
 
@@ -32,20 +34,73 @@ class KeptData:
     format: int = FORMAT
 
     @classmethod
-    def beside(cls, folder: Path, settings: str) -> Self | None:
-        """The note in `folder`, unless the files have changed since, or the prepared data is gone."""
+    def noted_in(cls, folder: Path) -> Self | None:
+        """Returns the note in `folder`, which has one if it is a run's copy of a task."""
         if not (path := folder / NOTE_NAME).is_file():
             return None
         try:
             kept = cls(**json.loads(path.read_bytes()))
-            files = [folder / name for name in kept.file_sha256]
-            is_current = all(map(Path.is_file, files)) and digests(folder, files) == kept.file_sha256
-            is_there = is_prepared(data_root() / kept.folder_name)
-        except (ValueError, TypeError) as error:
+            if not all(isinstance(name, str) for name in (kept.folder_name, *kept.file_sha256.keys())):
+                raise TypeError("a name is not text")
+        except (ValueError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{path} is damaged ({error}). Delete it to have the data read again."
             ) from error
-        return kept if is_current and is_there and kept.settings == settings else None
+        return kept
+
+    @classmethod
+    def beside(cls, folder: Path, settings: str) -> Self | None:
+        """Returns the note in `folder`, unless the files have changed since, or its data cannot be had."""
+        kept = cls.noted_in(folder)
+        if kept is None or kept.changed_files(folder) or kept.settings != settings:
+            return None
+        return kept if is_prepared(data_root() / kept.folder_name) or kept._restore(folder) else None
+
+    def changed_files(self, folder: Path) -> list[str]:
+        found = digests(folder, filter(Path.is_file, (folder / name for name in self.file_sha256)))
+        return [name for name, digest in self.file_sha256.items() if found.get(name) != digest]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(path.stat().st_size for path in (data_root() / self.folder_name).iterdir())
+
+    def copy_samples(self, run_folder: Path) -> None:
+        source = data_root() / self.folder_name
+        copy_files(
+            source, filter(Path.is_file, source.iterdir()), run_folder / SAMPLES_NAME / self.folder_name
+        )
+
+    def describe_lack(self, folder: Path) -> str:
+        """Returns which data the copy of a task in `folder` lacks, and where to get it."""
+        return (
+            f"This run's prepared data, {self.folder_name}, is neither in {data_root()} nor in "
+            f"{self._samples_beside(folder).parent}. Copy that folder to either, from the FEDRIG_DATA of the "
+            "machine that made the run."
+        )
+
+    def check_against_note(self, folder: Path) -> None:
+        """Refuses this data if `folder` is a run's unedited copy of a task, and that run had other data."""
+        noted = self.noted_in(folder)
+        is_repeat = noted and noted.settings == self.settings and not noted.changed_files(folder)
+        if noted and is_repeat and noted.folder_name != self.folder_name:
+            raise InputError(
+                f"{noted.describe_lack(folder)} Reading the data afresh gives other samples or initial "
+                f"weights. To run on those, delete {folder / NOTE_NAME}."
+            )
+
+    def _samples_beside(self, folder: Path) -> Path:
+        return folder.parent.parent / SAMPLES_NAME / self.folder_name  # from the run's inputs/task
+
+    def _restore(self, folder: Path) -> bool:
+        """Prepares the data from the samples in the run's folder, and returns whether it has them."""
+        if not is_prepared(samples := self._samples_beside(folder)):
+            return False
+        data = open_prepared(samples)
+        extras = {path.name: path.read_bytes() for path in sorted(samples.glob("[!.]*.safetensors"))}
+        if _folder_name(data, extras) != self.folder_name:
+            raise InputError(f"{samples} is not the data that its run used. Copy the run's folder again.")
+        keep(data, extras)
+        return True
 
     def copy(self, source: Path, target: Path) -> None:
         copy_files(source, [source / name for name in self.file_sha256], target)
@@ -55,6 +110,13 @@ class KeptData:
 
 def keep(data: Prepared, extras: Mapping[str, bytes]) -> str:
     """The name of a prepared folder that holds just this."""
+    name = _folder_name(data, extras)
+    if not is_prepared(data_root() / name):
+        save_prepared(data_root() / name, data, extras)
+    return name
+
+
+def _folder_name(data: Prepared, extras: Mapping[str, bytes]) -> str:
     parts: list[Any] = [json.dumps(data.owner_names).encode(), *extras.values()]
     for values in (*vars(data.train).values(), *vars(data.test).values()):
         if values is not None:
@@ -62,10 +124,7 @@ def keep(data: Prepared, extras: Mapping[str, bytes]) -> str:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
-    name = f"own-{digest.hexdigest()[:20]}"
-    if not is_prepared(data_root() / name):
-        save_prepared(data_root() / name, data, extras)
-    return name
+    return f"own-{digest.hexdigest()[:20]}"
 
 
 def digests(folder: Path, files: Iterable[Path]) -> dict[str, str]:

@@ -26,12 +26,24 @@ def python_task(path: Path, name: str) -> tuple[LearningTask, KeptData]:
     source = load_source(path)
     task: Task = source.find(name, "fedrig.Task", lambda value: isinstance(value, Task))
     kept = KeptData.beside(source.folder, name)
-    folder_name = kept.folder_name if kept else _prepare(source, task)
+    try:
+        folder_name = kept.folder_name if kept else _prepare(source, task)
+    except InputError as error:
+        if (noted := KeptData.noted_in(source.folder)) is None or noted.settings != name:
+            raise
+        if changed := noted.changed_files(source.folder):
+            why = f"{changed[0]} is not as it was in the run, so the run's prepared data is not used."
+        else:
+            why = noted.describe_lack(source.folder)
+        raise InputError(f"{why} Reading the data afresh fails: {error}") from error
     weights = data_root() / folder_name / _WEIGHTS_NAME
     build = model_builder(source, task, weights if task.initial_weights else None)
     with source.running():
         fitted = fit_task(path, task, {"own": build}, folder_name)
-    return fitted, kept or KeptData(folder_name, name, digests(source.folder, source.files))
+    if kept is None:
+        kept = KeptData(folder_name, name, digests(source.folder, source.files))
+        kept.check_against_note(source.folder)
+    return fitted, kept
 
 
 def _prepare(source: Source, task: Task) -> str:

@@ -97,7 +97,9 @@ def _prepare(path: Path, settings: TableSettings) -> KeptData:
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from error
     names = table.label_names, table.feature_names, table.notes
-    return KeptData(keep(data, {}), _identity(path, settings), digests(path.parent, [path]), *names)
+    kept = KeptData(keep(data, {}), _identity(path, settings), digests(path.parent, [path]), *names)
+    kept.check_against_note(path.parent)
+    return kept
 
 
 def _mean_and_sd(values: NDArray[Any]) -> tuple[Tensor, Tensor]:

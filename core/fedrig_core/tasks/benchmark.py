@@ -1,5 +1,6 @@
 """What LEAF's benchmarks share: data that belongs to owners, and their sizes where the data is absent."""
 
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -83,6 +84,16 @@ class Benchmark(LearningTask):
                 f"fedrig data prepare {self.name} --from PATH"
             )
         return federate(prepared, experiment.data, experiment.seed, self.inputs_from(folder))
+
+    def data_sha256(self, devices: int, data_root: Path) -> str:
+        """Returns a digest of the first owners' samples, which are all that a run of `devices` uses."""
+        prepared, digest = open_prepared(data_root / self.folder_name(devices)), hashlib.sha256()
+        for samples in (prepared.train, prepared.test):
+            assert samples.offsets is not None
+            end = samples.offsets[devices]
+            for values in (samples.offsets[: devices + 1], samples.x[:end], samples.y[:end]):
+                digest.update(np.ascontiguousarray(values))
+        return digest.hexdigest()
 
     def inputs_from(self, folder: Path) -> ToInputs:
         return self.to_inputs

@@ -60,6 +60,8 @@ def sweep(
     folder = StudyFolder(out or Path("runs", file.name))
     for warning in sorted(work.warnings):
         plain_console().print(printable(f"Warning: {warning}"), style="yellow")
+    for remark in work.remarks:
+        plain_console().print(printable(remark))
     if dry_run:
         counts = f"{len(work.orders):,} runs, and {len(work.refusals):,} whose keys contradict each other"
         plain_console().print(printable(f"{work.plan.title}: {counts}."))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from fedrig.data import prepare
-from fedrig.launch import resumption
+from fedrig.launch import repetition, resumption
 from fedrig.terminal import Terminal
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import ExperimentError, InputError
@@ -70,7 +70,9 @@ class Request:
         federation = assemble(experiment, data_root())
         if self.begun:
             resumption.check_resumable(self.begun, federation, networked)
+            repetition.check_resumed_data(self.begun, federation)
         else:
+            repetition.check_repetition(self.source, federation)
             federation.check_fits(self.out or self.runs)
         return federation
 

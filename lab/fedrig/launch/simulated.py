@@ -6,12 +6,14 @@ from pathlib import Path
 from fedrig.launch.common import Request
 from fedrig.launch.conduct import conduct
 from fedrig.launch.live_page import announce, stay_up
+from fedrig.launch.repetition import repeated_run
 from fedrig.launch.resumption import beginning
 from fedrig.terminal import Terminal
 from fedrig_core.errors import InputError
 from fedrig_core.record.log import read_events
 from fedrig_server.dashboard.serving import Dashboard
 from fedrig_server.rounds.script import Script, script_of
+from fedrig_server.run_folder import RunRecord
 from fedrig_server.simulator.run import check_simulable, simulate
 
 SIMULATION_PORT = 8790
@@ -37,6 +39,17 @@ def run_simulated(
     replay_of = replay.resolve().name if replay else None
     if request.begun and (created := beginning(request.begun)[0]) and created.replay_of != replay_of:
         raise InputError(f"{request.begun} has to be resumed with the --replay that it began with, if any.")
+    if not replay and (repeated := repeated_run(request.source)) and repeated.replay_of:
+        Terminal().say(
+            f"Warning: That run replayed {repeated.replay_of}. To repeat it, give its folder as --replay.",
+            "yellow",
+        )
+    replayed = beginning(replay)[0] if replay else None
+
+    def run(record: RunRecord) -> None:
+        record.replayed_experiment = replayed.experiment if replayed else None
+        simulate(federation, record, script)
+
     folder = request.claim_folder()
     with ExitStack() as stack:
         if dashboard := None if port is None else _dashboard_near(port):
@@ -44,7 +57,7 @@ def run_simulated(
         status = conduct(
             federation,
             folder,
-            lambda record: simulate(federation, record, script),
+            run,
             replay_of=replay_of,
             digest=dashboard.digest if dashboard else None,
         )

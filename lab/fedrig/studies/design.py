@@ -9,6 +9,7 @@ from typing import Any
 
 from fedrig.studies import settings
 from fedrig.studies.definition import Factor, Study, StudyFile
+from fedrig.studies.ignored import IgnoredInStudy
 from fedrig.studies.inputs import Inputs, refused_id, run_id, without_folders
 from fedrig.studies.orders import Order
 from fedrig.studies.records import Plan, Trial
@@ -17,6 +18,7 @@ from fedrig_core import seeds
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.files import load_values, parse_override
 from fedrig_core.experiment.resolve import resolve
+from fedrig_core.experiment.run_setup import Platform, RunSetup, values_by_key
 from fedrig_core.experiment.schema import Experiment, names_a_file
 from fedrig_core.userfiles import expand_home, validate
 
@@ -31,6 +33,7 @@ class Work:
     orders: dict[str, Order] = field(default_factory=dict)  # by run id
     refusals: dict[str, str] = field(default_factory=dict)  # why a run's keys contradict each other
     warnings: set[str] = field(default_factory=set)
+    remarks: list[str] = field(default_factory=list)
 
 
 def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> Work:
@@ -69,6 +72,7 @@ class _Layout:
         source = str(file.folder / expand_home(name.replace("\\", "/"))) if names_a_file(name) else name
         values = load_values(source)
         as_written = validate(Experiment, values, lambda key: name)
+        self._preset_values = {} if names_a_file(name) else values_by_key(as_written)
         for written in (self._study.set, file.quick_set):
             changes = settings.absolute(
                 self._checked(settings.dotted(written, self._where)), as_written, self._where
@@ -80,6 +84,7 @@ class _Layout:
         self._values, self._flag_keys, self._warnings = values, [key for key, _ in flags], set[str]()
         self._base = validate(Experiment, values, lambda key: self._where)
         self._levels = {name: self._levels_of(name, each) for name, each in self._study.factors.items()}
+        self._devices: dict[str, int] = {}  # by task
         self._scenarios = self._study.scenarios or [self._base.population.scenario]
 
     def count_trials(self) -> int:
@@ -97,20 +102,35 @@ class _Layout:
             self._check_no_factor_undoes_another()
         plan.factors[self._name] = {factor: list(levels) for factor, levels in self._levels.items()}
         places = list(_places(study, self._levels, self._scenarios))
-        first = len(plan.trials)
+        first, ignored = len(plan.trials), IgnoredInStudy(self._levels, self._preset_values)
         # Seed by seed, so that a study that is cut short still covers the whole design.
         for seed, (scenario, levels) in product(study.seeds or [self._base.seed], places):
             changes: Settings = {"seed": seed, "population.scenario": scenario}
             for factor, label in levels.items():
                 changes |= self._levels[factor][label]
             values = settings.changed(self._values, changes, self._file.folder, self._where)
-            plan.trials.append(Trial(self._add_run(work, values), self._name, scenario, seed, levels))
+            identity, experiment = self._add_run(work, values)
+            plan.trials.append(Trial(identity, self._name, scenario, seed, levels))
+            if experiment is not None:
+                platform: Platform = "simulator" if plan.on == "sim" else "network"
+                ignored.add(RunSetup(self._with_devices(experiment), platform), levels)
         self._check_each_level_can_run(plan.trials[first:], work.refusals)
         whole = resolve(self._base).model_dump(mode="json", exclude_none=True)
         plan.settings[self._name] = without_folders(whole)
-        work.warnings |= self._warnings
+        work.warnings |= {*self._warnings, *ignored.warnings(self._name)}
+        work.remarks += ignored.remarks(self._name)
 
-    def _add_run(self, work: Work, values: dict[str, Any]) -> str:
+    def _with_devices(self, experiment: Experiment) -> Experiment:
+        """Without `data.devices`, the user's own data decides how many there are."""
+        if not experiment.has_own_task or "devices" in experiment.data.model_fields_set:
+            return experiment
+        if experiment.task not in self._devices:
+            self._devices[experiment.task] = resolve(experiment).data.devices
+        data = experiment.data.model_copy(update={"devices": self._devices[experiment.task]})
+        return experiment.model_copy(update={"data": data})
+
+    def _add_run(self, work: Work, values: dict[str, Any]) -> tuple[str, Experiment | None]:
+        """Returns the run's id, and its experiment unless that is refused."""
         try:
             experiment = validate(Experiment, values, lambda key: "")
             digest = self._inputs.digest(experiment)
@@ -118,11 +138,11 @@ class _Layout:
             if not work.plan.trials or work.plan.trials[-1].experiment != self._name:  # the baseline
                 raise InputError(f"{self._where}: {str(error).removeprefix(': ')}") from error
             work.refusals[refused_id(values)] = str(error).removeprefix(": ")
-            return refused_id(values)
+            return refused_id(values), None
         identity = run_id(experiment, digest, work.plan.on)
         written = experiment.model_dump(exclude_unset=True, exclude_none=True)
         work.orders.setdefault(identity, Order(identity, written, digest, work.plan.on))
-        return identity
+        return identity, experiment
 
     def _check_each_level_can_run(self, trials: Sequence[Trial], refusals: Mapping[str, str]) -> None:
         """Levels may clash in some combinations. One that never runs is a mistake in the file."""

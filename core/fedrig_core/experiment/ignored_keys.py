@@ -1,0 +1,293 @@
+"""Finds the keys that an experiment sets and its run does not use, and says why.
+
+`RULES` and `ALWAYS_USED` together name every key. A rule holds only where the key cannot change a result, so
+a limit that a run happens not to reach, such as a generous `training.max_samples`, is not reported.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from fedrig_core.devices.corruption import Corruption
+from fedrig_core.experiment.files import load_experiment
+from fedrig_core.experiment.run_setup import RunSetup
+from fedrig_core.own.lookup import kept_data
+from fedrig_core.resources import shipped
+
+
+@dataclass(frozen=True)
+class Rule:
+    keys: tuple[str, ...]
+    holds: Callable[[RunSetup], object]
+    reason: str  # it may name the experiment's sections, and the `RunSetup` as `run`
+
+
+def _keys(section: str, *names: str) -> tuple[str, ...]:
+    return tuple(f"{section}.{name}" for name in names)
+
+
+def _only_for(algorithms: tuple[str, ...], *names: str) -> Rule:
+    return Rule(
+        _keys("algorithm", *names),
+        lambda run: not run.extends(*algorithms),
+        f"it is for {' and '.join(algorithms)}, and the algorithm is {{run.algorithm.label}}",
+    )
+
+
+def _set_by_replay(name: str) -> Rule:
+    return Rule(
+        _keys("round", name),
+        lambda run: (
+            run.differs_from_replayed(name) and (name != "select" or run.experiment.round.over_select == 1)
+        ),
+        "a replay takes its round starts and cohorts from the other run",
+    )
+
+
+def _has_no_straggler(run: RunSetup) -> bool:
+    """Under U, any share above 0 also brings the deadline into force."""
+    experiment, population = run.experiment, run.experiment.population
+    is_nobody = math.floor(population.stragglers * experiment.invited + 0.5) == 0
+    is_drawn_by_round = not experiment.is_asynchronous and run.replayed is None
+    return population.stragglers > 0 and is_nobody and is_drawn_by_round and population.scenario != "U"
+
+
+_DEADLINES = _keys("round", "deadline_s", "deadline_schedule")
+_MINIMA = _keys("round", "min_select", "adapt_min_select")
+_CORRUPTION = _keys("corruption", "share", "kind", "scale")
+
+ALWAYS_USED = (
+    *("format", "task", "model", "seed", "rounds", "data.partition", "data.devices", "algorithm.name"),
+    *_keys("training", "epochs", "batch_size", "max_samples"),
+    *("round.over_select", "population.scenario", "compression.kind"),
+    *_keys("fleet", "cores", "timing_only", "boards"),
+    *_keys("flower", "config", "accuracy_metric"),  # refused without a Flower app
+)
+
+# The first rule that holds for a key gives the reason. What a Flower app cannot use is refused earlier.
+RULES = (
+    Rule(
+        (
+            "evaluate_every",
+            *_keys("algorithm", "weighting", "mu", "q", "server_learning_rate", "eta"),
+            *_keys("training", "optimizer", "learning_rate", "momentum", "nesterov", "weight_decay"),
+            *_keys("training", "loss_reduction", "max_gradient_norm"),
+            *_CORRUPTION,
+            *_keys("flower", "strategy", "options"),
+        ),
+        lambda run: run.experiment.fleet.timing_only,
+        "a timing-only run trains and evaluates nothing",
+    ),
+    # Data
+    Rule(
+        ("data.shards_per_device",),
+        lambda run: run.experiment.data.partition != "shards",
+        'it is for data.partition = "shards"',
+    ),
+    Rule(
+        ("data.alpha",),
+        lambda run: run.experiment.data.partition != "dirichlet",
+        'it is for data.partition = "dirichlet"',
+    ),
+    Rule(
+        _keys(
+            "table",
+            "device_column",
+            "target_column",
+            "features",
+            "categories",
+            "problem",
+            "decimal",
+            "test_share",
+        ),
+        lambda run: not run.is_table,
+        "the task is not a CSV table",
+    ),
+    Rule(
+        ("table.test_share",),
+        lambda run: (
+            not run.experiment.fleet.boards  # whose own tables may lack that column
+            and any(
+                re.search(r" marks [\d,]+ rows for testing", note) for note in kept_data(run.experiment).notes
+            )
+        ),
+        "a column of the table marks the test rows",
+    ),
+    # Algorithms
+    Rule(
+        ("algorithm.weighting",),
+        lambda run: run.experiment.algorithm.name in ("fedmed", "fedbuff"),
+        "{run.algorithm.label} never weights an update by its samples",
+    ),
+    Rule(
+        ("algorithm.weighting",),
+        lambda run: run.strategy in ("fedmedian", "fedtrimmedavg") and not run.has_buffers,
+        "Flower's {flower.strategy} counts every update alike",
+    ),
+    _only_for(("fedprox",), "mu"),
+    _only_for(("qfedavg",), "q"),
+    Rule(
+        ("algorithm.q",),
+        lambda run: run.strategy,
+        "Flower's {flower.strategy} has a q of its own, among its options",
+    ),
+    _only_for(("scaffold", "fedbuff"), "server_learning_rate"),
+    _only_for(("fedpd", "fedpd_faithful"), "eta"),
+    _only_for(("fedpd_faithful",), "skip_probability"),
+    _only_for(("fedbuff",), "buffer", "max_staleness"),
+    Rule(
+        ("algorithm.options",),
+        lambda run: not run.has_own_algorithm,
+        "it is for an algorithm of your own, and {run.algorithm.label} is built in",
+    ),
+    Rule(
+        ("training.momentum",),
+        lambda run: run.experiment.training.optimizer != "momentum",
+        'it is for the optimizer "momentum", and the optimizer is "{training.optimizer}"',
+    ),
+    # Rounds
+    Rule(
+        (*_DEADLINES, *_keys("round", "partial_work", "safety_margin", "fit_work")),
+        lambda run: run.is_uniform_without_stragglers,
+        "scenario U has no deadline unless there are stragglers",
+    ),
+    Rule(
+        _DEADLINES,
+        lambda run: run.waits and not run.experiment.population.stragglers,
+        'with partial work set to "wait", a round has no deadline',
+    ),
+    Rule(
+        ("round.deadline_s",),
+        lambda run: "1" in run.experiment.round.deadline_schedule,
+        "the deadline schedule replaces it from round 1 on",
+    ),
+    Rule(
+        ("round.safety_margin",),
+        lambda run: run.experiment.round.partial_work != "accept",
+        'it applies only where partial work is set to "accept"',
+    ),
+    Rule(
+        (*_MINIMA, "round.update_fraction"),
+        lambda run: run.experiment.is_asynchronous,
+        "FedBuff has no cohorts, and ends a round when its buffer is full",
+    ),
+    Rule(
+        (*_MINIMA, "round.update_fraction"),
+        lambda run: run.algorithm.needs_everyone,
+        "{run.algorithm.label} needs every device in every round",
+    ),
+    Rule(
+        _MINIMA,
+        lambda run: run.is_everyone_online and run.strategy != "bulyan",  # which is refused below a minimum
+        "every device is always online in scenario {population.scenario}",
+    ),
+    Rule(
+        ("round.update_fraction",),
+        lambda run: (
+            run.experiment.fleet.timing_only
+            and run.experiment.cutoff_s(1) is None
+            and not run.experiment.population.follows_trace
+        ),
+        "every update counts in a timing-only run that has no deadline and no trace",
+    ),
+    Rule(
+        ("round.selection",),
+        lambda run: run.experiment.invited == run.experiment.data.devices,
+        "a round invites every device that is online",
+    ),
+    *map(_set_by_replay, ("window_s", "select", "min_select", "adapt_min_select", "selection")),
+    # Population
+    Rule(
+        _keys("population", "mix", "links"),
+        lambda run: not run.experiment.population.devices_differ,
+        "all devices are alike in scenario {population.scenario}. They differ in DH and H",
+    ),
+    Rule(
+        _keys("population", "uniform_class", "uniform_link"),
+        lambda run: run.experiment.population.devices_differ,
+        "classes and links are drawn in scenario {population.scenario}. All devices are alike in U and BH",
+    ),
+    Rule(
+        _keys("population", "links", "uniform_link"),
+        lambda run: run.classes_have_links,
+        "every class in use has links of its own",
+    ),
+    Rule(
+        ("population.profiles",),
+        lambda run: not run.uses_own_profiles,
+        "its files define no class or link that a device has in scenario {population.scenario}",
+    ),
+    Rule(
+        _keys("population", "trace", "start_s", "on_offline"),
+        lambda run: not run.experiment.population.follows_trace,
+        "every device is always online in scenario {population.scenario}. They follow a trace in BH and H",
+    ),
+    Rule(("population.stragglers",), _has_no_straggler, "that share of a round's cohort rounds to no device"),
+    Rule(
+        ("flower.slowdown",),
+        lambda run: run.experiment.flower.slowdown.keys().isdisjoint(run.class_names),
+        "no device has a class that it names",
+    ),
+    # Corruption and compression
+    Rule(
+        ("corruption.share",),
+        lambda run: run.experiment.corruption.share and not Corruption(run.experiment).devices,
+        "that share of {data.devices} devices rounds to none",
+    ),
+    Rule(_CORRUPTION[1:], lambda run: not Corruption(run.experiment).devices, "no device is corrupt"),
+    Rule(
+        ("corruption.scale",),
+        lambda run: run.experiment.corruption.kind == "not_finite",
+        'a "not_finite" update has no scale',
+    ),
+    Rule(
+        ("compression.bits",),
+        lambda run: run.experiment.compression.kind != "quantised",
+        'it is for compression.kind = "quantised"',
+    ),
+    Rule(
+        ("compression.share",),
+        lambda run: run.experiment.compression.kind != "sparse",
+        'it is for compression.kind = "sparse"',
+    ),
+    # Fleets
+    Rule(
+        _keys("fleet", "workers", "speed", "cpu", "link"),
+        lambda run: run.platform != "network",
+        "it is for fedrig's own workers, and this run's times are computed",
+    ),
+    Rule(
+        _keys("fleet", "cpu", "link"),
+        lambda run: not run.experiment.emulated_devices,
+        "every device is a board",
+    ),
+    Rule(("fleet.gpu",), lambda run: run.platform != "simulator", "only the simulator can train on a GPU"),
+    Rule(("fleet.boards_follow",), lambda run: not run.experiment.fleet.boards, "the run has no boards"),
+)
+
+
+def why_ignored(run: RunSetup, key: str) -> str | None:
+    """Returns why `key` has no effect, or None if it may have one."""
+    rule = next((rule for rule in RULES if key in rule.keys and rule.holds(run)), None)
+    if rule is None or run.own_algorithm_reads(key):
+        return None
+    return rule.reason.format(run=run, **dict(run.experiment))
+
+
+def ignored_keys(run: RunSetup) -> dict[str, str]:
+    """Returns, for each key that is set to other than its default and has no effect, the reason."""
+    spare = _spare_values(run.experiment.task)
+    changed = (key for key, value in run.changed_values().items() if (key, value) not in spare)
+    return {key: reason for key in changed if (reason := why_ignored(run, key))}
+
+
+@cache
+def _spare_values(task: str) -> list[tuple[str, Any]]:
+    """Returns what a task's preset sets and does not use itself, as `mnist` has a deadline for stragglers."""
+    if task not in shipped("experiments"):
+        return []
+    preset = RunSetup(load_experiment(task), "simulator")
+    return [(key, value) for key, value in preset.changed_values().items() if why_ignored(preset, key)]

@@ -1,0 +1,121 @@
+"""The facts about a run that decide which of its keys have an effect."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from fedrig_core.algorithms import ALGORITHMS, Algorithm
+from fedrig_core.devices.profiles import Profiles, default_links, load_profiles
+from fedrig_core.experiment.schema import Experiment, names_a_file
+from fedrig_core.own.lookup import find_algorithm, kept_data, path_of
+from fedrig_core.own.source import MAX_SOURCE_BYTES, load_source
+from fedrig_core.userfiles import Table, read_text
+
+# On a SuperLink, nodes train and the times are computed.
+Platform = Literal["simulator", "superlink", "network"]
+
+
+def values_by_key(experiment: Experiment) -> dict[str, Any]:
+    """Returns every value by its dotted key, such as `round.deadline_s`."""
+    found: dict[str, Any] = {}
+    for name, value in experiment:
+        found |= {f"{name}.{key}": each for key, each in value} if isinstance(value, Table) else {name: value}
+    return found
+
+
+_DEFAULTS = values_by_key(Experiment(task=""))
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """An experiment whose number of devices is known, and how it is run."""
+
+    experiment: Experiment
+    platform: Platform
+    replayed: Mapping[str, Any] | None = None  # the saved experiment of the run that this one replays
+    has_buffers: bool = True  # whether the model may have any, such as BatchNorm's statistics
+
+    def changed_values(self) -> dict[str, Any]:
+        """Returns the values that differ from their defaults. A saved experiment sets every key."""
+        values = values_by_key(self.experiment)
+        return {key: value for key, value in values.items() if value != _DEFAULTS[key]}
+
+    @cached_property
+    def algorithm(self) -> type[Algorithm]:
+        return find_algorithm(self.experiment)
+
+    def extends(self, *names: str) -> bool:
+        """Returns whether the algorithm is one of these, or a user's subclass of one."""
+        return issubclass(self.algorithm, tuple(ALGORITHMS[name] for name in names))
+
+    @property
+    def has_own_algorithm(self) -> bool:
+        return names_a_file(self.experiment.algorithm.name)
+
+    @property
+    def strategy(self) -> str:
+        return (self.experiment.flower.strategy or "").lower()
+
+    @property
+    def is_table(self) -> bool:
+        is_file = self.experiment.has_own_task and not self.experiment.has_flower_app
+        return is_file and bool(kept_data(self.experiment).feature_names)
+
+    @property
+    def is_uniform_without_stragglers(self) -> bool:
+        return self.experiment.population.scenario == "U" and not self.experiment.population.stragglers
+
+    @property
+    def waits(self) -> bool:
+        return self.experiment.round.partial_work == "wait"
+
+    @property
+    def is_everyone_online(self) -> bool:
+        """In a live fleet, a device whose worker or board is lost is offline in any scenario."""
+        is_live = self.platform == "network" and self.experiment.workers == self.experiment.emulated_devices
+        return not is_live and not self.experiment.population.follows_trace
+
+    @property
+    def class_names(self) -> list[str]:
+        population = self.experiment.population
+        return list(population.mix) if population.devices_differ else [population.uniform_class]
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        return load_profiles(self.experiment.population.profiles)
+
+    @property
+    def classes_have_links(self) -> bool:
+        return all((each := self.profiles.classes.get(name)) and each.links for name in self.class_names)
+
+    @property
+    def uses_own_profiles(self) -> bool:
+        """Whether any class or link in use differs from the shipped one of its name."""
+        population, ours, usual = self.experiment.population, self.profiles, load_profiles([])
+        if any(ours.classes.get(name) != usual.classes.get(name) for name in self.class_names):
+            return True
+        links = (
+            (population.links or default_links()) if population.devices_differ else [population.uniform_link]
+        )
+        links = [*links, *(link for name in self.class_names for link in self._links_of(name))]
+        return any(ours.links.get(name) != usual.links.get(name) for name in links)
+
+    def _links_of(self, class_name: str) -> list[str]:
+        return each.links if (each := self.profiles.classes.get(class_name)) else []
+
+    def differs_from_replayed(self, name: str) -> bool:
+        """The replayed run's own value chose its cohorts, and so has had its effect."""
+        value = getattr(self.experiment.round, name)
+        return self.replayed is not None and self.replayed["round"].get(name) != value
+
+    def own_algorithm_reads(self, key: str) -> bool:
+        """A user's algorithm sees the whole experiment, so any key whose name it reads may count."""
+        if not self.has_own_algorithm:
+            return False
+        files = load_source(path_of(self.experiment.algorithm.name)).files
+        code = "\n".join(read_text(path, MAX_SOURCE_BYTES) for path in files if path.suffix.lower() == ".py")
+        by_name = rf"(?<!\bself)\.{key.rpartition('.')[2]}\b"
+        in_bulk = r"\b(getattr|vars|dict)\([\w.]*\b(settings|experiment)\b|\bmodel_dump"
+        return re.search(f"{by_name}|{in_bulk}", code) is not None

@@ -1,0 +1,57 @@
+"""Checks a run that is started from an earlier run's folder against what that run recorded."""
+
+from pathlib import Path
+
+from fedrig.launch.resumption import has_begun
+from fedrig.terminal import Terminal
+from fedrig_core.data.prepared import data_root
+from fedrig_core.errors import InputError
+from fedrig_core.experiment.files import FILE_NAME, locate
+from fedrig_core.record.environment import changes_since
+from fedrig_core.record.events import RunCreated
+from fedrig_core.record.log import EventReader
+from fedrig_server.federation import Federation
+from fedrig_server.run_opening import data_sha256
+
+
+def repeated_run(source: str) -> RunCreated | None:
+    """Returns the first event of the run whose saved experiment `source` is, if it is one."""
+    path = locate(source)[0]
+    return _first_event(path.parent) if path.name == FILE_NAME and has_begun(path.parent) else None
+
+
+def check_repetition(source: str, federation: Federation) -> None:
+    if (created := repeated_run(source)) is None:
+        return
+    _check_same_data(
+        source,
+        created,
+        federation,
+        f"To run on the data that is here, copy {FILE_NAME} and any inputs to another folder.",
+    )
+    if changes := changes_since(created):
+        Terminal().say(f"Warning: This repeats a run with {changes}", "yellow")
+
+
+def check_resumed_data(folder: Path, federation: Federation) -> None:
+    if created := _first_event(folder):
+        _check_same_data(str(folder), created, federation, "Then resume it.")
+
+
+def _first_event(folder: Path) -> RunCreated | None:
+    event = next(EventReader(folder).new_events(), None)
+    return event if isinstance(event, RunCreated) else None
+
+
+def _check_same_data(where: str, created: RunCreated, federation: Federation, mend: str) -> None:
+    task, devices = federation.experiment.task, federation.experiment.data.devices
+    is_comparable = (created.experiment["task"], created.experiment["data"]["devices"]) == (task, devices)
+    if not created.data_sha256 or not is_comparable:
+        return
+    if (found := data_sha256(federation)) and found != created.data_sha256:
+        folder = data_root() / federation.task.folder_name(devices)
+        raise InputError(
+            f"{where}: that run had other {task} data than {folder} holds. Its samples have the SHA-256 "
+            f"{created.data_sha256[:12]}, and these {found[:12]}. Copy the folder {folder.name} from that "
+            f"run's FEDRIG_DATA, or give the same files to 'fedrig data prepare {task} --from'. {mend}"
+        )
