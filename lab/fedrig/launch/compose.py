@@ -7,6 +7,7 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -19,6 +20,7 @@ _PACKAGES = {"fedrig_core": "core", "fedrig_server": "server", "fedrig_client": 
 _FOLDERS = ("deploy", "device_profiles", "experiments", "traces")
 _FILES = (".dockerignore", "compose.yaml", "constraints.txt", "pyproject.toml")
 _DOCKER_TIMEOUT_S = 60
+_WAIT_SLICE_S = 0.5
 IMAGE = os.environ.get("FEDRIG_IMAGE") or "fedrig:local"  # as in compose.yaml
 _SNAP_ROOT = "/var/snap/"
 
@@ -95,7 +97,7 @@ class ComposeProject:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = "docker", "compose", *project, *arguments
         with child(command, cwd=self._folder, env=self._environment, **pipes) as process:
-            output, errors = process.communicate()
+            output, errors = _communicate(process)
         if process.returncode:
             lines = (output + errors).strip().splitlines() or ["no reason given"]
             if "already allocated" in lines[-1] or "already in use" in lines[-1]:
@@ -105,3 +107,10 @@ class ComposeProject:
             print("\n".join(lines[-30:-1]), file=sys.stderr)
             raise FedrigError(f"'docker compose {arguments[0]}' failed: {lines[-1]}")
         return output.strip()
+
+
+def _communicate(process: subprocess.Popen[str]) -> tuple[str, str]:
+    """A build takes minutes, and on Windows Ctrl-C takes effect only when a wait ends."""
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=_WAIT_SLICE_S)

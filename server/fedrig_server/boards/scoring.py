@@ -17,6 +17,7 @@ from fedrig_server.boards.scores import Part, join, one_device
 from fedrig_server.federation import Federation
 from fedrig_server.network.grid import GrpcGrid, take_reply
 from fedrig_server.network.turn import TurnResult
+from fedrig_server.waiting import result_of
 
 _TABLE_POWERS = {"rmse": 2, "mae": 1}
 
@@ -44,7 +45,7 @@ class Scorer:
         assert seen is not None and federation.seen_test is not None
         parts = [Part("server", int(federation.seen_test.offsets[-1]), seen)]
         for name, samples, message, answer in asked:
-            if scores := self._read(message, answer.result()):
+            if scores := self._read(message, result_of(answer)):
                 parts.append(Part(name, samples, scores))
             else:
                 self._warn_once(

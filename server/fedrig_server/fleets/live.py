@@ -1,7 +1,6 @@
 """The live fleet: a worker for each device, and a clock that follows the wall's."""
 
 import asyncio
-import concurrent.futures
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future
@@ -16,6 +15,7 @@ from fedrig_core.learning.weights import Weights
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.network.turn import StartingGate, TurnResult
+from fedrig_server.waiting import result_of, wait_for_futures
 
 _PRESENCE_EVERY_S = 0.05
 _CHECK_EVERY_S = 0.5
@@ -111,12 +111,12 @@ class LiveFleet:
             self._running[future] = task
             preparations.append([ready, future])
         for pair in preparations:
-            concurrent.futures.wait(pair, return_when=FIRST_COMPLETED)
+            wait_for_futures(pair, return_when=FIRST_COMPLETED)
         go.set_result(self._clock.start())
 
     def next_event(self, until_s: float | None) -> Report | None:
         timeout_s = None if until_s is None else self._clock.wall_s_until(until_s)
-        done, _ = concurrent.futures.wait(self._running, timeout_s, FIRST_COMPLETED)
+        done = wait_for_futures(self._running, timeout_s, FIRST_COMPLETED)
         if not done:
             return None
         self._ended.append(report := self._report(done.pop()))
@@ -137,7 +137,7 @@ class LiveFleet:
         return self._evaluate(model)
 
     def _report(self, future: Future[TurnResult]) -> Report:
-        return self._emulation.report(self._running.pop(future), self._speed, future.result())
+        return self._emulation.report(self._running.pop(future), self._speed, result_of(future))
 
     async def _follow_traces(self) -> None:
         """Cut and restore the links of idle devices. A task follows its device's outages by itself."""

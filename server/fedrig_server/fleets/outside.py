@@ -12,6 +12,7 @@ from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.hub import Hub
 from fedrig_server.run_folder import RunRecord
 from fedrig_server.security.authority import Authority
+from fedrig_server.waiting import result_of
 
 
 def open_to_the_outside(
@@ -29,7 +30,7 @@ def open_to_the_outside(
     authority = Authority.open()
     if boards:
         roster = grid.hub.boards = Roster(federation, grid, run_config, record.work_dir, record.warn)
-    grid.spawn(grid.hub.open_secure(*site.secure, authority.gate(), site.has_remote_workers)).result()
+    result_of(grid.spawn(grid.hub.open_secure(*site.secure, authority.gate(), site.has_remote_workers)))
     if site.has_remote_workers and experiment.workers:
         record.inform(
             f"Workers on other machines attach by mutual TLS, on port {site.secure[1]} and the next: "

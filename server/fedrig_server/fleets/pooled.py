@@ -1,6 +1,5 @@
 """The pooled fleet: selected devices take turns on a few workers, and idle time is skipped."""
 
-import concurrent.futures
 import math
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future
@@ -12,6 +11,7 @@ from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.network.turn import TurnResult
 from fedrig_server.rounds.queue_fleet import QueueFleet
+from fedrig_server.waiting import wait_for_futures
 
 LONGEST_OUTAGE_S = (
     0.2  # on the wall; the rest is credited, or one sleeping phone would hold a worker for hours
@@ -57,7 +57,7 @@ class PooledFleet(QueueFleet):
         self._running[self._emulation.submit(task, self._speed_of(task), LONGEST_OUTAGE_S)] = task
 
     def _collect(self) -> None:
-        for future in concurrent.futures.wait(self._running, return_when=FIRST_COMPLETED).done:
+        for future in wait_for_futures(self._running, return_when=FIRST_COMPLETED):
             task, result = self._running.pop(future), future.result()
             if result.ending is not Ending.WORKER_LOST:
                 self._enqueue(self._emulation.report(task, self._speed_of(task), result))

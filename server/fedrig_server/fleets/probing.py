@@ -1,6 +1,5 @@
 """Before a networked run: trial tasks, which show what works here and what a task costs."""
 
-import concurrent.futures
 import statistics
 import time
 import uuid
@@ -25,6 +24,7 @@ from fedrig_server.network.limits import Limits
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import TurnResult
 from fedrig_server.quotas.client import QuotaError
+from fedrig_server.waiting import result_of, wait_for_futures
 
 MIN_TASK_CPU_S = 1e-3  # Windows counts CPU time in ticks of 16 ms, so a small task reads as none
 _AMPLE_MEMORY_BYTES = 2**40
@@ -61,10 +61,10 @@ class Prober(ABC):
     def probe(self) -> tuple[Enforcement, Host, dict[str, int]]:
         """The last is each class's memory limit in bytes, if such limits can be enforced."""
         grid, wanted = self._grid, self._federation.experiment.fleet
-        link_problem = grid.spawn(try_shaping(self._federation, grid, self._site)).result()
+        link_problem = result_of(grid.spawn(try_shaping(self._federation, grid, self._site)))
         by_tc = settle("link", wanted.link, link_problem, self._warn)
         grid.off_the_clock = replace(grid.off_the_clock, by_tc=by_tc)  # which undoes the last task's shape
-        cpu_problem = helper_problem = grid.spawn(try_quotas(grid, self._site)).result()
+        cpu_problem = helper_problem = result_of(grid.spawn(try_quotas(grid, self._site)))
         for messages in self._warm_ups():
             self._run(messages, Limits())
         host, quota_held = self._measure_host(by_tc, by_cgroup=not cpu_problem and wanted.cpu != "pacing")
@@ -121,7 +121,7 @@ class Prober(ABC):
             self._grid.submit(uuid.uuid4().hex, message, limits, worker=worker, keep_state=False)
             for worker, message in zip(self._numbers, messages, strict=True)
         ]
-        concurrent.futures.wait(futures)
+        wait_for_futures(futures)
         results = [future.result() for future in futures]
         server_cpu_s = (time.process_time() - cpu_s) / self._workers
         accounts = [self._check_reply(*pair) for pair in zip(messages, results, strict=True)]

@@ -21,6 +21,7 @@ from fedrig_server.flower.apps.run import AppRun
 from fedrig_server.flower.server_app import build_server_app
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.run_folder import RunRecord
+from fedrig_server.waiting import result_of
 
 ATTACH_TIMEOUT_S = 300  # without any new worker
 RETURN_TIMEOUT_S = 60
@@ -47,7 +48,7 @@ def run_networked(
     with closing(grid):
         if app is None:  # an app's model is not known beforehand
             _bound_messages(federation, grid)
-        grid.spawn(grid.hub.open(site.listen, site.control_port)).result()
+        result_of(grid.spawn(grid.hub.open(site.listen, site.control_port)))
         roster = open_to_the_outside(federation, grid, record, site, run_config)
         if experiment.workers:
             record.inform(f"Waiting for {experiment.workers} workers to start and warm up.")

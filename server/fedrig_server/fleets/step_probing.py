@@ -16,6 +16,7 @@ from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.flower.learner import StrategyLearner
 from fedrig_server.network.grid import GrpcGrid, take_reply
 from fedrig_server.network.turn import TurnResult
+from fedrig_server.waiting import result_of
 
 _CALIBRATION_WALL_S = 1.5
 _MAX_CALIBRATION_STEPS = 200
@@ -64,10 +65,10 @@ class StepProber(Prober):
         percent = max(1, round(100 * share))
         steps = max(8, min(_MAX_CALIBRATION_STEPS, round(_CALIBRATION_WALL_S * share / single_s)))
         if by_cgroup:
-            self._grid.spawn(set_all_quotas(self._grid, percent)).result()
+            result_of(self._grid.spawn(set_all_quotas(self._grid, percent)))
         many, _ = self._run(self._trial_messages(steps), replace(shaped, training_s=_CALIBRATION_WALL_S))
         if by_cgroup:
-            self._grid.spawn(set_all_quotas(self._grid, None)).result()
+            result_of(self._grid.spawn(set_all_quotas(self._grid, None)))
         many_s = statistics.median(each.training_cpu_s for each in many)
         head = statistics.median(self._federation.planner.head_steps(device) for device in self._devices)
         # A step costs at least a quarter of the one-step task, whatever noise says.

@@ -1,7 +1,6 @@
 """Flower's `Grid`, over fedrig's own gRPC services. A node is a device, and its id is the device's number."""
 
 import asyncio
-import concurrent.futures
 import math
 import threading
 import uuid
@@ -25,6 +24,7 @@ from fedrig_server.network.plain_grid import PlainGrid
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import StartingGate, Turn, TurnResult, Watcher
 from fedrig_server.quotas.client import QuotaClient
+from fedrig_server.waiting import wait_for_futures
 
 T = TypeVar("T")
 
@@ -103,7 +103,7 @@ class GrpcGrid(PlainGrid):
 
     def close(self) -> None:
         """Leaves no task, quota or qdisc behind."""
-        concurrent.futures.wait([self.spawn(self._shut_down())], 2 * _CLOSE_TIMEOUT_S)
+        wait_for_futures([self.spawn(self._shut_down())], 2 * _CLOSE_TIMEOUT_S)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -185,7 +185,7 @@ class GrpcGrid(PlainGrid):
     ) -> Iterable[Message]:
         """At the timeout, the unfinished tasks are stopped, and their replies never come."""
         message_ids = list(self.push_messages(messages))
-        concurrent.futures.wait([self._pushed[each][1] for each in message_ids], timeout)
+        wait_for_futures([self._pushed[each][1] for each in message_ids], timeout)
         replies = self.pull_messages(message_ids)
         for message_id in message_ids:
             if self._pushed.pop(message_id, None):

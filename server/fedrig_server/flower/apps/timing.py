@@ -21,6 +21,7 @@ from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.network.grid import GrpcGrid, take_reply
 from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.network.turn import TurnResult
+from fedrig_server.waiting import result_of
 
 _QUOTA_HEADROOM = 1.25
 _TRIAL_QUOTA_PERCENT = 90
@@ -108,10 +109,10 @@ class AppProber(Prober):
 
     def _measure_host(self, by_tc: bool, by_cgroup: bool) -> tuple[Host, bool]:
         if by_cgroup:
-            self._grid.spawn(set_all_quotas(self._grid, _TRIAL_QUOTA_PERCENT)).result()
+            result_of(self._grid.spawn(set_all_quotas(self._grid, _TRIAL_QUOTA_PERCENT)))
         accounts, moving_s = self._run(self._trials, self._shaped(by_tc))
         if by_cgroup:
-            self._grid.spawn(set_all_quotas(self._grid, None)).result()
+            result_of(self._grid.spawn(set_all_quotas(self._grid, None)))
         host = AppHost(
             cores=self._cores,
             task_cpu_s=max(0.0, statistics.median(each.training_cpu_s - each.app_cpu_s for each in accounts)),
