@@ -1,48 +1,49 @@
 """fedrig's Flower ClientApp. It needs the run config's "experiment" and the node config's "partition-id"."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from flwr.app import Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
+from torch import nn
 
 from fedrig_client import pacing
-from fedrig_core.algorithms import Algorithm
+from fedrig_core.aggregation.screening import Fault
 from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.boards.places import load_data
-from fedrig_core.compression.replies import Compressor, compressor_for
+from fedrig_core.compression.replies import compressor_for
 from fedrig_core.data.federated import Shard, Split
 from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.corruption import Corruption
+from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.errors import UserCodeError
-from fedrig_core.experiment.schema import Experiment, Training
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import describe_failure
+from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.training import Job, Trainer
 from fedrig_core.net import records
+from fedrig_core.own.checked_algorithm import with_checks
 from fedrig_core.own.lookup import build_algorithm, find_task, forget_files
 
 app = ClientApp()
 
 
-@dataclass(frozen=True)
 class Workbench:
-    training: Training
-    algorithm: Algorithm
-    trainer: Trainer
-    corruption: Corruption
+    """What a worker builds once for a run, and uses for every task."""
 
-    @cached_property
-    def compressor(self) -> Compressor | None:
-        return compressor_for(self.algorithm, self.trainer.layout.parameter_count)
+    def __init__(self, experiment: Experiment, module: nn.Module, objective: Objective) -> None:
+        self.training = experiment.training
+        self.trainer = Trainer(module, experiment, objective)
+        self.algorithm = with_checks(build_algorithm(experiment), self.trainer.layout.read(module))
+        self.compressor = compressor_for(self.algorithm, self.trainer.layout.parameter_count)
+        self.corruption = Corruption(experiment)
 
 
 @lru_cache(maxsize=1)
 def _workbench(experiment_json: str) -> tuple[Workbench, Split]:
     experiment = Experiment.model_validate_json(experiment_json)
     task = find_task(experiment)
-    trainer = Trainer(task.build_model(experiment), experiment, task.objective)
-    data = load_data(experiment, task, data_root()).train
-    return Workbench(experiment.training, build_algorithm(experiment), trainer, Corruption(experiment)), data
+    bench = Workbench(experiment, task.build_model(experiment), task.objective)
+    return bench, load_data(experiment, task, data_root()).train
 
 
 def forget_run() -> None:
@@ -96,14 +97,16 @@ def train_on(bench: Workbench, device: int, shard: Shard, message: Message, cont
     job = Job(
         device, order.round_number, order.steps or training.epochs * training.steps_per_epoch(len(shard))
     )
-    problem = bench.algorithm.local_problem(broadcast, state)
-    trained = bench.corruption.apply(job, problem, bench.trainer.train(problem, shard, job, pacing.keep_pace))
-    reply, pending = bench.algorithm.reply(broadcast, state, trained)
-    update, coded = Update(reply, training.samples_used(len(shard)), trained.loss_rms), None
-    del problem, trained  # encoding the reply makes another copy of the model
-    if bench.compressor:
-        coded, pending = bench.compressor.send(job, broadcast, state, reply, pending)
+    task = LocalTask(bench.algorithm, job, broadcast, state)
     del broadcast, state
-    if pending:
-        context.state[order.task_id] = records.to_record(pending)
-    return Message(records.write_update(layout, update, job.steps, coded), reply_to=message)
+    problem = task.local_problem()
+    trained = bench.corruption.apply(job, problem, bench.trainer.train(problem, shard, job, pacing.keep_pace))
+    del problem
+    answer, loss_rms = task.make_reply(trained, bench.compressor), trained.loss_rms
+    del task, trained  # writing the reply makes another copy of the model
+    if isinstance(answer, Fault):
+        return Message(Error(records.WRONG_REPLY_CODE, answer.explanation), reply_to=message)
+    if bench.algorithm.state_vectors:  # an empty state is stored too, or it would pass for a lost one
+        context.state[order.task_id] = records.to_record(answer.pending)
+    update = Update(answer.reply, training.samples_used(len(shard)), loss_rms)
+    return Message(records.write_update(layout, update, job.steps, answer.coded), reply_to=message)

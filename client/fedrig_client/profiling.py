@@ -18,14 +18,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedrig_core.aggregation.screening import Fault
 from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.data.federated import Shard
+from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.devices.profiles import Normal, Timed
-from fedrig_core.errors import FedrigError
+from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trainer
 from fedrig_core.net import records
 from fedrig_core.net.garbage import short_collections
+from fedrig_core.own.checked_algorithm import with_checks
 from fedrig_core.own.lookup import build_algorithm
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.userfiles import Table
@@ -97,7 +100,8 @@ def task_doer(experiment: Experiment, task: LearningTask, module: nn.Module, sha
     torch.set_num_threads(1)  # as in a worker
     uncapped = experiment.training.model_copy(update={"max_samples": None})
     trainer = Trainer(module, experiment.model_copy(update={"training": uncapped}), task.objective)
-    algorithm, layout = build_algorithm(experiment), trainer.layout
+    layout = trainer.layout
+    algorithm = with_checks(build_algorithm(experiment), layout.read(module))
     sent = algorithm.broadcast(layout.read(module), 1)
     content = records.write_arrays(layout, sent.model, sent.vectors)
     content["config"] = records.write_order(records.Order("profile", 1, "", None), sent.wants_model)
@@ -106,13 +110,18 @@ def task_doer(experiment: Experiment, task: LearningTask, module: nn.Module, sha
 
     def do_task(steps: int, samples: int) -> object:
         _, broadcast = records.read_task(layout, content)
+        job = Job(0, 1, steps)
+        local_task = LocalTask(algorithm, job, broadcast, {})
         # The planner counts a pass for the loss by itself.
-        problem = replace(algorithm.local_problem(broadcast, {}), measure_loss=False)
+        problem = replace(local_task.local_problem(), measure_loss=False)
         held = full * epoch_steps if samples == full else samples
-        trained = trainer.train(problem, _resized(shard, held), Job(0, 1, steps))
+        trained = trainer.train(problem, _resized(shard, held), job)
         trained = replace(trained, loss_before=1.0 if algorithm.measures_loss else None)
-        reply, pending = algorithm.reply(broadcast, {}, trained)
-        return records.write_update(layout, Update(reply, held), steps), records.to_record(pending)
+        if isinstance(answer := local_task.make_reply(trained, None), Fault):
+            raise InputError(f"{experiment.algorithm.name}: {answer.explanation}.")
+        return records.write_update(layout, Update(answer.reply, held), steps), records.to_record(
+            answer.pending
+        )
 
     return do_task
 

@@ -26,6 +26,7 @@ from fedrig_core.learning.cores import Crew, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
 from fedrig_core.learning.sample_loss import check_sample_losses, wants_loss_rms
 from fedrig_core.learning.weights import Layout, Weights
+from fedrig_core.own.checked_algorithm import with_checks
 from fedrig_core.own.lookup import build_algorithm, find_task
 from fedrig_core.own.rehearsal import rehearse
 from fedrig_core.tasks.base import LearningTask
@@ -186,13 +187,15 @@ def assemble(experiment: Experiment, data_root: Path) -> Federation:
 
         algorithm = with_stock_strategy(algorithm)
     layout, step_times = Layout(module), StepTimes(experiment, task, module, population)
+    initial_model = layout.read(module)
+    algorithm = with_checks(algorithm, initial_model)
     planner = Planner(experiment, population, step_times, algorithm.measures_loss)
     federation = Federation(
         experiment,
         task,
         module,
         layout,
-        layout.read(module),
+        initial_model,
         data,
         algorithm,
         population,

@@ -13,6 +13,7 @@ from torch import nn
 
 from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.data.federated import Split
+from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trainer
 from fedrig_core.learning.weights import Layout, Weights
@@ -79,16 +80,15 @@ class Rig:
         self.round_number += 1
         algorithm = self.algorithm
         broadcast = algorithm.broadcast(self.model, self.round_number)
-        problems = [algorithm.local_problem(broadcast, self.states[device]) for device in steps]
         jobs = [Job(device, self.round_number, count) for device, count in steps.items()]
+        tasks = [LocalTask(algorithm, job, broadcast, self.states[job.device]) for job in jobs]
+        problems = [task.local_problem() for task in tasks]
         results = self.train(self.module, self.experiment, self.split, problems, jobs)
-        sent = {
-            device: algorithm.reply(broadcast, self.states[device], trained)
-            for device, trained in zip(steps, results, strict=True)
-        }
-        for job in jobs if self.compressor else ():
-            coded, pending = self.compressor.send(job, broadcast, self.states[job.device], *sent[job.device])
-            sent[job.device] = self.compressor.decode(coded, broadcast.model), pending
+        sent = {}
+        for device, task, trained in zip(steps, tasks, results, strict=True):
+            answer = task.make_reply(trained, self.compressor)
+            reply = self.compressor.decode(answer.coded, broadcast.model) if answer.coded else answer.reply
+            sent[device] = reply, answer.pending
         self.replies = {device: reply for device, (reply, _) in sent.items()}
         accepted = [] if abandoned else [device for device in sent if device not in lost]
         if accepted:

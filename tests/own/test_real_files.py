@@ -152,7 +152,7 @@ def test_a_rule_that_needs_several_replies_runs(simulate, tmp_path):
             "reads its replies twice",
         ),
         ("self.past.append(x); return x", "remembers self.past"),
-        ("self.diagnostics['norm'] = x.norm(); return x", "diagnostics should hold floats"),
+        ("self.diagnostics['norm'] = x; return x", "diagnostics..norm.. should be one number"),
     ],
     ids=["twice", "remembers", "tensor"],
 )

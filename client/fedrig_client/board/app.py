@@ -8,12 +8,10 @@ from flwr.clientapp import ClientApp
 
 from fedrig_client.app import Workbench, train_on
 from fedrig_client.board.kit import OpenKit, open_kit
-from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.evaluation import evaluate
-from fedrig_core.learning.training import Job, LocalProblem, Trainer
+from fedrig_core.learning.training import Job, LocalProblem
 from fedrig_core.net import records
-from fedrig_core.own.lookup import build_algorithm
 
 
 def board_app(home: Path, run_folder: Path) -> ClientApp:
@@ -22,12 +20,11 @@ def board_app(home: Path, run_folder: Path) -> ClientApp:
     @cache
     def opened(experiment_json: str) -> tuple[OpenKit, Workbench]:
         kit = open_kit(home, Experiment.model_validate_json(experiment_json), run_folder)
-        trainer = Trainer(kit.module, kit.experiment, kit.task.objective)
+        bench = Workbench(kit.experiment, kit.module, kit.task.objective)
+        trainer = bench.trainer
         # The first step loads much of PyTorch, which is no part of any task's time.
         trainer.train(LocalProblem(trainer.layout.read(kit.module)), kit.shard, Job(kit.device, 1, 1))
-        return kit, Workbench(
-            kit.experiment.training, build_algorithm(kit.experiment), trainer, Corruption(kit.experiment)
-        )
+        return kit, bench
 
     @app.query()
     def register(message: Message, context: Context) -> Message:

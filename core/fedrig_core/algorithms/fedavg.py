@@ -57,6 +57,7 @@ class FedAvg:
     reply_vectors: ClassVar[tuple[str, ...]] = ()  # sent up beside the model
     state_vectors: ClassVar[int] = 0  # kept on each device
     measures_loss: ClassVar[bool] = False  # a pass over all local data, before training
+    weighs_by_loss: ClassVar[bool] = False  # so every reply needs a loss_before that is not negative
     needs_everyone: ClassVar[bool] = False
     defaults: ClassVar[Mapping[str, float | str]] = {}  # of algorithm.options, for a user's algorithm
 
@@ -100,7 +101,10 @@ class FedAvg:
                 buffers.add(model_of(update.reply).buffers, weight)
                 yield weight, update.reply
 
-        parameters = self.combine(model.parameters.double(), weighted(), population_weight)
+        replies = weighted()
+        parameters = self.combine(model.parameters.double(), replies, population_weight)
+        for _ in replies:  # the buffers take every update, even if `combine` has not read them all
+            pass
         return Weights(parameters.to(model.parameters.dtype), buffers.result(model.buffers))
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:

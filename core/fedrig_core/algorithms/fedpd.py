@@ -5,9 +5,12 @@ Each step is corrected by λ_i + (y − x)/η. The server keeps λ, the populati
 
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor
 
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, model_of, summed_moves
+from fedrig_core.errors import ExperimentError
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import LocalProblem, Trained
 
 
@@ -15,6 +18,10 @@ class FedPD(FedAvg):
     name = "fedpd"
     label = "FedPD (FedDyn's update)"
     state_vectors = 1
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        check_eta(self.settings.eta)
 
     def local_problem(self, broadcast: Broadcast, state: State) -> LocalProblem:
         model = model_of(broadcast)
@@ -36,3 +43,11 @@ class FedPD(FedAvg):
         dual = self.server_state.get("dual", 0) + moved / (population_weight * eta)
         self.server_state["dual"] = dual
         return x + moved / accepted_weight + eta * dual
+
+
+def check_eta(eta: float) -> None:
+    if eta < (least := torch.finfo(torch.float32).tiny):
+        raise ExperimentError(
+            f"algorithm.eta = {eta:g} is too small: each step is multiplied by 1/eta, which overflows the "
+            f"model's floats. Keep it well above {least:.1g}."
+        )

@@ -10,6 +10,7 @@ import torch
 
 from fedrig_core import seeds
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, Update
+from fedrig_core.algorithms.fedpd import check_eta
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
@@ -25,6 +26,7 @@ class FaithfulFedPD(FedAvg):
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
+        check_eta(self.settings.eta)
         self._exchanging = True
 
     def local_problem(self, broadcast: Broadcast, state: State) -> LocalProblem:

@@ -17,6 +17,7 @@ class QFedAvg(FedAvg):
     name = "qfedavg"
     label = "q-FedAvg"
     measures_loss = True
+    weighs_by_loss = True
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
         q, lipschitz = self.settings.q, 1 / self.experiment.training.learning_rate

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedrig_core import seeds
-from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State
+from fedrig_core.algorithms.fedavg import FedAvg, Reply
 from fedrig_core.compression.codec import Codec
 from fedrig_core.compression.quantised import Quantised
 from fedrig_core.compression.sparse import Sparse
@@ -32,16 +32,6 @@ class Compressor:
         self._algorithm = algorithm
         self._codec = codec
         self.vector_bytes = codec.nbytes
-
-    def send(
-        self, job: Job, broadcast: Broadcast, state: State, reply: Reply, pending: State
-    ) -> tuple[Coded, State]:
-        """What `FedAvg.reply` gave, as the device uploads it and as it keeps it."""
-        coded = self.encode(reply, broadcast.model, job)
-        if not pending:
-            return coded, pending
-        sent = self.decode(coded, broadcast.model)
-        return coded, self._algorithm.state_as_sent(broadcast, state, sent, pending)
 
     def encode(self, reply: Reply, base: Weights | None, job: Job) -> Coded:
         def code(purpose: str, vector: Tensor) -> Tensor:

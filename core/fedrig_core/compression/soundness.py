@@ -5,6 +5,7 @@ from fedrig_core.compression.replies import Compressor
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import names_a_file
 from fedrig_core.learning.weights import Weights
+from fedrig_core.own.lookup import find_algorithm
 
 
 def check_compression(algorithm: FedAvg, compressor: Compressor, model: Weights) -> None:
@@ -16,7 +17,7 @@ def check_compression(algorithm: FedAvg, compressor: Compressor, model: Weights)
             f"{model.parameters.nbytes:,} bytes of parameters would take {compressor.vector_bytes:,}. "
             'Lower it, or set compression.kind = "none".'
         )
-    if algorithm.state_vectors and not _follows_what_is_sent(type(algorithm)):
+    if algorithm.state_vectors and not _follows_what_is_sent(find_algorithm(algorithm.experiment)):
         is_own = names_a_file(algorithm.settings.name)
         raise ExperimentError(
             f"the devices of {label} keep state that assumes their updates arrive exactly. "

@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 CPU = torch.device("cpu")
-_GENERATOR_LOCK = threading.RLock()  # it knows its owner, so Ctrl-C cannot leave it held
+GENERATOR_LOCK = threading.RLock()  # it knows its owner, so Ctrl-C cannot leave it held
 _HEAVY_AND_CERTAIN = {
     torch.conv1d, torch.conv2d, torch.conv3d, torch.matmul, torch.Tensor.matmul, torch.bmm,
     functional.linear, functional.batch_norm, functional.group_norm, functional.layer_norm,
@@ -42,7 +42,7 @@ class RandomStream(TorchFunctionMode):
             self._release()
         finally:
             with suppress(RuntimeError):  # not held, if the pass was stopped inside a heavy function
-                _GENERATOR_LOCK.release()
+                GENERATOR_LOCK.release()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -59,12 +59,12 @@ class RandomStream(TorchFunctionMode):
         return result
 
     def _hold(self) -> None:
-        _GENERATOR_LOCK.acquire()
+        GENERATOR_LOCK.acquire()
         self._swap_states()
 
     def _release(self) -> None:
         self._swap_states()
-        _GENERATOR_LOCK.release()
+        GENERATOR_LOCK.release()
 
     def _swap_states(self) -> None:
         for index, generator in enumerate(self._generators):

@@ -22,7 +22,7 @@ from fedrig_core.compression.replies import Coded
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.net.wire import NUMPY_ENCODING
 
-STATE_MISSING_CODE = 1001  # of Flower's `Error`
+STATE_MISSING_CODE, WRONG_REPLY_CODE = 1001, 1002  # of Flower's `Error`
 Forms = dict[str, tuple[str, tuple[int, ...]]]  # each array's type and shape
 
 

@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from fedrig_core import seeds
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.algorithms.fedbuff import FedBuff
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment, names_a_file
 from fedrig_core.experiment.table import TableSettings
+from fedrig_core.own.draws import Draws
 from fedrig_core.own.kept import NOTE_NAME, KeptData, copy_files
 from fedrig_core.own.python_task import python_task
 from fedrig_core.own.source import load_source
@@ -59,7 +61,14 @@ def find_algorithm(experiment: Experiment) -> type[Algorithm]:
 
 
 def build_algorithm(experiment: Experiment) -> Algorithm:
-    return find_algorithm(experiment)(experiment)
+    """To run a user's algorithm, pass the result to `with_checks`."""
+    kind = find_algorithm(experiment)
+    if not names_a_file(experiment.algorithm.name):
+        return kind(experiment)
+    # The server and every worker construct it, and have to draw the same.
+    draws = Draws(seeds.draw_bits(experiment.seed, "own algorithm's constructor"))
+    with load_source(path_of(experiment.algorithm.name)).running(), draws.drawing():
+        return kind(experiment)
 
 
 def forget_files() -> None:

@@ -26,7 +26,7 @@ class StrategyBufferLearner(BufferLearner, Mailroom):
         Mailroom.__init__(self, warn)
         self._grid = grid
         self._strategy = AlgorithmStrategy(
-            federation.algorithm, federation.layout, federation.population_weight()
+            federation.algorithm, federation.layout, federation.population_weight(), warn
         )
         self._tasks: dict[int, Task] = {}  # by device, which has one at a time
 

@@ -67,7 +67,7 @@ class StrategyLearner(Mailroom):
         self._federation = federation
         self._grid = grid
         self._strategy = AlgorithmStrategy(
-            federation.algorithm, federation.layout, federation.population_weight()
+            federation.algorithm, federation.layout, federation.population_weight(), warn
         )
         self._arrays = records.to_record(federation.layout.named(federation.initial_model))
         self._round_number = 0
@@ -82,8 +82,7 @@ class StrategyLearner(Mailroom):
         grid = Nodes(cohort, lambda: self._grid)
         messages = self._strategy.configure_train(round_number, self._arrays, ConfigRecord(), grid)
         self._messages = {message.metadata.dst_node_id: message for message in messages}
-        broadcast = self._federation.algorithm.broadcast(self._federation.initial_model, round_number)
-        return sorted(self._messages), self._federation.payload(broadcast)
+        return sorted(self._messages), self._federation.payload(self._strategy.broadcast)
 
     def message_for(self, device: int, task_id: str, steps: int) -> Message:
         """The strategy holds the same config record, so it commits state under this id."""
@@ -114,10 +113,10 @@ class StrategyLearner(Mailroom):
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float]:
         replies = (self._replies[task.id].load() for task in accepted)
-        arrays, metrics = self._strategy.aggregate_train(self._round_number, replies)
-        assert arrays is not None and metrics is not None
+        arrays, _ = self._strategy.aggregate_train(self._round_number, replies)
+        assert arrays is not None
         self._arrays = arrays
-        return {name: value for name, value in metrics.items() if isinstance(value, float)}
+        return dict(self._strategy.algorithm.diagnostics)
 
     def learnt(self) -> Learnt:
         """The devices' state is in the workers' files, under the ids of the tasks that made it."""

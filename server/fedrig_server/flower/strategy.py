@@ -1,29 +1,36 @@
 """Any of fedrig's algorithms as a Flower strategy, with commit and rollback of the devices' state."""
 
-import math
+import logging
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
-from logging import INFO
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedrig_core.aggregation.screening import Fault, Screener
 from fedrig_core.algorithms import Algorithm
-from fedrig_core.algorithms.fedavg import Update
+from fedrig_core.algorithms.fedavg import Broadcast, Update
 from fedrig_core.compression.replies import compressor_for
-from fedrig_core.learning.sample_loss import wants_loss_rms
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.net import records
+
+_FLOWER_LOG = logging.getLogger("flwr")
 
 
 class AlgorithmStrategy(Strategy):
     """Trains every node of the grid it is given. A round that is never aggregated changes nothing."""
 
-    def __init__(self, algorithm: Algorithm, layout: Layout, population_weight: float) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        layout: Layout,
+        population_weight: float,
+        warn: Callable[[str], None] = _FLOWER_LOG.warning,
+    ) -> None:
         self.algorithm = algorithm
         self.state_epoch = 0
         self._layout = layout
@@ -32,16 +39,16 @@ class AlgorithmStrategy(Strategy):
         self._orders: dict[int, ConfigRecord] = {}
         self._model: Weights | None = None
         self._compressor = compressor_for(algorithm, layout.parameter_count)
-        self._base: Weights | None = None  # what the devices download, which need not be the model
+        self.broadcast = Broadcast(None)  # the latest round's
+        self._screener = Screener(algorithm, warn)
         self._expected: dict[str, records.Forms] = {}
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         model = self._model = records.read_model(self._layout, arrays)
-        broadcast = self.algorithm.broadcast(model, server_round)
+        broadcast = self.broadcast = self.algorithm.broadcast(model, server_round)
         shared = records.write_arrays(self._layout, broadcast.model, broadcast.vectors)
-        self._base = broadcast.model
         code_bytes = self._compressor.vector_bytes if self._compressor else None
         self._expected = records.update_forms(
             self._layout, arrays, broadcast.wants_model, self.algorithm.reply_vectors, code_bytes
@@ -63,6 +70,8 @@ class AlgorithmStrategy(Strategy):
         `samples` is what its device is known to train on. `base` is the model that the device downloaded,
         if that was not the latest round's.
         """
+        if reply.has_error() and reply.error.code == records.WRONG_REPLY_CODE:
+            return self._screener.reject(Fault("wrong_shape", reply.error.reason))
         if reply.has_error():
             return "state_missing" if reply.error.code == records.STATE_MISSING_CODE else "error"
         if self._expected.keys() - {"vectors"} and not any(reply.content.array_records.values()):
@@ -70,24 +79,13 @@ class AlgorithmStrategy(Strategy):
         forms = {name: records.forms(record) for name, record in reply.content.array_records.items()}
         if forms != self._expected:
             return "wrong_shape"
-        decode = partial(self._compressor.decode, base=base or self._base) if self._compressor else None
+        base = base or self.broadcast.model
+        decode = partial(self._compressor.decode, base=base) if self._compressor else None
         try:
             update = records.read_update(self._layout, reply.content, decode)
         except (KeyError, TypeError, ValueError, EOFError):
             return "malformed"
-        if update.samples < 1:
-            return "zero_weight"
-        if samples is not None and update.samples != samples:
-            return "wrong_weight"
-        if self.algorithm.measures_loss and (
-            update.reply.loss_before is None or update.reply.loss_before < 0
-        ):
-            return "malformed"
-        if wants_loss_rms(self.algorithm.experiment) != (update.loss_rms is not None):
-            return "malformed"
-        if (rms := update.loss_rms or 0.0) < 0:
-            return "malformed"
-        return update if math.isfinite(rms) and update.reply.is_finite() else "not_finite"
+        return self._screener.screen(update, samples)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -128,4 +126,6 @@ class AlgorithmStrategy(Strategy):
         return None
 
     def summary(self) -> None:
-        log(INFO, "\t└──> %s, weighted by %s", self.algorithm.label, self.algorithm.settings.weighting)
+        log(
+            logging.INFO, "\t└──> %s, weighted by %s", self.algorithm.label, self.algorithm.settings.weighting
+        )

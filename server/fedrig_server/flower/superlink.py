@@ -37,7 +37,7 @@ def run_on_grid(federation: Federation, record: RunRecord, grid: Grid) -> None:
     if federation.memory_bytes:
         record.warn(federation.memory_warning("that takes containers, as --on docker has"))
     nodes = _wait_for_nodes(grid, federation.experiment.data.devices, record.inform)
-    learner = NodeLearner(federation, grid, nodes)
+    learner = NodeLearner(federation, grid, nodes, record.warn)
     record.current_model = lambda: learner.model
     record.inform(f"Devices train on {len(nodes)} Flower nodes. Their times are computed, not measured.")
     enforcement = events.Enforcement("none", "none")
@@ -65,12 +65,14 @@ def _wait_for_nodes(grid: Grid, needed: int, inform: Callable[[str], None]) -> l
 class NodeLearner:
     """Device `i` is `nodes[i]`. Selection and aggregation go by device, since node ids are random."""
 
-    def __init__(self, federation: Federation, grid: Grid, nodes: Sequence[int]) -> None:
+    def __init__(
+        self, federation: Federation, grid: Grid, nodes: Sequence[int], warn: Callable[[str], None]
+    ) -> None:
         self._federation = federation
         self._grid = grid
         self._nodes = nodes
         self._strategy = AlgorithmStrategy(
-            federation.algorithm, federation.layout, federation.population_weight()
+            federation.algorithm, federation.layout, federation.population_weight(), warn
         )
         self._arrays = records.to_record(federation.layout.named(federation.initial_model))
         self._round_number = 0
@@ -86,13 +88,12 @@ class NodeLearner:
         self._round_number, self._replies = round_number, {}
         messages = self._strategy.configure_train(round_number, self._arrays, ConfigRecord(), self._grid)
         self._messages = {message.metadata.dst_node_id: message for message in messages}
-        broadcast = self._federation.algorithm.broadcast(self._federation.initial_model, round_number)
-        return cohort, self._federation.payload(broadcast)
+        return cohort, self._federation.payload(self._strategy.broadcast)
 
     def screen(self, arrivals: Sequence[Task]) -> Screening:
         """A node that fails ends the run, or its fault would pass for its device's."""
         for reply in self._grid.send_and_receive([self._message_for(task) for task in arrivals]):
-            if reply.has_error():
+            if reply.has_error() and reply.error.code != records.WRONG_REPLY_CODE:
                 raise FedrigError(f"A SuperNode failed in round {self._round_number}: {reply.error.reason}")
             self._replies[reply.metadata.src_node_id] = reply
         screening = Screening()
@@ -105,10 +106,10 @@ class NodeLearner:
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float]:
         replies = (self._replies[self._nodes[task.job.device]] for task in accepted)
-        arrays, metrics = self._strategy.aggregate_train(self._round_number, replies)
-        assert arrays is not None and metrics is not None
+        arrays, _ = self._strategy.aggregate_train(self._round_number, replies)
+        assert arrays is not None
         self._arrays = arrays
-        return {name: value for name, value in metrics.items() if isinstance(value, float)}
+        return dict(self._strategy.algorithm.diagnostics)
 
     def _message_for(self, task: Task) -> Message:
         device = task.job.device

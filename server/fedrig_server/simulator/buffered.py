@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update, model_of
+from fedrig_core.algorithms.fedavg import Broadcast, Reply, State, Update, model_of
 from fedrig_core.devices.task import Task
-from fedrig_core.learning.training import Job, Trained
 from fedrig_core.learning.weights import Weights
 from fedrig_server.buffering.learner import BufferLearner
 from fedrig_server.checkpoint import Learnt
 from fedrig_server.federation import Federation
 from fedrig_server.simulator import store
-from fedrig_server.simulator.cohort import CohortTrainer
+from fedrig_server.simulator.exchange import Exchange
 
 
 class SimulatedBufferLearner(BufferLearner):
-    def __init__(self, federation: Federation, trainer: CohortTrainer | None, work_dir: Path) -> None:
+    def __init__(self, federation: Federation, exchange: Exchange | None, work_dir: Path) -> None:
         super().__init__(federation, work_dir)
-        self._trainer = trainer
+        self._exchange = exchange
         self._trained = store.TensorStore(work_dir / "updates", store.MEMORY_BYTES)
         self._trained.tidy()  # after a run that was killed
         self._sound: set[str] = set()
@@ -27,33 +26,30 @@ class SimulatedBufferLearner(BufferLearner):
         """Only updates that reach the buffer are ever trained."""
 
     def screen(self, arrivals: Sequence[Task]) -> dict[str, str]:
-        if self._trainer is None:
+        if self._exchange is None:
             return {}
         ordered = sorted(arrivals, key=lambda task: (task.job.round_number, task.job.device))
+        rejections: dict[str, str] = {}
         for _, tasks in groupby(ordered, key=lambda task: task.job.round_number):
-            self._train(self._trainer, list(tasks))
-        return {task.id: "not_finite" for task in arrivals if task.id not in self._sound}
+            rejections |= self._train(self._exchange, list(tasks))
+        return rejections
 
     def forget(self, task: Task) -> None:
         if task.id in self._sound:
             self._sound.remove(task.id)
             self._trained.remove(task.id)
 
-    def _train(self, trainer: CohortTrainer, tasks: list[Task]) -> None:
-        """Tasks that started in one round, and so from one model."""
-        algorithm, compressor = self._algorithm, self._federation.compressor
+    def _train(self, exchange: Exchange, tasks: list[Task]) -> dict[str, str]:
+        """Trains tasks that started in one round, and so from one model. Returns the causes of rejection."""
         broadcast = Broadcast(self._model_at(tasks[0].model_version))
-        id_of = {task.job: task.id for task in tasks}
+        id_of = {task.job.device: task.id for task in tasks}
 
-        def deliver(job: Job, trained: Trained) -> None:
-            reply, _ = algorithm.reply(broadcast, {}, trained)
-            if compressor:
-                reply = compressor.decode(compressor.encode(reply, broadcast.model, job), broadcast.model)
-            if reply.is_finite():
-                self._trained.put(id_of[job], Learnt.of(model_of(reply), algorithm).tensors)
-                self._sound.add(id_of[job])
+        def keep(device: int, update: Update, pending: State) -> None:
+            self._trained.put(id_of[device], Learnt.of(model_of(update.reply), self._algorithm).tensors)
+            self._sound.add(id_of[device])
 
-        trainer.train(list(id_of), lambda job: algorithm.local_problem(broadcast, {}), deliver)
+        causes = exchange.run([task.job for task in tasks], broadcast, lambda device: {}, keep)
+        return {id_of[device]: cause for device, cause in causes.items()}
 
     def _update_of(self, task: Task, start: Weights) -> Update:
         trained = Learnt(dict(self._trained.get(task.id))).model

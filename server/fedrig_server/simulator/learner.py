@@ -1,6 +1,5 @@
 """Training in the server's own process, once the round's timing has settled whose updates count."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,27 +7,26 @@ import torch
 
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, State, Update
 from fedrig_core.devices.task import Payload, Task
-from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
 from fedrig_server.checkpoint import Learnt, prefixed, unprefixed
 from fedrig_server.federation import Federation
 from fedrig_server.rounds.interfaces import Screening
 from fedrig_server.simulator import store
-from fedrig_server.simulator.cohort import CohortTrainer
+from fedrig_server.simulator.exchange import Exchange
 
 _PARAMETERS, _BUFFER, _VECTOR = "parameters", "buffer/", "vector/"
 _STATES, _OWNERS = "states/", "owners/"
 
 
 class SimulatedLearner:
-    """Without a trainer, it only keeps the payloads right."""
+    """Without an exchange, it only keeps the payloads right."""
 
-    def __init__(self, federation: Federation, trainer: CohortTrainer | None, work_dir: Path) -> None:
+    def __init__(self, federation: Federation, exchange: Exchange | None, work_dir: Path) -> None:
         self.model = federation.initial_model
         self._federation = federation
         self._algorithm = federation.algorithm
         self._population_weight = federation.population_weight()
-        self._trainer = trainer
+        self._exchange = exchange
         self._broadcast, self._round_number = Broadcast(None), 0
         # A state is stored under (device, round), so committing it moves nothing.
         self._states = store.TensorStore(work_dir / "states", store.MEMORY_BYTES)
@@ -47,38 +45,23 @@ class SimulatedLearner:
         return cohort, self._federation.payload(self._broadcast)
 
     def screen(self, arrivals: Sequence[Task]) -> Screening:
-        if self._trainer is None:
+        if self._exchange is None:
             return Screening()
-        states: dict[int, State] = {}  # of the devices that are training now
-        not_finite: set[int] = set()
         losses: dict[int, float] = {}
-        broadcast, compressor = self._broadcast, self._federation.compressor
 
-        def problem_of(job: Job) -> LocalProblem:
-            state = states[job.device] = self.state_of(job.device)
-            return self._algorithm.local_problem(broadcast, state)
+        def keep(device: int, update: Update, pending: State) -> None:
+            self._hold(device, update.reply, pending)
+            if update.loss_rms is not None:
+                losses[device] = update.loss_rms
 
-        def deliver(job: Job, trained: Trained) -> None:
-            state = states.pop(job.device)
-            reply, pending = self._algorithm.reply(broadcast, state, trained)
-            if compressor:
-                coded, pending = compressor.send(job, broadcast, state, reply, pending)
-                reply = compressor.decode(coded, broadcast.model)
-            if not (reply.is_finite() and math.isfinite(trained.loss_rms or 0)):
-                not_finite.add(job.device)
-                return
-            self._hold(job.device, reply, pending)
-            if trained.loss_rms is not None:
-                losses[job.device] = trained.loss_rms
-
-        self._trainer.train([task.job for task in arrivals], problem_of, deliver)
+        causes = self._exchange.run([task.job for task in arrivals], self._broadcast, self.state_of, keep)
         return Screening(
-            {task.id: "not_finite" for task in arrivals if task.job.device in not_finite},
+            {task.id: causes[task.job.device] for task in arrivals if task.job.device in causes},
             loss_rms={task.id: losses[task.job.device] for task in arrivals if task.job.device in losses},
         )
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float]:
-        if self._trainer is None:
+        if self._exchange is None:
             self._algorithm.skip_aggregation()
             return {}
         devices = [task.job.device for task in accepted]
@@ -92,7 +75,7 @@ class SimulatedLearner:
             if device in self._pending_states:
                 self._pending_states.remove(device)
                 self._committed_round[device] = self._round_number
-        return self._algorithm.diagnostics
+        return dict(self._algorithm.diagnostics)
 
     def learnt(self) -> Learnt:
         """States in memory are stacked by name. Those on disk stay where they are."""

@@ -17,6 +17,7 @@ from fedrig_server.run_folder import RunRecord
 from fedrig_server.simulator.buffer_replay import BufferReplay
 from fedrig_server.simulator.buffered import SimulatedBufferLearner
 from fedrig_server.simulator.cohort import CohortTrainer
+from fedrig_server.simulator.exchange import Exchange
 from fedrig_server.simulator.fleet import SimulatedFleet
 from fedrig_server.simulator.learner import SimulatedLearner
 
@@ -52,7 +53,7 @@ def simulate(federation: Federation, record: RunRecord, script: Script | None = 
 
 
 def _in_cohorts(federation: Federation, record: RunRecord, script: Script | None) -> RoundLoop:
-    learner = SimulatedLearner(federation, _trainer(federation, record), record.work_dir)
+    learner = SimulatedLearner(federation, _exchange(federation, record), record.work_dir)
     record.current_model = lambda: learner.model
     record.checkpoints.attach(learner, sparingly=True, after_saving=learner.tidy)
     return Coordinator(
@@ -61,7 +62,7 @@ def _in_cohorts(federation: Federation, record: RunRecord, script: Script | None
 
 
 def _buffered(federation: Federation, record: RunRecord, script: Script | None) -> RoundLoop:
-    learner = SimulatedBufferLearner(federation, _trainer(federation, record), record.work_dir)
+    learner = SimulatedBufferLearner(federation, _exchange(federation, record), record.work_dir)
     record.current_model = lambda: learner.model
     if script is not None:
         record.checkpoints.attach(learner, sparingly=True, after_saving=learner.tidy)
@@ -73,7 +74,7 @@ def _buffered(federation: Federation, record: RunRecord, script: Script | None) 
     return rounds
 
 
-def _trainer(federation: Federation, record: RunRecord) -> CohortTrainer | None:
+def _exchange(federation: Federation, record: RunRecord) -> Exchange | None:
     if federation.data is None:
         record.inform("Timing only: nothing is trained, and every update that arrives counts as sound.")
         return None
@@ -88,4 +89,4 @@ def _trainer(federation: Federation, record: RunRecord) -> CohortTrainer | None:
         federation.module, experiment, federation.data.train, crew, processor, federation.task.objective
     )
     record.inform(f"Devices train on {where}, {trainer.method}.")
-    return trainer
+    return Exchange(federation, trainer, record.warn)

@@ -1,0 +1,1 @@
+"""What the server does with updates, whichever fleet they come from."""

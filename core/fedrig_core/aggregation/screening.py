@@ -1,0 +1,60 @@
+"""Deciding whether an update may be aggregated, by the same rules on every fleet."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedrig_core.algorithms.fedavg import FedAvg, Update
+from fedrig_core.learning.sample_loss import wants_loss_rms
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a device's reply holds no usable update."""
+
+    cause: str
+    explanation: str = ""  # for a fault that the user can mend
+
+
+class Screener:
+    """Screens updates, and explains each cause of rejection once. Threads may share it."""
+
+    def __init__(self, algorithm: FedAvg, warn: Callable[[str], None]) -> None:
+        self._algorithm = algorithm
+        self._wants_loss_rms = wants_loss_rms(algorithm.experiment)
+        self._warn = warn
+        self._explained: set[str] = set()
+        self._lock = threading.Lock()
+
+    def screen(self, update: Update, samples: int | None = None) -> Update | str:
+        """Returns the update, or the cause of its rejection. `samples` is what its device is known to use."""
+        fault = self._find_fault(update, samples)
+        return self.reject(fault) if fault else update
+
+    def reject(self, fault: Fault) -> str:
+        """Returns the fault's cause, after a warning if it is the first with that cause."""
+        with self._lock:
+            if fault.explanation and fault.cause not in self._explained:
+                self._explained.add(fault.cause)
+                self._warn(f"Updates are rejected as {fault.cause}: {fault.explanation}.")
+        return fault.cause
+
+    def _find_fault(self, update: Update, samples: int | None) -> Fault | None:
+        if update.samples < 1:
+            return Fault("zero_weight")
+        if samples is not None and update.samples != samples:
+            return Fault("wrong_weight")
+        loss, rms = update.reply.loss_before, update.loss_rms or 0.0
+        needs_loss = self._algorithm.weighs_by_loss
+        if (needs_loss and loss is None) or self._wants_loss_rms != (update.loss_rms is not None) or rms < 0:
+            return Fault("malformed")
+        if not (math.isfinite(rms) and update.reply.is_finite()):
+            return Fault("not_finite")
+        if needs_loss and loss is not None and loss < 0:
+            return Fault(
+                "negative_loss",
+                f"{self._algorithm.label} weighs each device by a power of its loss, and a device's loss is "
+                "below zero. Add a constant to the task's loss, or choose another algorithm",
+            )
+        return None
