@@ -25,6 +25,9 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.net import app_code, flower_internals, wire
 from fedrig_core.net.rig_pb2 import Welcome
 from fedrig_core.net.transfer import MAX_CHUNK_BYTES
+from fedrig_core.record import flower_warnings
+
+_warnings: list[str] = []  # Flower's, until they go with the next reply
 
 
 def serve(pipe: Connection, welcome_bytes: bytes) -> None:
@@ -35,6 +38,8 @@ def serve(pipe: Connection, welcome_bytes: bytes) -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # the kernel kills this first, not the worker
     with ExitStack() as stack, suppress(EOFError, ConnectionError):
+        stack.enter_context(flower_warnings.diverted(_warnings.append))
+        stack.enter_context(flower_internals.zero_updates_clippable())
         runner: LocalRunner | None = None
         while True:
             order, *arguments = pipe.recv()
@@ -82,7 +87,9 @@ def _compute(pipe: Connection, runner: LocalRunner, work: Work) -> None:
     with app_code.seeded(pace.seed):
         reply, app_cpu_s = pacer.run(answer)
     envelope, values = wire.pack(reply)
-    pipe.send((envelope.SerializeToString(), app_cpu_s, _cpu_s() - cpu_s, pacer.account().paced_s))
+    times_s = app_cpu_s, _cpu_s() - cpu_s, pacer.account().paced_s
+    pipe.send((envelope.SerializeToString(), _warnings, *times_s))
+    _warnings.clear()
     for piece in wire.slices(values, 0, MAX_CHUNK_BYTES):
         pipe.send_bytes(piece)
 

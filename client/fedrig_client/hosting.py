@@ -44,6 +44,7 @@ class HostedRunner:
         self._account = Finished()
         self._idle_cpu_s = self._last_cpu_s = self._buried_cpu_s = 0.0
         self._kills = 0
+        self._flower_warnings: list[str] = []
 
     def prepare(self, device: int) -> int | None:
         self._account, self._is_abandoned = Finished(), False
@@ -106,6 +107,8 @@ class HostedRunner:
         account.task_cpu_s += own.training_cpu_s
         account.paced_s += own.paced_s
         account.memory_limit_bytes = own.memory_limit_bytes
+        account.flower_warnings.extend(self._flower_warnings)
+        self._flower_warnings.clear()
         if own.HasField("app_cpu_s"):
             account.app_cpu_s = own.app_cpu_s
 
@@ -151,7 +154,8 @@ class HostedRunner:
             watch()
             if not self._child[0].is_alive():  # its own children may keep the pipe open
                 raise EOFError
-        envelope_bytes, *times_s = self._answer()
+        envelope_bytes, warnings, *times_s = self._answer()
+        self._flower_warnings += warnings
         release()
         envelope, values = Envelope.FromString(envelope_bytes), []
         missing = wire.link_bytes(envelope)

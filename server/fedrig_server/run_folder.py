@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import safetensors.torch
 from pydantic_core import to_json
@@ -20,7 +20,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import describe_failure
 from fedrig_core.learning.weights import Weights, model_sha256
 from fedrig_core.own.kept import SAMPLES_NAME
-from fedrig_core.record import events, summary
+from fedrig_core.record import events, flower_warnings, summary
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener
 from fedrig_server import checkpoint, resuming, run_opening
@@ -31,6 +31,13 @@ MODEL_FILE_NAME = "model.safetensors"
 MODEL_FORMAT = 1
 # Given up at the end, so that a full disk takes the summary.
 _RESERVE_NAME, _RESERVE_BYTES = "reserve", 65_536
+
+
+@runtime_checkable
+class _Warns(Protocol):
+    """An algorithm with warnings of its own, as one that hosts a Flower strategy has."""
+
+    def send_warnings_to(self, warn: Callable[[str], None]) -> None: ...
 
 
 class RunRecord:
@@ -52,6 +59,8 @@ class RunRecord:
         self._started: events.RunStarted | None = None
         # Device state and spooled updates, until the run has finished.
         self.work_dir = federation.algorithm.scratch_dir = folder / resuming.WORK_NAME
+        if isinstance(federation.algorithm, _Warns):
+            federation.algorithm.send_warnings_to(self.warn)
         self._lock = resuming.lock(folder)
         resumed, self._is_replaying = resuming.rewind(folder), True
         self.log = EventLog(folder, [self._summary, *listeners, self._watch])
@@ -103,7 +112,8 @@ class RunRecord:
             with uninterrupted():
                 self._begin()
             has_begun = True
-            yield
+            with flower_warnings.diverted(lambda text: self.warn(f"Flower: {text}")):
+                yield
             status = "finished"
         except KeyboardInterrupt:
             status = "interrupted"

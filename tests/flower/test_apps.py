@@ -176,6 +176,47 @@ def test_a_privacy_wrapper_clips_and_only_sampled_devices_count(mixed, tmp_path)
     assert model_of(run)["0"].norm() == pytest.approx(4, rel=1e-4)
 
 
+def test_an_apps_own_privacy_is_audited_and_flowers_warnings_reach_the_summary(mixed, tmp_path):
+    private = """
+        strategy.weighted_by_key = "rows"
+        strategy.fraction_evaluate = 0
+        strategy = DifferentialPrivacyServerSideFixedClipping(strategy, 1.0, 2.0, 4)
+    """
+    unequal = """
+        from flwr.common import log
+        log(30, "Device %d is hot", device)
+        content["arrays"] = message.content["arrays"]
+        content["metrics"] = MetricRecord({"rows": 1 + 2 * device})
+        return Message(content, reply_to=message)
+    """
+    run = tmp_path / "run"
+    summary = mixed.serve(write_app(tmp_path, unequal, private), run, "rounds=1", "fleet.speed=10")
+    (stated,) = [end.diagnostics["true_noise_multiplier"] for end in events_of(run, RoundEnded)]
+    assert stated == pytest.approx(1 / 3)
+    assert model_of(run)["0"].std().item() / (2 * 0.75) == pytest.approx(stated, rel=0.07)
+    for said in ("multiplier is 0.33, where 1 was", "Flower: The number of clients returning", "is hot"):
+        assert sum(said in text for text in summary["warnings"]) == 1
+
+
+def test_replies_that_would_spoil_the_mean_are_kept_out_of_it(mixed, tmp_path):
+    odd = """
+        rows = {2: 0, 3: -1 if device == 0 else 10}.get(round_number, 10)
+        model = np.full(1, 9, np.float32) if (round_number, device) == (1, 0) else model
+        content["arrays"], content["metrics"] = ArrayRecord([model]), MetricRecord({"num-examples": rows})
+        return Message(content, reply_to=message)
+    """
+    experiment = write_app(tmp_path, odd, "strategy = FedAvg()")
+    client = tmp_path / "app" / "probe_client.py"
+    client.write_text(client.read_text().replace("1 + 2 * device", "0"))  # nobody has test data
+    summary = mixed.serve(experiment, run := tmp_path / "run", "rounds=3", "fleet.speed=10")
+    assert endings_of(run)[::4] == [("rejected", "wrong_shape"), ("rejected", "malformed")]
+    assert [end.failure for end in events_of(run, RoundEnded)] == [None, "too_few_updates", None]
+    assert model_of(run)["0"].unique().tolist() == [4.0]
+    assert summary["accuracy"] is None and any("have no scores" in text for text in summary["warnings"])
+    for said in ("'0' is (1,), not (1000,)", "training reply states 'num-examples' = 0", "examples' = -1"):
+        assert sum(said in text for text in summary["warnings"]) == 1
+
+
 def test_a_numpy_client_with_a_server_fn(mixed, tmp_path):
     experiment = write_app(tmp_path)
     (tmp_path / "app" / "probe_client.py").write_text("""

@@ -1,5 +1,6 @@
 """Every use of Flower beyond its public API, in one place. They are why flwr is pinned to a minor version."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -49,6 +50,16 @@ def sampler_that_never_waits() -> Iterator[None]:
         raise TooFewNodesError
 
     with _replaced(strategy_utils, "sleep", refuse):
+        yield
+
+
+@contextmanager
+def zero_updates_clippable() -> Iterator[None]:
+    """Flower's clipping divides by an update's norm. With the smallest float for 0, it leaves zeros alone."""
+    from flwr.supercore import differential_privacy
+
+    norm = differential_privacy.get_norm
+    with _replaced(differential_privacy, "get_norm", lambda arrays: norm(arrays) or sys.float_info.min):
         yield
 
 

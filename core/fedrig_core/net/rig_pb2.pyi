@@ -545,6 +545,7 @@ class Finished(_message.Message):
     DOWNLOADED_BYTES_FIELD_NUMBER: _builtins.int
     APP_CPU_S_FIELD_NUMBER: _builtins.int
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
+    FLOWER_WARNINGS_FIELD_NUMBER: _builtins.int
     training_cpu_s: _builtins.float
     task_cpu_s: _builtins.float
     throttled_s: _builtins.float
@@ -556,6 +557,10 @@ class Finished(_message.Message):
     """inside a hosted ClientApp, as far as it got"""
     memory_limit_bytes: _builtins.int
     """as the cgroup showed it; 0 if there was none, or swap could get round it"""
+    @_builtins.property
+    def flower_warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """those that a hosted ClientApp's process has not passed on yet"""
+
     def __init__(
         self,
         *,
@@ -567,10 +572,11 @@ class Finished(_message.Message):
         downloaded_bytes: _builtins.int = ...,
         app_cpu_s: _builtins.float | None = ...,
         memory_limit_bytes: _builtins.int = ...,
+        flower_warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s", "_quota_cpus", b"_quota_cpus", "app_cpu_s", b"app_cpu_s", "quota_cpus", b"quota_cpus"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s", "_quota_cpus", b"_quota_cpus", "app_cpu_s", b"app_cpu_s", "downloaded_bytes", b"downloaded_bytes", "memory_limit_bytes", b"memory_limit_bytes", "paced_s", b"paced_s", "quota_cpus", b"quota_cpus", "task_cpu_s", b"task_cpu_s", "throttled_s", b"throttled_s", "training_cpu_s", b"training_cpu_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s", "_quota_cpus", b"_quota_cpus", "app_cpu_s", b"app_cpu_s", "downloaded_bytes", b"downloaded_bytes", "flower_warnings", b"flower_warnings", "memory_limit_bytes", b"memory_limit_bytes", "paced_s", b"paced_s", "quota_cpus", b"quota_cpus", "task_cpu_s", b"task_cpu_s", "throttled_s", b"throttled_s", "training_cpu_s", b"training_cpu_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__app_cpu_s: _TypeAlias = _typing.Literal["app_cpu_s"]  # noqa: Y015
     _WhichOneofArgType__app_cpu_s: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s"]  # noqa: Y015

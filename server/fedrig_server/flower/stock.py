@@ -3,8 +3,10 @@
 import inspect
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,12 +19,14 @@ from torch import Tensor
 
 from fedrig_core import seeds
 from fedrig_core.algorithms import Algorithm
-from fedrig_core.algorithms.fedavg import Broadcast, Reply, model_of
+from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update, model_of
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net import app_code, flower_internals
+from fedrig_core.record import flower_warnings
 from fedrig_server.flower.nodes import Nodes
+from fedrig_server.flower.privacy import NoiseAudit, privacy_wrapper
 
 STRATEGIES: dict[str, Any] = {
     name: getattr(stock, name) for name in stock.__all__ if name not in ("Result", "Strategy")
@@ -69,6 +73,12 @@ def build_strategy(experiment: Experiment, replaced: Strategy | None = None) -> 
     return strategy
 
 
+def check_strategy(experiment: Experiment) -> Strategy:
+    """Builds it before the run, without the warnings that Flower gives again when the run builds its own."""
+    with flower_warnings.diverted(lambda text: None):
+        return build_strategy(experiment)
+
+
 def innermost(strategy: object) -> object:
     """Differential privacy wraps a strategy, which keeps the record keys."""
     while isinstance(inner := getattr(strategy, "strategy", None), Strategy):
@@ -79,7 +89,7 @@ def innermost(strategy: object) -> object:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Flower tells of every step of every round. Its warnings still show."""
-    logger = logging.getLogger("flwr")
+    logger = flower_warnings.FLOWER_LOG
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:
@@ -91,20 +101,51 @@ def quietly() -> Iterator[None]:
 def with_stock_strategy(algorithm: Algorithm) -> Algorithm:
     """The devices' half stays. The strategy sees the trainable parameters as one array."""
     experiment = algorithm.experiment
-    name, strategy = _name(experiment), build_strategy(experiment)
-    _check_suits_own_client(name, strategy, experiment)
+    name = _name(experiment)
+    _check_suits_own_client(name, check_strategy(experiment), experiment)
 
     class Combined(type(algorithm)):  # type: ignore[misc]
         label = f"Flower's {name}" + (" with FedProx's devices" if algorithm.name == "fedprox" else "")
         round_number = 0
+        _has_warned_of_buffers = False
+        _warn: Callable[[str], None] = staticmethod(warnings.warn)
+
+        def send_warnings_to(self, warn: Callable[[str], None]) -> None:
+            self._warn = warn
+
+        @cached_property
+        def _strategy(self) -> Strategy:
+            return build_strategy(experiment)
+
+        @cached_property
+        def _audit(self) -> NoiseAudit | None:
+            wrapper = privacy_wrapper(self._strategy)
+            return wrapper and NoiseAudit(wrapper, self._warn)
 
         def broadcast(self, model: Weights, round_number: int) -> Broadcast:
             self.round_number = round_number
             return Broadcast(model)
 
+        def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
+            combined: Weights = super().aggregate(model, updates, population_weight)
+            learnt = (key for key, value in model.buffers.items() if not value.equal(combined.buffers[key]))
+            if self._audit and not self._has_warned_of_buffers and (key := next(learnt, None)):
+                self._has_warned_of_buffers = True
+                self._warn(f"Buffers such as '{key}' learn from the devices' data, and get no noise.")
+            return combined
+
         def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population: float) -> Tensor:
-            with quietly(), app_code.seeded(seeds.draw_bits(experiment.seed, "strategy", self.round_number)):
-                return _aggregate(strategy, self.round_number, x, list(replies))
+            pairs, audit, number = list(replies), self._audit, self.round_number
+            weights, clipped_to = [weight for weight, _ in pairs], audit.clipping_norm if audit else 0.0
+            with (
+                quietly(),
+                app_code.seeded(seeds.draw_bits(experiment.seed, "strategy", number)),
+                flower_internals.zero_updates_clippable(),
+            ):
+                combined = _aggregate(self._strategy, number, x, pairs)
+            if audit:
+                self.diagnostics = audit.check(number, weights, clipped_to)
+            return combined
 
     return Combined(experiment)
 

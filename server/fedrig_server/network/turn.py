@@ -24,6 +24,7 @@ from fedrig_core.net.rig_pb2 import Chunk, Envelope, FromWorker, Signal, ToWorke
 from fedrig_core.net.shaper import Shaper
 from fedrig_core.net.state_files import draft_path, state_path
 from fedrig_core.net.transfer import Sender, TaskClock
+from fedrig_core.record import flower_warnings
 from fedrig_core.record.events import Progress
 from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.network.memory import MemoryLimit
@@ -241,6 +242,8 @@ class Turn:
             return
         elif news.HasField("finished"):
             self._account = news.finished
+            for text in news.finished.flower_warnings[: flower_warnings.MAX_WARNINGS + 1]:
+                flower_warnings.FLOWER_LOG.warning("%s", text)  # the run's record listens there
             self._finished.set()
         elif news.HasField("idle_bytes"):
             self._memory.hear(news.idle_bytes)

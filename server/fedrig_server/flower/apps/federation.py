@@ -20,7 +20,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.tasks.base import LearningTask
 from fedrig_server.federation import Federation, check_enough_come_online
-from fedrig_server.flower.stock import build_strategy
+from fedrig_server.flower.stock import check_strategy
 
 REFERENCE_STEP_MS = 20.0  # what the step of the reference row is taken to cost on the workers' cores
 _WORK_SPREAD = 100  # how much more than the trial's devices one may have to do, and still meet its outages
@@ -88,7 +88,7 @@ def assemble_app(experiment: Experiment) -> AppFederation:
     """Runs none of the app's code."""
     app_files(Path(experiment.task))
     if experiment.flower.strategy:
-        build_strategy(experiment)
+        check_strategy(experiment)
     counts = np.ones(experiment.data.devices, dtype=np.int64)
     population, module = Population(experiment, counts), nn.Identity()
     task = LearningTask("app", {}, (), torch.from_numpy, str, lambda _: counts)

@@ -1,13 +1,15 @@
 """An app's strategy, driven by fedrig's coordinator through the hooks that `Strategy.start()` would call."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedrig_core import seeds
@@ -19,8 +21,10 @@ from fedrig_core.net import app_code, wire
 from fedrig_core.net.flower_internals import TooFewNodesError, sampler_that_never_waits
 from fedrig_server.flower.apps.federation import AppFederation
 from fedrig_server.flower.apps.scores import Scorer, numbers
+from fedrig_server.flower.apps.shapes import Shapes, misfits
 from fedrig_server.flower.learner import Mailroom
 from fedrig_server.flower.nodes import Nodes
+from fedrig_server.flower.privacy import NoiseAudit, privacy_wrapper
 from fedrig_server.flower.stock import innermost
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.turn import SpooledReply
@@ -51,8 +55,11 @@ class AppLearner(Mailroom):
         self._grid = grid
         self._start = start
         self._round_number = 0
-        weight_key = getattr(innermost(start.strategy), "weighted_by_key", None)
-        self._scorer = Scorer(self._experiment.flower.accuracy_metric, weight_key, self.warn_once)
+        self._weight_key: str | None = getattr(innermost(start.strategy), "weighted_by_key", None)
+        self._scorer = Scorer(self._experiment.flower.accuracy_metric, self._weight_key, self.warn_once)
+        self._no_samples = f"states '{self._weight_key or 'num_examples'}' = 0"
+        wrapper = privacy_wrapper(start.strategy)
+        self._audit: NoiseAudit | None = wrapper and NoiseAudit(wrapper, warn)
 
     @property
     def model(self) -> Weights:
@@ -103,20 +110,44 @@ class AppLearner(Mailroom):
             )
 
     def screen(self, arrivals: Sequence[Task]) -> Screening:
-        """Shapes are the strategy's business: boosted trees and sparse updates differ from the model."""
-        return Screening(self._rejections(arrivals, _fault_of))
+        shapes: dict[str, Shapes] = {}
+
+        def fault_of(reply: Message) -> str | None:
+            if not (fault := _fault_of(reply) or self._fault_of_weight(reply)):
+                shapes[reply.metadata.reply_to_message_id] = _shapes(reply.content.array_records.values())
+            return fault
+
+        rejections = self._rejections(arrivals, fault_of)
+        odd = misfits(self._start.strategy, _shapes([self.arrays]), shapes, self.warn_once)
+        return Screening(rejections | dict.fromkeys(odd, "wrong_shape"))
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float] | None:
-        replies = [self._replies[task.id].load() for task in accepted]
-        with self._seeded("aggregate", self._round_number):
-            arrays, metrics = self._start.strategy.aggregate_train(self._round_number, replies)
+        replies, audit = [self._replies[task.id].load() for task in accepted], self._audit
+        # Read first, since a strategy may change its replies and its clipping norm.
+        weights = [self._scorer.samples(reply.content) for reply in replies]
+        clipped_to = audit.clipping_norm if audit else 0.0
+        norm = max(map(self._update_norm, replies)) if audit and audit.trusts_devices_to_clip else 0.0
+        try:
+            with self._seeded("aggregate", self._round_number), np.errstate(**_strict_if_all_zero(weights)):
+                arrays, metrics = self._start.strategy.aggregate_train(self._round_number, replies)
+        except (ZeroDivisionError, FloatingPointError):
+            if set(weights) != {0}:
+                raise
+            self.warn_once(
+                f"In some rounds every training reply {self._no_samples}, so the strategy has no "
+                "weights for its mean. They count as failed. Have the ClientApp state how many it trained on."
+            )
+            return None
         if metrics is not None:
             self.result.train_metrics_clientapp[self._round_number] = metrics
         if arrays is None:
             self.warn_once("In some rounds the app's strategy declined to aggregate. They count as failed.")
             return None
         self.arrays = self.result.arrays = self._narrowed(arrays)
-        return numbers(metrics)
+        if audit is None:
+            return numbers(metrics)
+        stated = [1.0 if weight is None else weight for weight in weights]
+        return numbers(metrics) | audit.check(self._round_number, stated, clipped_to, norm)
 
     def score(self, round_number: int) -> Scores | None:
         """Off the clock, among all devices, online or not."""
@@ -141,7 +172,7 @@ class AppLearner(Mailroom):
                 self.warn_once(
                     f"Some devices failed to evaluate, and the scores leave them out: {reason}", "eval"
                 )
-            if (metrics := start.strategy.aggregate_evaluate(round_number, replies)) is not None:
+            if (metrics := self._aggregate_evaluation(round_number, replies, contents)) is not None:
                 self.result.evaluate_metrics_clientapp[round_number] = metrics
         named = numbers(metrics) | numbers(self.evaluate_centrally(round_number), "server_")
         return self._scorer.score(contents, named) if contents or named else None
@@ -152,6 +183,38 @@ class AppLearner(Mailroom):
         if metrics is not None:
             self.result.evaluate_metrics_serverapp[round_number] = metrics
         return metrics
+
+    def _aggregate_evaluation(
+        self, round_number: int, replies: list[Message], contents: list[RecordDict]
+    ) -> MetricRecord | None:
+        try:
+            return self._start.strategy.aggregate_evaluate(round_number, replies)
+        except ZeroDivisionError:
+            if set(map(self._scorer.samples, contents)) != {0}:
+                raise
+            self.warn_once(f"Some evaluations have no scores, since every reply {self._no_samples}.")
+            return None
+
+    def _fault_of_weight(self, reply: Message) -> str | None:
+        """A weight that is negative or NaN would spoil the strategy's mean in silence."""
+        for record in reply.content.metric_records.values():
+            weight = record.get(self._weight_key) if self._weight_key else None
+            if isinstance(weight, int | float) and not 0 <= weight < math.inf:
+                self.warn_once(
+                    f"Some replies state '{self._weight_key}' = {weight}, and are rejected.", "weight"
+                )
+                return "malformed"
+        return None
+
+    def _update_norm(self, reply: Message) -> float:
+        """Pairs the reply's arrays with the model's in order, as Flower's clipping does."""
+        sent = (
+            value for record in reply.content.array_records.values() for value in tensors(record).values()
+        )
+        pairs = zip(sent, tensors(self.arrays).values(), strict=False)
+        return math.hypot(
+            *(torch.dist(y.double(), x.double()).item() for y, x in pairs if y.shape == x.shape)
+        )
 
     def _train_messages(
         self, strategy: Strategy, round_number: int, config: ConfigRecord, cohort: Sequence[int]
@@ -200,6 +263,15 @@ def tensors(arrays: ArrayRecord) -> dict[str, torch.Tensor]:
         return np.frombuffer(array.data, np.uint8).copy()
 
     return {name: torch.from_numpy(values(array)) for name, array in arrays.items()}
+
+
+def _shapes(records: Iterable[ArrayRecord]) -> Shapes:
+    return frozenset((name, tuple(value.shape)) for each in records for name, value in tensors(each).items())
+
+
+def _strict_if_all_zero(weights: Sequence[float | None]) -> dict[str, Any]:
+    """Some of Flower's older strategies divide in NumPy, which would make the model NaN."""
+    return {"divide": "raise", "invalid": "raise"} if set(weights) == {0} else {}
 
 
 def _fault_of(reply: Message) -> str | None:

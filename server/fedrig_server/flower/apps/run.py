@@ -24,6 +24,7 @@ from fedrig_server.flower.apps.learner import AppLearner, Start, tensors
 from fedrig_server.flower.apps.legacy import LegacyStrategy
 from fedrig_server.flower.apps.timing import AppEmulation, AppProber
 from fedrig_server.flower.nodes import Nodes
+from fedrig_server.flower.privacy import privacy_wrapper
 from fedrig_server.flower.server_app import coordinate
 from fedrig_server.flower.stock import build_strategy, quietly
 from fedrig_server.network.grid import GrpcGrid
@@ -101,6 +102,7 @@ class AppRun:
             app_code.entered(self._folder),
             app_code.seeded(seeds.draw_bits(self._experiment.seed, "app")),
             flower_internals.round_loops_replaced(start, start_legacy),
+            flower_internals.zero_updates_clippable(),
             quietly(),
         ):
             server_app = app_code.load(self._folder, self._app.server_reference, ServerApp)
@@ -134,7 +136,9 @@ class AppRun:
             raise InputError(f"{experiment.task}: the ServerApp starts a second strategy, and a run has one.")
         self._has_started = True
         if experiment.flower.strategy:
-            strategy = build_strategy(experiment, strategy)
+            own, strategy = strategy, build_strategy(experiment, strategy)
+            if privacy_wrapper(own) and not privacy_wrapper(strategy):
+                record.warn("flower.strategy replaces the app's privacy strategy, so no noise is added.")
         name = type(strategy.strategy if isinstance(strategy, LegacyStrategy) else strategy).__name__
         record.introduce(name, sum(value.nbytes for value in tensors(initial_arrays).values()))
         if num_rounds != experiment.rounds:

@@ -1,0 +1,38 @@
+"""Passing the warnings of Flower's logger on to a run's record. It does not import Flower."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+FLOWER_LOG = logging.getLogger("flwr")
+MAX_WARNINGS, MAX_CHARACTERS = 20, 500
+
+
+@contextmanager
+def diverted(warn: Callable[[str], None]) -> Iterator[None]:
+    """Warnings and errors go to `warn` in place of the console. Those that differ only in numbers go once."""
+    seen: set[str] = set()
+
+    def divert(record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        try:
+            text = " ".join(record.getMessage().split())[:MAX_CHARACTERS]
+        except (TypeError, ValueError):  # logging reports a faulty call itself, and does not raise
+            return True
+        if len(seen) <= MAX_WARNINGS and (kind := re.sub(r"\d+", "0", text)) not in seen:
+            seen.add(kind)
+            is_one_too_many = len(seen) > MAX_WARNINGS
+            warn(
+                f"There are more than {MAX_WARNINGS} warnings. The rest are left out."
+                if is_one_too_many
+                else text
+            )
+        return bool(record.exc_info)  # a traceback is for the console
+
+    FLOWER_LOG.filters.insert(0, divert)  # before that of an enclosing block
+    try:
+        yield
+    finally:
+        FLOWER_LOG.removeFilter(divert)
