@@ -59,7 +59,7 @@ class Pacer:
         earliest_s = outages.finish_s(self._began_s, LEAD * share_done * self.training_s)
         go_s = outages.finish_s(max(now_s, earliest_s), 0.0)  # and not while offline
         try:
-            if self._stopped.wait(go_s - now_s):
+            if self._stopped.wait(min(go_s - now_s, threading.TIMEOUT_MAX)):
                 raise TrainingStopped
         finally:
             if go_s > now_s:

@@ -10,6 +10,9 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig_core.errors import ExperimentError
+
+MAX_SHUFFLED_SAMPLES = 250_000_000  # each takes about 24 bytes
 _MASK = 2**64 - 1
 # SplitMix64's constants (Steele, Lea and Flood, 2014).
 _STRIDE, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
@@ -41,6 +44,11 @@ def draw_runs(
     seed: int, purpose: str, round_number: int, devices: NDArray[np.int64], lengths: NDArray[np.int64]
 ) -> NDArray[np.uint64]:
     """A run of draws for each device, end to end. A run has no repeats, and a longer one starts the same."""
+    if lengths.sum() > MAX_SHUFFLED_SAMPLES:
+        raise ExperimentError(
+            f"the tasks that train together would shuffle {lengths.sum():,} samples over their epochs, "
+            f"and the limit is {MAX_SHUFFLED_SAMPLES:,}. Lower training.epochs or training.max_samples."
+        )
     places = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
     return _mixed(places, np.repeat(draw_bits_for(seed, purpose, round_number, devices), lengths))
 

@@ -24,6 +24,7 @@ from fedrig_core.mistakes import describe, with_known_case
 
 MAX_TOML_BYTES = 1_000_000
 MAX_TOML_DEPTH = 32
+_MAX_PRINTABLE_BITS = 14_000  # Python refuses to print a longer number, so no message could quote it
 # An unclosed string runs to the end, so that the search stays linear. The parser refuses it anyway.
 _STRING_OR_COMMENT = re.compile(
     r'''"""(?:[^"\\]|\\.?|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.?)*+"?'''
@@ -128,7 +129,9 @@ def parse_toml(text: str, origin: object) -> dict[str, Any]:
         raise too_deep from error
     level: list[Any] = [values]
     for _ in range(MAX_TOML_DEPTH):
-        items = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        items = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+        if any(isinstance(item, int) and item.bit_length() > _MAX_PRINTABLE_BITS for item in items):
+            raise InputError(f"{origin} holds a number with thousands of digits.")
         level = [item for item in items if isinstance(item, dict | list)]
     if level:
         raise too_deep

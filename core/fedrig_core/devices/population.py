@@ -1,5 +1,6 @@
 """The devices of one experiment: each one's class, link, trace and amount of data."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeVar
 
@@ -67,6 +68,8 @@ class Population:
             self._trace_of, by_name = assign_traces(self._trace, names, seed)
             self.trace_assignment = "by_name" if by_name else "drawn"
             self._presence = Presence(self._trace, np.unique(self._trace_of))
+            traced = np.delete(self._trace_of, self._untraced)
+            self._devices_of_trace = np.bincount(traced, minlength=len(self._trace.names))
 
     def online(self, time_s: float) -> Indices:
         if self._trace is None:
@@ -74,6 +77,24 @@ class Population:
         is_online = self._presence.at(self._start_s + time_s)[self._trace_of]
         is_online[self._untraced] = True
         return np.flatnonzero(is_online)
+
+    def count_online(self, time_s: float) -> int:
+        """`len(online(time_s))`, at a cost that grows with the traces and not with the devices."""
+        if self._trace is None:
+            return len(self.everyone)
+        return int(self._devices_of_trace[self._presence.at(self._start_s + time_s)].sum()) + len(
+            self._untraced
+        )
+
+    def unchanged_until_s(self, time_s: float) -> float:
+        """Returns a time before which `online` keeps giving what it gives at `time_s`."""
+        if self._trace is None:
+            return math.inf
+        change_s = self._presence.next_change_s(self._start_s + time_s)
+        if change_s == math.inf:
+            return math.inf
+        until_s = change_s - self._start_s - math.ulp(change_s) / 2  # adding `start_s` may round up to it
+        return until_s - 2 * math.ulp(until_s)
 
     def outages(self, device: int, time_s: float) -> Iterator[tuple[float, float]]:
         """The device's offline spans, in seconds from `time_s`, perhaps without end."""

@@ -84,7 +84,7 @@ class PopulationSettings(Table):
     links: Annotated[Words, Field(min_length=1)] | None = None
     uniform_class: str = "m"
     uniform_link: str = "flash-15"
-    profiles: Words = Field(default=[])
+    profiles: Words = Field(default=[], max_length=1000)
     trace: str = "phones"
     start_s: NonNegative = 0.0
     on_offline: Literal["pause", "drop"] = "pause"

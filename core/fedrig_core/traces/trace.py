@@ -8,6 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig_core.errors import ExperimentError
+
+_MOST_LAPS_IN_ROUNDING = 1000  # the search for an outage walks through laps that round to the same time
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -44,6 +48,11 @@ class Trace:
             return
         if edges_s == [0, period_s]:
             return
+        if period_s < math.ulp(after_s) / _MOST_LAPS_IN_ROUNDING:
+            raise ExperimentError(
+                f"the trace of '{self.names[index]}' repeats every {period_s:g} s, which is too short to "
+                f"follow at {after_s:g} s. Times in a trace are in seconds."
+            )
         lap, phase_s = divmod(after_s, period_s)
         # The search starts one span early, so that rounding in `phase_s` cannot skip one.
         end_edge = int(lap) * len(edges_s) + bisect_right(edges_s, phase_s) // 2 * 2 - 1
@@ -133,3 +142,8 @@ class Presence:
             self._online[index] = time_s < leaves_s
             self._holds_until_s[index] = leaves_s if time_s < leaves_s else returns_s
         return self._online
+
+    def next_change_s(self, time_s: float) -> float:
+        """When one of the `used` traces next goes online or offline after `time_s`."""
+        self.at(time_s)
+        return float(self._holds_until_s.min())

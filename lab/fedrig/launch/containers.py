@@ -15,7 +15,7 @@ from fedrig.launch.common import Request
 from fedrig.launch.compose import ComposeProject, docker, docker_problem, stage
 from fedrig.launch.listening import address_for_boards
 from fedrig.launch.live_page import DEFAULT_PORT, announce, stay_up
-from fedrig.launch.processes import child
+from fedrig.launch.processes import check_memory_for, child
 from fedrig.terminal import Terminal, plain_console, printable
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError, InputError
@@ -36,6 +36,7 @@ _FOLLOW_EVERY_S = 0.2
 def run_in_containers(request: Request, port: int, stay: bool = False, listen: str | None = None) -> int:
     experiment = request.experiment()
     check_speed(request.federation(experiment, networked=True))
+    check_memory_for(experiment.workers, "fleet.workers")
     secure = address_for_boards(experiment, listen)
     if problem := docker_problem():
         raise InputError(f"{problem}; or run with --on local.")

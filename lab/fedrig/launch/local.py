@@ -9,7 +9,7 @@ from fedrig.launch.common import Request
 from fedrig.launch.conduct import conduct
 from fedrig.launch.listening import address_for_boards
 from fedrig.launch.live_page import announce, open_dashboard, stay_up
-from fedrig.launch.processes import child
+from fedrig.launch.processes import check_memory_for, child
 from fedrig_core.errors import ExperimentError, FedrigError
 from fedrig_core.net.shaper import NOT_ASKED
 from fedrig_server.fleets.enforcement import Site, check_netem
@@ -23,6 +23,7 @@ def run_locally(request: Request, port: int, stay: bool = False, listen: str | N
     federation = request.federation(request.experiment(), networked=True)
     site = Site(secure=address_for_boards(federation.experiment, listen))
     check_speed(federation)
+    check_memory_for(federation.experiment.workers, "fleet.workers")
     fleet = federation.experiment.fleet
     if fleet.cpu == "cgroup" or fleet.link == "tc":
         raise ExperimentError(

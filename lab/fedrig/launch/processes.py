@@ -8,6 +8,19 @@ from typing import Any
 
 import psutil
 
+from fedrig_core.errors import InputError
+
+LEAST_PROCESS_BYTES = 100_000_000  # that a process with PyTorch holds for itself, before any model or data
+
+
+def check_memory_for(processes: int, setting: str) -> None:
+    """Refuses to start so many that the machine would freeze."""
+    if processes > (most := psutil.virtual_memory().total // LEAST_PROCESS_BYTES):
+        raise InputError(
+            f"{setting} asks for {processes:,} processes, and this machine's memory holds {most:,} at most. "
+            "Lower it."
+        )
+
 
 @contextmanager
 def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[str]]:

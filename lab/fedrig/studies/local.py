@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from fedrig.launch.processes import child
+from fedrig.launch.processes import check_memory_for, child
 from fedrig.studies.folder import RESULT
 from fedrig.studies.orders import Order, failure
 from fedrig.studies.records import Result
@@ -31,6 +31,7 @@ def default_jobs() -> int:
 
 def run_locally(orders: Sequence[Order], runs: Path, jobs: int, keep: bool) -> Generator[Result, None, None]:
     """Results as they come. Closing it stops the runs, which save their checkpoints."""
+    check_memory_for(min(jobs, len(orders)), "--jobs")
     crew = _Crew(orders, runs, max(1, usable_cores(None) // min(jobs, len(orders))), keep)
     threads = [threading.Thread(target=crew.work) for _ in orders[:jobs]]
     try:

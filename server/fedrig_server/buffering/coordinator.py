@@ -84,20 +84,28 @@ class BufferCoordinator(BufferLoop):
     def _fill_buffer(self, round_number: int) -> events.RoundFailure | None:
         places, size, select = self._places, self._experiment.algorithm.buffer, self._experiment.select
         places.begin_round(self._now_s)
-        self._losses = 0
+        self._losses, hopeless_until_s = 0, 0.0
         while self._losses < select + LOSSES_PER_UPDATE * size:
-            if self._in_flight and (report := self._fleet.next_event(places.next_s)):
+            next_s = places.next_s(hopeless_until_s)
+            if self._in_flight and (report := self._fleet.next_event(next_s)):
                 self._land(report)
+                places.retry_s = places.first_retry_s(min(self._now_s, hopeless_until_s))
+                hopeless_until_s = 0.0
                 if len(self._buffer) == size:
                     self._screen()
                 if len(self._buffer) == size:
                     return None
                 continue
-            assert places.next_s is not None
-            self._now_s = self._fleet.advance(max(self._now_s, places.next_s))
+            assert next_s is not None
+            self._now_s = self._fleet.advance(max(self._now_s, next_s))
             self._fill_places(round_number)
             if places.unfilled == select:
                 break
+            # A place that found nobody has no hope until a task ends, or a device or a worker comes back.
+            if places.unfilled and not self._fleet.missing_workers:
+                hopeless_until_s = self._federation.population.unchanged_until_s(self._now_s)
+            else:
+                hopeless_until_s = 0.0
         return "too_few_updates" if self._losses else "too_few_online"
 
     def _fill_places(self, round_number: int) -> None:

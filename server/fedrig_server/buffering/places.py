@@ -25,11 +25,24 @@ class Places:
     def at_the_start(cls, experiment: Experiment) -> "Places":
         return cls(experiment.round.window_s, [experiment.round.window_s] * experiment.select)
 
-    @property
-    def next_s(self) -> float | None:
-        """When there is next a place to fill, unless a task ends first."""
-        next_s = min(self.due_s[0] if self.due_s else math.inf, self.retry_s)
+    def next_s(self, hopeless_until_s: float) -> float | None:
+        """When there is next a place to fill, unless a task ends first. Hopeless retries are left out."""
+        next_s = min(self.due_s[0] if self.due_s else math.inf, self.first_retry_s(hopeless_until_s))
         return None if next_s == math.inf else next_s
+
+    def first_retry_s(self, from_s: float) -> float:
+        """The first retry at or after `from_s`, rounded as if the windows were added one by one.
+
+        Between two powers of two, each addition after the first moves a float by the same amount.
+        """
+        at_s = self.retry_s
+        if not self.window_s or at_s >= from_s:
+            return at_s
+        while at_s < from_s < math.inf and (next_s := at_s + self.window_s) > at_s:
+            step_s = next_s + self.window_s - next_s
+            room_s = min(from_s, 2.0 ** math.frexp(at_s)[1]) - next_s
+            at_s = next_s + (max(0.0, room_s // step_s - 2) * step_s if step_s else 0.0)
+        return max(at_s, from_s)
 
     def free(self, at_s: float) -> None:
         heapq.heappush(self.due_s, at_s + self.window_s)
@@ -41,7 +54,8 @@ class Places:
             self.unfilled += 1
         filled = min(self.unfilled, candidates)
         self.unfilled -= filled
-        self.retry_s = now_s + self.window_s if self.unfilled and self.window_s else math.inf
+        later_s = max(now_s + self.window_s, math.nextafter(now_s, math.inf))  # however short the window
+        self.retry_s = later_s if self.unfilled and self.window_s else math.inf
         return filled
 
     def begin_round(self, now_s: float) -> None:
