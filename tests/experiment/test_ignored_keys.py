@@ -42,6 +42,7 @@ class Damped(FedProx):
 }
 DH = "population.scenario=DH round.deadline_s=0.35 round.update_fraction=0.1"
 BH = "population.scenario=BH round.deadline_s=60 population.trace=lively"
+UNEQUAL = "data.partition=dirichlet training.max_samples=200"
 BUFFERED = "algorithm.name=fedbuff algorithm.buffer=2"
 WIRED = "population.profiles=linked.toml population.uniform_class=wired"
 TABLE = "task=split.csv model=none data.devices=none"
@@ -77,7 +78,7 @@ IGNORED = [
     ),
     (
         "",
-        'table.test_share=0.5 table.problem=regression table.decimal="," corruption.kind=noise corruption.scale=3',
+        'table.test_share=0.5 table.problem=regression table.decimal="," corruption.kind=noise',
     ),
     (
         "",
@@ -86,12 +87,18 @@ IGNORED = [
     ),
     ("", "round.fit_work=true round.min_select=5 round.adapt_min_select=true round.selection=oort"),
     ("", "population.mix={he=1} population.links=flash-1 population.profiles=linked.toml"),
-    ("", "population.trace=lively population.start_s=500 population.on_offline=drop corruption.share=0.05"),
+    ("", "corruption.scale=3 population.trace=lively population.start_s=500 population.on_offline=drop"),
+    ("", "corruption.share=0.05"),
     ("", "fleet.workers=2 fleet.speed=3 fleet.cpu=pacing fleet.link=tc fleet.boards_follow=link"),
     (TABLE, "table.test_share=0.5"),
-    ("flower.strategy=FedMedian data.partition=dirichlet", "algorithm.weighting=uniform"),
-    ("flower.strategy=FedTrimmedAvg data.partition=dirichlet", "algorithm.weighting=uniform"),
-    ("flower.strategy=QFedAvg algorithm.name=qfedavg", "algorithm.q=3"),
+    *(
+        (f"{UNEQUAL} flower.strategy={name}", "algorithm.weighting=uniform")
+        for name in ("FedMedian", "FedTrimmedAvg", "Krum", "Bulyan round.min_select=6")
+    ),
+    (
+        f"{UNEQUAL} flower.strategy=QFedAvg algorithm.name=qfedavg",
+        "algorithm.q=3 algorithm.weighting=uniform",
+    ),
     ("algorithm.name=mine.py", "algorithm.eta=3 algorithm.q=3"),
     (
         "population.scenario=DH round.partial_work=wait",
@@ -115,6 +122,7 @@ IGNORED = [
 # An experiment, and keys that it uses though others ignore them.
 USED = [
     ("data.partition=dirichlet", "data.alpha=9"),
+    (f"{UNEQUAL} flower.strategy=FedAvgM", "algorithm.weighting=uniform"),
     ("data.partition=shards", "data.shards_per_device=3"),
     ("training.optimizer=momentum", "training.momentum=0.5"),
     ("compression.kind=quantised", "compression.bits=2"),
@@ -190,7 +198,7 @@ def test_a_key_that_changes_a_result_gets_no_warning(simulate, experiment, keys)
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_each_algorithm_warns_of_just_the_keys_that_leave_its_results_alone(simulate, name):
-    experiment = f"data.partition=dirichlet training.max_samples=200 algorithm.name={name}"
+    experiment = f"{UNEQUAL} algorithm.name={name}"
     experiment += f" {BUFFERED}" * (name == "fedbuff")
     plain = simulate(experiment)[0]
     ignored = " ".join(key for key, users in ALGORITHM_KEYS.items() if name not in users)

@@ -50,7 +50,9 @@ def test_a_run_records_how_its_workers_differ_and_warns_of_a_simulators_key(tmp_
     here = torch.backends.cpu.get_cpu_capability()
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")  # for the worker, as on an older processor
     with Workers(1) as other:
-        summary = other.run(tmp_path, "fleet.workers=1", "rounds=1", "fleet.gpu=false")
+        summary = other.run(
+            tmp_path, "fleet.workers=1", "rounds=1", "round.deadline_s=none", "fleet.gpu=false"
+        )
     assert summary["environment"]["instruction_set"] == here
     assert summary["worker_environments"] == [{"instruction_set": "DEFAULT"}] * (here != "DEFAULT")
     assert [text for text in summary["warnings"] if "no effect" in text] == [

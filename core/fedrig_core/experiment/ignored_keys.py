@@ -55,6 +55,7 @@ def _has_no_straggler(run: RunSetup) -> bool:
     return population.stragglers > 0 and is_nobody and is_drawn_by_round and population.scenario != "U"
 
 
+_UNWEIGHTED_STRATEGIES = ("fedmedian", "fedtrimmedavg", "krum", "bulyan", "qfedavg")
 _DEADLINES = _keys("round", "deadline_s", "deadline_schedule")
 _MINIMA = _keys("round", "min_select", "adapt_min_select")
 _CORRUPTION = _keys("corruption", "share", "kind", "scale")
@@ -124,8 +125,8 @@ RULES = (
     ),
     Rule(
         ("algorithm.weighting",),
-        lambda run: run.strategy in ("fedmedian", "fedtrimmedavg") and not run.has_buffers,
-        "Flower's {flower.strategy} counts every update alike",
+        lambda run: run.strategy in _UNWEIGHTED_STRATEGIES and not run.has_buffers,
+        "Flower's {flower.strategy} never weights an update by its samples",
     ),
     _only_for(("fedprox",), "mu"),
     _only_for(("qfedavg",), "q"),

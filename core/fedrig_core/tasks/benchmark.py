@@ -92,7 +92,7 @@ class Benchmark(LearningTask):
             assert samples.offsets is not None
             end = samples.offsets[devices]
             for values in (samples.offsets[: devices + 1], samples.x[:end], samples.y[:end]):
-                digest.update(np.ascontiguousarray(values))
+                digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()
 
     def inputs_from(self, folder: Path) -> ToInputs:
