@@ -52,7 +52,7 @@ def create_run(federation: Federation, folder: Path, replay_of: str | None) -> e
 
 def opening_notices(federation: Federation) -> list[events.Notice]:
     """Returns what the user should know about a new run's data and settings."""
-    notes = [*federation.task.notes]
+    notes = [*federation.task.notes, *federation.population.notes]
     if (samples := _own_samples(federation)) and samples.size_bytes > MAX_COPIED_DATA_BYTES:
         notes.append(
             f"At {samples.size_bytes / 1e6:,.0f} MB, the data is too large to copy into the run's folder. "

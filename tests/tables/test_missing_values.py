@@ -181,3 +181,4 @@ def test_a_run_finishes_with_a_gap_among_dates_and_tells_of_doubtful_names(saved
     assert summary_of(tmp_path / "run")["rounds_succeeded"] == 1
     log = (tmp_path / "run" / "events.jsonl").read_text(encoding="utf-8")
     assert "'unplugged' (dates or times)" in log
+    assert "'NULL' is read as a device's name" in log

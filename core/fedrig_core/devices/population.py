@@ -13,6 +13,7 @@ from fedrig_core.devices.profiles import DeviceClass, Link, Normal, default_link
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.traces.catalog import assign_traces, load_trace
+from fedrig_core.traces.csv_file import doubtful_name_notes
 from fedrig_core.traces.trace import Presence
 
 T = TypeVar("T")
@@ -62,6 +63,7 @@ class Population:
 
         self._start_s = settings.start_s
         self._trace = load_trace(settings.trace, seed) if settings.follows_trace else None
+        self.notes = doubtful_name_notes(self._trace.names) if self._trace is not None else []
         self.trace_assignment: Literal["by_name", "drawn"] | None = None
         if self._trace is not None:
             names = names or [str(device) for device in range(len(train_counts))]
