@@ -1,11 +1,10 @@
 """Each device's `Context.state`, on disk, so that it outlives workers and moves between them."""
 
-import os
 from pathlib import Path
 
 from flwr.app import Message, RecordDict
 
-from fedrig_core.durable import flush
+from fedrig_core.durable import flush, flush_descriptor
 from fedrig_core.errors import FedrigError
 from fedrig_core.net import flower_internals
 from fedrig_core.net.state_files import draft_path, state_path
@@ -34,7 +33,7 @@ class StateStore:
             with draft_path(self._folder, draft).open("wb") as file:
                 file.write(flower_internals.to_bytes(Message(state, reply_to=task)))
                 file.flush()
-                os.fsync(file.fileno())
+                flush_descriptor(file.fileno())
 
 
 class OwnStateStore(StateStore):

@@ -37,6 +37,18 @@ def flush(path: Path) -> None:
         return  # it cannot open one
     descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
     try:
-        os.fsync(descriptor)
+        flush_descriptor(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush_descriptor(descriptor: int) -> None:
+    """Puts an open file's content on the disk. A Mac's fsync alone would leave it in the drive's cache."""
+    if sys.platform != "win32":
+        import fcntl
+
+        if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+            with suppress(OSError):  # some file systems lack it, such as network shares
+                fcntl.fcntl(descriptor, full_sync)
+                return
+    os.fsync(descriptor)

@@ -14,6 +14,7 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from fedrig_core.durable import flush_descriptor
 from fedrig_core.errors import InputError
 from fedrig_core.record.events import FORMAT, Event, RunCreated
 
@@ -57,7 +58,7 @@ class EventLog:
             self._listeners = [*self._listeners, listener]
 
     def flush(self) -> None:
-        os.fsync(self._file.fileno())
+        flush_descriptor(self._file.fileno())
 
     def _announce(self, event: Event) -> None:
         for listen in self._listeners:
