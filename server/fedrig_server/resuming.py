@@ -8,12 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-import filelock
-
 from fedrig_core.durable import flush
 from fedrig_core.errors import InputError
 from fedrig_core.record import log, summary
 from fedrig_server.checkpoint import Checkpoint, Learnt, Progress, read_checkpoint, write_checkpoint
+from fedrig_server.run_lock import RunLock
 
 WORK_NAME = "work"
 SET_ASIDE_NAME = "events.set-aside.jsonl"
@@ -29,14 +28,9 @@ def is_finished(folder: Path) -> bool:
         return False
 
 
-def lock(folder: Path) -> filelock.BaseFileLock:
-    """Held for as long as a process writes the run. The system lets go of it however that process ends."""
-    held = filelock.FileLock(folder / WORK_NAME / "lock", blocking=False, thread_local=False)
-    try:
-        held.acquire()
-    except filelock.Timeout as error:
-        raise InputError(f"{folder} is a run that is still going. Stop it before you resume it.") from error
-    return held
+def lock(folder: Path) -> RunLock:
+    """Held for as long as a process writes the run, and no longer, however that process ends."""
+    return RunLock(folder / WORK_NAME)
 
 
 def rewind(folder: Path) -> Checkpoint | None:
