@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from fedrig_client.worker import Worker
 from fedrig_core.exiting import THREAD_WAIT_S, exit_now
 from fedrig_core.net.garbage import short_collections
 from fedrig_core.net.identity import Identity
+from fedrig_core.parent_pipe import take_parent_pipe
 
 
 def run_worker(
@@ -34,7 +34,7 @@ def run_worker(
     torch.set_num_threads(1)  # a device is one core, slowed down
     signal.signal(signal.SIGTERM, _interrupt)
     if with_parent:
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        threading.Thread(target=_exit_with_parent, args=(take_parent_pipe(),), daemon=True).start()
     with suppress(KeyboardInterrupt), short_collections():
         asyncio.run(_run_until_stopped(Worker(app, host, port, shape_links, identity, board)))
 
@@ -57,8 +57,8 @@ def _interrupt(number: int, frame: object) -> None:
     signal.raise_signal(signal.SIGINT)
 
 
-def _exit_with_parent() -> None:
-    """The parent holds the other end of standard input, which closes however it dies."""
-    while os.read(sys.stdin.fileno(), 1):
+def _exit_with_parent(pipe: int) -> None:
+    """The parent holds the other end of the pipe, which closes however it dies."""
+    while os.read(pipe, 1):
         pass
     os._exit(0)

@@ -11,6 +11,7 @@ from pathlib import Path
 from fedrig.cli import app
 from fedrig_core.errors import FedrigError
 from fedrig_core.exiting import exit_process
+from fedrig_core.parent_pipe import take_parent_pipe
 from fedrig_core.record import log
 from fedrig_server.interrupts import interrupt_self
 
@@ -18,9 +19,7 @@ from fedrig_server.interrupts import interrupt_self
 def main(order_file: Path, answer_file: Path) -> int:
     order = json.loads(order_file.read_text(encoding="utf-8"))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a caller in the background ignores it
-    # On Windows, a read that waits on standard input itself can hang the loading of a library.
-    threading.Thread(target=_stop_when_closed, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_stop_when_closed, args=(take_parent_pipe(),), daemon=True).start()
     answer: dict[str, str] = {}
     folder = None if order["out"] is None else Path(order["out"])
     was_new = not (folder and _has_events(folder))

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from fedrig_core.exiting import exit_process
+from fedrig_core.parent_pipe import take_parent_pipe
 from fedrig_server.interrupts import interrupt_self, interruptible
 
 _GRACE_S = 120  # containers may take a minute to stop
@@ -22,8 +23,7 @@ _GRACE_S = 120  # containers may take a minute to stop
 
 def main(runs: Path, cores: int, keep: bool) -> None:
     # The user's code may print or read, so the sweep's own streams move out of its way.
-    orders, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    orders, results = os.fdopen(take_parent_pipe(), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a caller in the background ignores it
     waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
