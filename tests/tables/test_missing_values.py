@@ -31,6 +31,7 @@ NEVER_NAMES = [
     r"\N",
     "#N/A",
     "#NV",
+    "#¡DIV/0!",
     "n/a",
 ]
 SPELLINGS = [*NEVER_NAMES, "NA", "None", "missing", ".", "0000-00-00 00:00:00", "#N/A N/A"]

@@ -11,7 +11,7 @@ ERROR_VALUE = re.compile(r"#N/A|#[A-Z/0]+[!?]")  # of a spreadsheet
 _NEVER_A_NAME = re.compile(
     r"|NULL|null|NaN|nan|NaT|\\N|[?\-–—]|0000-00-00(?: 00:00:00(?:\.0+)?)?"  # the last is MySQL's date
     r"|(?i:n/a|[+-]nan|[<(\[](?:na|null)[>)\]]|-?1\.#(?:ind|qnan)0*"
-    r"|#(?:na|n/a|n/a n/a|nv|n/[bdv])|#[a-z/0]+[!?])"  # Excel translates its #N/A
+    r"|#(?:na|n/a|n/a n/a|nv|n/[bdv])|#[¡¿]?(?:[^\W\d_]|[/0])+[!?])"  # Excel translates its errors
 )
 _SELDOM_A_NAME = ("na", "nan", "null")
 _OFTEN_A_NAME = ("none", "nil", "nat", "missing", "undefined", "n.a.", ".", "--")
