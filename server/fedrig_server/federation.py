@@ -168,8 +168,9 @@ class Federation:
         needed, free = self.disk_bytes(), shutil.disk_usage(existing).free
         if needed > free:
             raise ExperimentError(
-                f"this run may need {needed / 1e9:,.1f} GB for updates and device state, and {existing} has "
-                f"{free / 1e9:,.1f} GB free. Choose another --out, or lower data.devices or round.select."
+                f"this run may need {needed / 1e6:,.1f} MB for updates and device state, and the disk of "
+                f"{existing} has {free / 1e6:,.1f} MB free. Make space, choose another --out, or lower "
+                "data.devices or round.select."
             )
 
 
@@ -234,7 +235,7 @@ def check_enough_come_online(federation: Federation) -> None:
     needed, most = minimum_online(experiment, federation.algorithm.needs_everyone), 0
     rounds = min(experiment.rounds, _CHECKED_WINDOWS)
     for round_number in range(1, rounds + 1):
-        most = max(most, len(federation.population.online(round_number * experiment.round.window_s)))
+        most = max(most, federation.population.count_online(round_number * experiment.round.window_s))
         if most >= needed:
             return
     found = f"at most {most} of the {experiment.data.devices} devices are" if most else "nobody is"

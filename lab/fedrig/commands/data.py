@@ -22,7 +22,9 @@ def prepare(
 ) -> None:
     """Download or generate a task's data, into $FEDRIG_DATA or your cache folder."""
     from fedrig import data
+    from fedrig_server.interrupts import interruptible
 
-    folder = data.prepare_on_request(task, source=source)
+    with interruptible():  # so that SIGTERM and a closed terminal also remove the unfinished files
+        folder = data.prepare_on_request(task, source=source)
     for line in (f"{task} is ready in {folder}", *data.describe(task, folder)):
         plain_console().print(printable(line))

@@ -13,6 +13,7 @@ from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 from fedrig.terminal import plain_console, printable
 from fedrig_core.data.prepared import cannot_write
 from fedrig_core.errors import InputError
+from fedrig_core.failures import DISK_FULL
 
 _TIMEOUT_S = 30
 _MAX_ATTEMPTS = 20  # at one address, and only while each gets further than the last
@@ -64,6 +65,8 @@ def download(addresses: Sequence[str], path: Path, checksum: Checksum | None, by
                 else:
                     return part.replace(path)
     except OSError as error:
+        if error.errno in DISK_FULL:  # the part would keep the disk full
+            part.unlink(missing_ok=True)
         raise cannot_write(path, error) from error
     kept = " What arrived is kept, and the next try goes on from there." if _size(part) else ""
     raise InputError(printable(f"Cannot download {path.name}. {'; '.join(failures)}.{kept} {by_hand}"))
