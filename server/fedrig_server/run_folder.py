@@ -20,7 +20,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import describe_failure
 from fedrig_core.learning.weights import Weights, model_sha256
 from fedrig_core.own.kept import SAMPLES_NAME
-from fedrig_core.record import events, flower_warnings, summary
+from fedrig_core.record import events, flower_warnings, log, summary
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener
 from fedrig_server import checkpoint, resuming, run_opening
@@ -143,14 +143,11 @@ class RunRecord:
         """On a full disk it writes what it can."""
         (self.work_dir / _RESERVE_NAME).unlink(missing_ok=True)
         shutil.rmtree(self.work_dir / "updates", ignore_errors=True)
-        if not (self._folder / FILE_NAME).exists():  # so the copy of the inputs is not whole
-            for name in ("inputs", SAMPLES_NAME):
-                shutil.rmtree(self._folder / name, ignore_errors=True)
         digest = None
         try:
             try:
                 self.introduce()
-                if (tensors := self.current_tensors()) is not None:
+                if self._summary.created and (tensors := self.current_tensors()) is not None:
                     content = safetensors.torch.save(tensors, {"fedrig_format": str(MODEL_FORMAT)})
                     replace_file(self._folder / MODEL_FILE_NAME, content)
                     digest = model_sha256(tensors)
@@ -158,22 +155,30 @@ class RunRecord:
                 status = "failed" if failure else "interrupted"
             except BaseException as error:
                 status, failure = "failed", failure or error
-            error_text = self._explained(failure) if failure else None
-            self.log.record(events.RunEnded(status=status, error=error_text, model_sha256=digest))
-            text = json.dumps(json.loads(to_json(self.figures(), inf_nan_mode="null")), indent=2)
-            replace_file(self._folder / summary.FILE_NAME, f"{text}\n".encode())
+            if self._summary.created:  # or else it failed before there was a run to sum up
+                error_text = self._explained(failure) if failure else None
+                self.log.record(events.RunEnded(status=status, error=error_text, model_sha256=digest))
+                text = json.dumps(json.loads(to_json(self.figures(), inf_nan_mode="null")), indent=2)
+                replace_file(self._folder / summary.FILE_NAME, f"{text}\n".encode())
         except OSError as error:
             status, failure = "failed", failure or error
         finally:
             self.log.close()
             self._lock.release()
-        if status == "finished" or not self.checkpoints.saved_round:
-            (self._folder / checkpoint.FILE_NAME).unlink(missing_ok=True)
-            shutil.rmtree(self.work_dir, ignore_errors=True)
+        self._remove_leftovers(status)
         if isinstance(failure, InputError):
             raise failure
         if failure is not None:
             raise FedrigError(self._explained(failure) + self._save_traceback(failure)) from failure
+
+    def _remove_leftovers(self, status: events.Status) -> None:
+        if status == "finished" or not self.checkpoints.saved_round:
+            (self._folder / checkpoint.FILE_NAME).unlink(missing_ok=True)
+            shutil.rmtree(self.work_dir, ignore_errors=True)
+        if not (self._folder / FILE_NAME).exists():  # it failed while it copied its inputs
+            (self._folder / log.FILE_NAME).unlink(missing_ok=True)
+            for name in ("inputs", SAMPLES_NAME):
+                shutil.rmtree(self._folder / name, ignore_errors=True)
 
     def _save_traceback(self, failure: BaseException) -> str:
         """Returns a sentence that says where the traceback is, if there is one worth reading."""

@@ -2,11 +2,9 @@
 
 import re
 import subprocess
-import sys
 
 import pytest
 
-from fedrig import cli
 from tests.runs import FEDRIG, summary_of
 
 # `trouble(place)` fails once the file `late` exists, which the algorithm makes in round 3.
@@ -76,17 +74,6 @@ def write(folder, place, statement):
     (folder / "mine.py").write_text(FILE.format(late=str(folder / "late"), place=place, statement=statement))
     (folder / "experiment.toml").write_text('task = "mine.py"\nalgorithm.name = "mine.py"\nrounds = 4')
     return "run", str(folder / "experiment.toml"), "--port=0", f"--out={folder / 'run'}"
-
-
-@pytest.fixture
-def fedrig(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["fedrig", *arguments])
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        return ending.value.code, capsys.readouterr().err
-
-    return call
 
 
 @pytest.mark.parametrize(

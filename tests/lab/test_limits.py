@@ -1,0 +1,232 @@
+"""Input past a limit is refused, extreme input within the limits runs, and docs/limits.md states them."""
+
+import math
+import tomllib
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedrig.launch import processes
+from fedrig.launch.common import Request
+from fedrig.launch.local import run_locally
+from fedrig.launch.simulated import run_simulated
+from fedrig.studies import definition, design
+from fedrig.traces import entries, json_file, pickle_file
+from fedrig_core import seeds, userfiles
+from fedrig_core.csvfiles import table as csv_table
+from fedrig_core.data import table, table_roles
+from fedrig_core.devices import planner
+from fedrig_core.errors import InputError
+from fedrig_core.experiment import flower_app
+from fedrig_core.experiment.files import load_experiment
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.own import source
+from fedrig_core.record.events import RoundEnded, TaskEnded
+from fedrig_core.traces import csv_file, csv_times, recipe
+from fedrig_server.buffering.places import Places
+from tests.runs import events_of
+
+
+def largest(model, key):
+    """What the schema that validates `key` allows."""
+    *sections, name = key.split(".")
+    for section in sections:
+        model = model.model_fields[section].annotation
+    schema = model.model_json_schema()["properties"][name]
+    schema = schema.get("anyOf", [schema])[0]
+    return schema.get("maximum") or schema["maxItems"]
+
+
+def test_the_table_agrees_with_the_code(pytestconfig):
+    page = (pytestconfig.rootpath / "docs/limits.md").read_text(encoding="utf-8")
+    stated, subject = {}, ""
+    for row in [line for line in page.splitlines() if line.startswith("|")][2:]:
+        first, counted, limit = (cell.strip() for cell in row.split("|")[1:-1])
+        subject = first or subject
+        stated.setdefault(subject, {})[counted] = int(limit.replace(",", ""))
+    keys = (
+        *("data.devices", "rounds", "training.epochs", "training.batch_size", "round.window_s"),
+        *("round.deadline_s", "population.start_s", "fleet.workers"),
+    )
+    assert stated == {
+        "Any TOML file": {
+            "Bytes": userfiles.MAX_TOML_BYTES,
+            "Levels of tables, lists and dotted keys": userfiles.MAX_TOML_DEPTH,
+        },
+        "[An experiment](experiments.md)": {
+            **{f"`{key}`": largest(Experiment, key) for key in keys},
+            "Files in `population.profiles`": largest(Experiment, "population.profiles"),
+        },
+        "A round": {
+            f"Outages that its tasks meet, beyond the first {planner._FEW_OUTAGES} of each": (
+                planner.MAX_OUTAGES_PER_ROUND
+            ),
+            "Samples times epochs, in one task or in the tasks that the simulator trains together": (
+                seeds.MAX_SHUFFLED_SAMPLES
+            ),
+        },
+        "[A study](studies.md)": {
+            "Runs, over all its experiments": design.MOST_TRIALS,
+            "Factors": definition.MOST_FACTORS,
+        },
+        "[Your Python file](own.md)": {"Bytes": source.MAX_SOURCE_BYTES},
+        "[A Flower app](flower.md)": {"Bytes": flower_app.MAX_APP_BYTES, "Files": flower_app.MAX_APP_FILES},
+        "Any CSV file": {"Characters in a line": csv_table.MAX_LINE_LENGTH},
+        "[A table](tables.md)": {
+            "Bytes": table.MAX_TABLE_BYTES,
+            "Columns": table.MAX_COLUMNS,
+            "Cells": table.MAX_CELLS,
+            "Values, once each category is a column": table.MAX_VALUES,
+            "Classes": table.MAX_CLASSES,
+            "Categories in a column": table_roles.MAX_CATEGORIES,
+        },
+        "[A trace](traces.md) in CSV": {
+            "Bytes": csv_file.MAX_CSV_BYTES,
+            "Seconds of a time or a period": csv_times.MAX_TIME_S,
+        },
+        "A trace in JSON": {
+            "Bytes": json_file.MAX_JSON_BYTES,
+            "Characters for one device": json_file.MAX_MEMBER_CHARACTERS,
+            "Levels": json_file.MAX_DEPTH,
+        },
+        "A trace in a pickle": {
+            "Bytes": pickle_file.MAX_PICKLE_BYTES,
+            "Instructions": pickle_file.MAX_INSTRUCTIONS,
+            "Groups open at once": pickle_file.MAX_OPEN_GROUPS,
+        },
+        "A trace in JSON or a pickle": {"Devices": entries.MAX_DEVICES, "Intervals": entries.MAX_INTERVALS},
+        "A trace's recipe": {
+            **{f"`{key}`": largest(recipe.Recipe, key) for key in ("traces", "period_s")},
+            "Sessions": recipe.MAX_SESSIONS,
+            "Sessions that one trace has room for": recipe.MAX_SESSIONS_PER_TRACE,
+        },
+    }
+    assert f"one for each {processes.LEAST_PROCESS_BYTES // 10**6} MB of memory" in page
+
+
+DEEP = ".".join("a" * 3000)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{DEEP} = 1",
+        f"[{DEEP}]",
+        f"x = {{ {DEEP} = 1 }}",
+        " . ".join(['"a,=#"', "'b\\'"] * 1500) + " = 1",
+        f'x = """\n"a" \\""" """"\n{DEEP} = 1',
+        "x = " + "{a.a.a.a = " * 9 + "1" + "}" * 9,
+    ],
+    ids=["key", "heading", "inline", "quoted", "after a long string", "dots and braces"],
+)
+def test_deep_toml_is_refused_before_it_takes_memory(text):
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="too deeply"):
+            userfiles.parse_toml(text, "file")
+        assert tracemalloc.get_traced_memory()[1] < 1e6  # parsing the first takes 36 MB
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f"# {DEEP}", f'x = "{DEEP}"', f"x = '''\n{DEEP}'''", f"x = {[0.5] * 99}", ".".join("a" * 32) + " = 1.5"],
+    ids=["comment", "string", "long string", "numbers", "at the limit"],
+)
+def test_other_dots_are_read(text):
+    assert userfiles.parse_toml(text, "file") == tomllib.loads(text)
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        (f"{DEEP}=1", "at most 32 dotted parts"),
+        (f"algorithm.options={{{DEEP} = 1}}", "too deeply"),
+        ("seed=0x" + "f" * 4000, "thousands of digits"),
+    ],
+    ids=["key", "value", "number"],
+)
+def test_a_flag_has_the_limits_of_a_file(override, words):
+    with pytest.raises(InputError, match=words):
+        load_experiment("demo", [override])
+
+
+@pytest.mark.parametrize(
+    ("head", "runs"),
+    [
+        (f"experiments = 'synthetic'\nseeds = {list(range(4000))}", "10,008,000"),
+        (f"experiments = 'synthetic'\nseeds = {list(range(4000))}\ndesign = 'grid'", "10,000,000"),
+        (f"experiments = ['synthetic', 'demo']\nseeds = {list(range(50))}", "250,200"),
+    ],
+    ids=["one at a time", "grid", "two experiments"],
+)
+def test_a_huge_study_is_refused_before_it_is_laid_out(tmp_path, head, runs):
+    (tmp_path / "study.toml").write_text(f"{head}\n[factors]\ntraining.batch_size = {list(range(1, 2501))}")
+    with pytest.raises(InputError, match=f"at least {runs} runs"):
+        design.lay_out(definition.load_study(str(tmp_path / "study.toml")))
+
+
+def simulate(folder, *settings):
+    small = "rounds=2", "data.devices=100", "round.select=10", "fleet.timing_only=true"
+    assert run_simulated(Request("synthetic", (*small, *settings), folder), port=None) == 0
+    return folder
+
+
+@pytest.mark.parametrize("on_offline", ["pause", "drop"])
+def test_a_deadline_that_never_comes_gives_the_tasks_of_a_long_one(tmp_path, on_offline):
+    def tasks(deadline_s):
+        settings = "population.trace=lively", f"population.on_offline={on_offline}", "round.min_select=1"
+        folder = simulate(tmp_path / deadline_s, *settings, f"round.deadline_s={deadline_s}", "rounds=1")
+        return [(each.outcome, each.elapsed_s, each.outages) for each in events_of(folder, TaskEnded)]
+
+    assert tasks("1e12") == tasks("3000") != []
+
+
+@pytest.mark.parametrize("window_s", ["1e-6", "1e-300"])
+def test_fedbuff_ends_its_rounds_under_any_window(tmp_path, window_s):
+    folder = simulate(tmp_path, "algorithm.name=fedbuff", f"round.window_s={window_s}")
+    assert [each.round for each in events_of(folder, RoundEnded)] == [1, 2]
+
+
+def test_the_retries_that_fedbuff_skips_would_have_changed_nothing(tmp_path, monkeypatch):
+    def history(name):
+        settings = "algorithm.name=fedbuff", "round.window_s=0.07", "round.select=90", "algorithm.buffer=30"
+        folder = simulate(tmp_path / name, *settings, "population.trace=lively", "population.start_s=7.7")
+        return [(each.device, each.start_s, each.outcome) for each in events_of(folder, TaskEnded)]
+
+    skipping = history("skipping")
+    monkeypatch.setattr("fedrig_core.devices.population.Population.unchanged_until_s", lambda *_: 0.0)
+    assert skipping == history("every retry")
+
+
+@given(st.floats(0, 1e6), st.floats(1e-9, 100) | st.sampled_from([3 * 2.0**-34]), st.floats(0, 3000))
+def test_a_later_retry_is_the_float_that_adding_windows_gives(retry_s, window_s, windows):
+    from_s, expected_s = retry_s + windows * window_s, retry_s
+    while expected_s < from_s:
+        expected_s += window_s
+    places = Places(window_s, [], 1, retry_s)
+    assert (places.first_retry_s(from_s), places.first_retry_s(math.inf)) == (expected_s, math.inf)
+
+
+@pytest.mark.parametrize(("period_s", "words"), [(2e-7, "more than 1,000 outages"), (2e-300, "too short")])
+def test_a_trace_that_flickers_is_refused(tmp_path, monkeypatch, period_s, words):
+    monkeypatch.setattr(planner, "MAX_OUTAGES_PER_ROUND", 1000)
+    (tmp_path / "trace.csv").write_text(f"device,start_s,end_s,period_s\na,0,{period_s * 0.9},{period_s}")
+    with pytest.raises(InputError, match=words):
+        simulate(tmp_path / "run", f"population.trace={tmp_path / 'trace.csv'}", "rounds=20")
+
+
+def test_a_shuffle_that_would_take_many_gigabytes_is_refused(tmp_path):
+    settings = "fleet.timing_only=false", "population.scenario=U", "data.devices=1000", "round.select=1000"
+    with pytest.raises(InputError, match="would shuffle"):
+        simulate(tmp_path, *settings, "training.epochs=10000", "training.batch_size=1", "fleet.cores=1")
+
+
+def test_more_workers_than_memory_holds_are_not_started(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "LEAST_PROCESS_BYTES", 10**15)
+    with pytest.raises(InputError, match=r"fleet.workers asks for 8 processes"):
+        run_locally(Request("demo", out=tmp_path / "run"), port=0)
+    assert not (tmp_path / "run").exists()
