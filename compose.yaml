@@ -30,7 +30,8 @@ services:
       FEDRIG_WORKERS: ${FEDRIG_WORKERS:-}
       FEDRIG_OUT: ${FEDRIG_OUT:-}
       FEDRIG_RESUME: ${FEDRIG_RESUME:-false}
-      FEDRIG_RUN_NOTE: runs/.unfinished-${COMPOSE_PROJECT_NAME:-fedrig}  # `up` may replace the container
+      # Outside the container, which a second `up` may replace.
+      FEDRIG_RUN_NOTE: ${FEDRIG_RUN_NOTE-runs/.unfinished-${COMPOSE_PROJECT_NAME:-fedrig}}
       FEDRIG_STAY: ${FEDRIG_STAY:-true}
       FEDRIG_PUBLISHED_PORT: ${FEDRIG_PORT:-8780}  # for the address that the server prints
       FEDRIG_MNIST_URL: ${FEDRIG_MNIST_URL:-}

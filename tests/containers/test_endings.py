@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fedrig_core.record.events import RoundEnded, RunResumed
+from fedrig_core.record.events import RoundEnded
 from tests.runs import FEDRIG, SMALL, events_of, summary_of, wait_for
 
 pytestmark = pytest.mark.docker
@@ -67,14 +67,15 @@ def test_ctrl_c_keeps_the_results_and_leaves_nothing_behind(tmp_path, monkeypatc
 
 
 def test_a_server_in_a_new_container_resumes_the_unfinished_run(clone, image):
-    clone.environment |= {"FEDRIG_EXPERIMENT": "synthetic", "FEDRIG_WORKERS": "1"}
-    clone.environment["FEDRIG_SET"] = " ".join((*SMALL, "rounds=9999", "fleet.speed=100"))
-    clone.compose("up", "--detach", "--no-build", "server")
-    first = clone.containers("server")
-    run = wait_for(lambda: next(clone.folder.glob("runs/*/checkpoint.safetensors"), None)).parent
-    clone.compose("up", "--detach", "--no-build", "--no-deps", "--force-recreate", "server")
-    assert clone.containers("server") != first
-    wait_for(lambda: events_of(run, RunResumed) or len(list(clone.folder.glob("runs/*/"))) > 1)
+    clone.environment |= {"FEDRIG_EXPERIMENT": "synthetic", "FEDRIG_SET": " ".join(SMALL)}
+
+    def start():
+        clone.compose("up", "--detach", "--no-build", "--no-deps", "--force-recreate", "server")
+        return wait_for(lambda: "Waiting for" in (shown := clone.compose("logs", "server").stdout) and shown)
+
+    assert "Resuming" not in start()
+    (run,) = clone.folder.glob("runs/*/")
+    assert f"Resuming runs/{run.name}" in start()
     assert list(clone.folder.glob("runs/*/")) == [run]
 
 

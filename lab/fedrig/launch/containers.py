@@ -66,6 +66,7 @@ def run_in_containers(request: Request, port: int, stay: bool = False, listen: s
             "FEDRIG_DATA": str(data_root()),
             "FEDRIG_RUNS": str(folder.resolve()),
             "FEDRIG_OUT": "runs",
+            "FEDRIG_RUN_NOTE": "",
             "FEDRIG_PORT": str(port),
             "FEDRIG_STAY": "true",
         }
