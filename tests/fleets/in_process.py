@@ -9,6 +9,7 @@ from fedrig_client.runner import LocalRunner
 from fedrig_client.state_store import StateStore
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.net import flower_internals, wire
+from fedrig_core.net.garbage import short_collections
 from fedrig_core.net.state_files import draft_path, state_path
 from fedrig_server.buffering.coordinator import BufferCoordinator
 from fedrig_server.flower.buffered import StrategyBufferLearner
@@ -59,6 +60,7 @@ def run_in_process(request):
             learner, kind = StrategyLearner(federation, None, record.warn), Coordinator
         record.current_model = lambda: learner.model
         fleet = WorkerFleet(federation, learner, record)
-        kind(federation, fleet, learner, record.log, record.checkpoints).run()
+        with short_collections():
+            kind(federation, fleet, learner, record.log, record.checkpoints).run()
 
     return conduct(federation, request.claim_folder(), run)

@@ -10,6 +10,10 @@ import torch
 import fedrig
 from fedrig import Broadcast, LocalProblem, Reply
 
+FILE_DRAWS = np.random.RandomState(0)
+SETTINGS = {"scale": 1}
+SERVER_LOG = []
+
 
 def with_parameters(model, parameters):
     return replace(model, parameters=parameters)
@@ -187,6 +191,12 @@ class MeasuresLoss(fedrig.FedAvg):
         return Reply(trained.weights, loss_before=random.choice([None, -3])), {}
 
 
+class LogsInGlobal(fedrig.FedAvg):
+    def combine(self, x, replies, population_weight):
+        SERVER_LOG.append(x)
+        return super().combine(x, replies, population_weight)
+
+
 class ReadsNoReply(fedrig.FedAvg):
     def combine(self, x, replies, population_weight):
         return 0.9 * x
@@ -245,6 +255,13 @@ class NoisyWithOwnGenerators(Noisy):
         return torch.rand((), generator=self.torch_draws).item() + self.numpy_draws.random()
 
 
+class NoisyWithSharedGenerators(Noisy):
+    class_draws = random.Random(0)
+
+    def draw(self):
+        return self.class_draws.random() + FILE_DRAWS.rand()
+
+
 # These go wrong only after their first round, which is all that a rehearsal sees.
 
 
@@ -298,6 +315,24 @@ class RemembersOnClass(Later):
 
     def later(self, model):
         next(self.calls)
+
+
+class RemembersInDefault(Later):
+    def later(self, model, seen=[]):  # noqa: B006
+        seen.append(1)
+
+
+def scaled(model):
+    return with_parameters(model, SETTINGS["scale"] * model.parameters)
+
+
+class TellsDevicesThroughGlobal(Later):
+    def broadcast(self, model, round_number):
+        SETTINGS["scale"] = round_number
+        return Broadcast(model)
+
+    def later(self, model):
+        return Reply(scaled(model))
 
 
 class ReadsServerState(Later):

@@ -99,6 +99,7 @@ def on_both(run):
         ("RequiresGrad", "fedavg", "stacked", ()),
         ("Strided", "fedavg", "stacked", ()),
         ("OddNames", "fedavg", "buffers", ()),
+        ("LogsInGlobal", "fedavg", "stacked", ()),
         ("MeasuresLoss", "fedavg", "negative", ()),
     ],
 )
@@ -133,7 +134,7 @@ def test_buffers_are_averaged_although_combine_reads_no_reply(on_both):
     assert on_both("ReadsNoReply", task="buffers").weights["1.num_batches_tracked"] == 4 * 2
 
 
-@pytest.mark.parametrize("algorithm", ["Noisy", "NoisyWithOwnGenerators"])
+@pytest.mark.parametrize("algorithm", ["Noisy", "NoisyWithOwnGenerators", "NoisyWithSharedGenerators"])
 def test_each_device_draws_its_own_numbers_in_each_round(on_both, algorithm):
     result = on_both(algorithm, task="buffers")
     assert len({draw for each in result.diagnostics for draw in each.values()}) == 16
@@ -168,6 +169,8 @@ def test_qfedavg_rejects_a_negative_loss_and_says_so(on_both):
         ("RemembersOnSelf", "remembers self.last in reply"),
         ("RemembersInTensor", "remembers self.memory"),
         ("RemembersOnClass", "remembers self.calls"),
+        ("RemembersInDefault", "remembers self.later"),
+        ("TellsDevicesThroughGlobal", "remembers SETTINGS in broadcast"),
         ("ReadsServerState", r"mine.py, line \d+: .*server_state exists only on the server"),
         ("DiagnosesOnDevice", "self.diagnostics in reply. That exists only on the server"),
         ("KeepsMoreState", "needs state_vectors = 2"),

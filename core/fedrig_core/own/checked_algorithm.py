@@ -1,14 +1,14 @@
 """Running a user's algorithm so that it gives the same result on every fleet.
 
 In the simulator both halves and all devices share one process, and on a network they do not. So a hook gets
-copies, what it returns is checked and copied, its random draws are seeded, and it leaves nothing on `self`.
+copies, what it returns is checked and copied, its random draws are seeded, and it remembers nothing.
 fedrig's own algorithms keep those rules by themselves, and run without this cost.
 """
 
 import copy
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import NoReturn, Self
+from typing import NoReturn
 
 from torch import Tensor
 
@@ -19,8 +19,8 @@ from fedrig_core.experiment.schema import names_a_file
 from fedrig_core.learning.randomness import GENERATOR_LOCK
 from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
-from fedrig_core.own.attributes import reseeded, snapshot
-from fedrig_core.own.draws import Draws
+from fedrig_core.net.app_code import seeded
+from fedrig_core.own.hook_memory import DEVICE_HOOKS, HookMemory, replaced
 from fedrig_core.own.hook_values import HookValues, WrongReplyError, copy_diagnostics, copy_tensors
 from fedrig_core.own.lookup import path_of
 
@@ -42,28 +42,34 @@ class CheckedAlgorithm(FedAvg):
     def __init__(self, own: FedAvg, model: Weights) -> None:
         super().__init__(own.experiment)
         vars(self).update({name: getattr(own, name) for name in _DECLARATIONS})
-        self.own = own
-        self._values = HookValues(self, model)
+        self._own = own
+        self._values, self._memory = HookValues(self, model), HookMemory(own)
+        # Where only the server's half differs from FedAvg's, tasks need no checks, which are slow.
+        self._has_plain_devices = not own.reply_vectors and all(
+            getattr(getattr(own, hook), "__func__", None) is getattr(FedAvg, hook) for hook in DEVICE_HOOKS
+        )
         self._round_number = self._device = 0
         self._commit()
 
     # The device's half.
 
-    def for_task(self, job: Job, broadcast: Broadcast, state: State) -> tuple[Self, Broadcast, State]:
+    def for_task(self, job: Job, broadcast: Broadcast, state: State) -> tuple[FedAvg, Broadcast, State]:
         """Returns the hooks for one task, and that task's own copies of what they get."""
+        if self._has_plain_devices and broadcast.wants_model:
+            return self._own, broadcast, state
         hooks = copy.copy(self)
         hooks._round_number, hooks._device = job.round_number, job.device
         return hooks, self._values.broadcast(broadcast), copy_tensors(state, "a device's state")
 
     def local_problem(self, broadcast: Broadcast, state: State) -> LocalProblem:
         with self._on_device("local_problem"):
-            problem = self.own.local_problem(broadcast, state)
+            problem = self._own.local_problem(broadcast, state)
             with self._blamed():
                 return self._values.problem(problem)
 
     def reply(self, broadcast: Broadcast, state: State, trained: Trained) -> tuple[Reply, State]:
         with self._on_device("reply"):
-            returned: object = self.own.reply(broadcast, state, trained)
+            returned: object = self._own.reply(broadcast, state, trained)
             with self._blamed():
                 match returned:
                     case (Reply() as reply, state_returned):
@@ -78,7 +84,7 @@ class CheckedAlgorithm(FedAvg):
     def state_as_sent(self, broadcast: Broadcast, state: State, sent: Reply, pending: State) -> State:
         with self._on_device("state_as_sent"):
             sent = self._values.reply(sent, broadcast.wants_model)
-            pending = self.own.state_as_sent(broadcast, state, sent, pending)
+            pending = self._own.state_as_sent(broadcast, state, sent, pending)
             with self._blamed():
                 return self._values.state(pending)
 
@@ -88,87 +94,77 @@ class CheckedAlgorithm(FedAvg):
         """Fleets differ in their trial calls, so each call starts from the last round that succeeded."""
         self._round_number = round_number
         self._roll_back()
-        with self._calling("broadcast"), self._own_generators_seeded("broadcast"):
-            broadcast = self.own.broadcast(self._values.model(model, "the model"), round_number)
+        with GENERATOR_LOCK, self._generators_seeded("broadcast"), self._calling("broadcast"):
+            broadcast = self._own.broadcast(self._values.model(model, "the model"), round_number)
         with self._blamed():
             return self._values.broadcast(broadcast)
 
     def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
         """The updates need no copies: each was made for the server, and is read only here."""
-        self.own.scratch_dir = self.scratch_dir
+        self._own.scratch_dir = self.scratch_dir
         with self._calling("combine"):
-            model = self.own.aggregate(self._values.model(model, "the model"), updates, population_weight)
+            model = self._own.aggregate(self._values.model(model, "the model"), updates, population_weight)
         self._commit()
         with self._blamed():
             return self._values.model(model, "the combined model")
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
         with self._calling("combine"):
-            combined = self.own.combine(x.clone(), replies, population_weight)
+            combined = self._own.combine(x.clone(), replies, population_weight)
         self._commit()
         return combined
 
     def weight(self, samples: int) -> float:
-        return self.own.weight(samples)
+        return self._own.weight(samples)
 
     def skip_aggregation(self) -> None:
-        self.own.skip_aggregation()
+        self._own.skip_aggregation()
         self._commit()
 
     def reset_state(self) -> None:
         self._roll_back()
-        self.own.reset_state()
+        self._own.reset_state()
         self._commit()
 
     def _commit(self) -> None:
         with self._blamed():
-            self.server_state = copy_tensors(self.own.server_state, "self.server_state")
-            self.diagnostics = copy_diagnostics(self.own.diagnostics)
+            self.server_state = copy_tensors(self._own.server_state, "self.server_state")
+            self.diagnostics = copy_diagnostics(self._own.diagnostics)
 
     def _roll_back(self) -> None:
-        self.own.server_state = copy_tensors(self.server_state, "self.server_state")
-        self.own.diagnostics = dict(self.diagnostics)
+        self._own.server_state = copy_tensors(self.server_state, "self.server_state")
+        self._own.diagnostics = dict(self.diagnostics)
 
     @contextmanager
     def _on_device(self, hook: str) -> Iterator[None]:
         absent = {name: _OnlyOnServer(name) for name in _SERVER_MEMBERS}
         with (
             GENERATOR_LOCK,
-            self._replaced(absent),
-            self._own_generators_seeded(hook),
-            self._calling(hook, ()),
+            replaced(vars(self._own), absent),
+            self._generators_seeded(hook),
+            self._calling(hook, may_change=()),
         ):
             yield
 
     @contextmanager
     def _calling(self, hook: str, may_change: tuple[str, ...] = _SERVER_MEMBERS) -> Iterator[None]:
         """The lock also keeps the simulator's threads from running the user's hooks at once."""
-        with GENERATOR_LOCK, Draws(self._seed(hook)).drawing():
-            before = snapshot(self.own, may_change)
+        with GENERATOR_LOCK, seeded(self._seed(hook)):
+            before = self._memory.snapshot(may_change)
             yield
-            after = snapshot(self.own, may_change)
+            after = self._memory.snapshot(may_change)
         if changed := sorted(name for name in before | after if before.get(name) != after.get(name)):
             # Neither a checkpoint nor a device's next worker would have it.
-            mend = "Keep that in self.server_state" if may_change else "Keep that in the device's state"
-            if changed[0] in _SERVER_MEMBERS:
+            if changed[0].removeprefix("self.") in _SERVER_MEMBERS:
                 mend = "That exists only on the server"
-            raise InputError(self._message(f"it remembers self.{changed[0]} in {hook}. {mend}"))
+            elif may_change:
+                mend = "Keep that in self.server_state, and broadcast what devices need of it"
+            else:
+                mend = "Keep that in the device's state"
+            raise InputError(self._message(f"it remembers {changed[0]} in {hook}. {mend}"))
 
-    def _own_generators_seeded(self, hook: str) -> AbstractContextManager[None]:
-        """The draws of one generator would go by the order of the calls, which differs between fleets."""
-        fresh = {
-            name: reseeded(value, self._seed(f"{hook} with {name}")) for name, value in vars(self.own).items()
-        }
-        return self._replaced({name: value for name, value in fresh.items() if value is not None})
-
-    @contextmanager
-    def _replaced(self, attributes: dict[str, object]) -> Iterator[None]:
-        before = {name: getattr(self.own, name) for name in attributes}
-        vars(self.own).update(attributes)
-        try:
-            yield
-        finally:
-            vars(self.own).update(before)
+    def _generators_seeded(self, hook: str) -> AbstractContextManager[None]:
+        return self._memory.generators_seeded(lambda name: self._seed(f"{hook} with {name}"))
 
     def _seed(self, purpose: str) -> int:
         return seeds.draw_bits(

@@ -71,7 +71,7 @@ class AlgorithmStrategy(Strategy):
         if that was not the latest round's.
         """
         if reply.has_error() and reply.error.code == records.WRONG_REPLY_CODE:
-            return self._screener.reject(Fault("wrong_shape", reply.error.reason))
+            return self._screener.reject(Fault("wrong_shape", reply.error.reason or ""))
         if reply.has_error():
             return "state_missing" if reply.error.code == records.STATE_MISSING_CODE else "error"
         if self._expected.keys() - {"vectors"} and not any(reply.content.array_records.values()):
