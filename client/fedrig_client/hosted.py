@@ -56,10 +56,12 @@ def _load(welcome: Welcome, stack: ExitStack) -> LocalRunner:
         from fedrig_client.app import app
 
         return LocalRunner(app, dict(welcome.run_config), states)
+    from fedrig_core.net import hugging_face
     from fedrig_core.own import packages
 
     folder = Path(hosting.folder)
     packages.provide(list(hosting.requirements), str(folder / "pyproject.toml"))
+    hugging_face.share_caches(folder, is_worker=True)
     stack.enter_context(app_code.entered(folder))
     client_app = app_code.load(folder, hosting.reference, ClientApp)
     describe = partial(app_code.describe, folder)

@@ -1,4 +1,4 @@
-"""Apps with the dependencies of Flower's quickstarts. The server installs them, and the workers find them."""
+"""Apps with the dependencies of Flower's quickstarts. The server fetches their packages and their data."""
 
 import pytest
 
@@ -11,7 +11,9 @@ pytestmark = pytest.mark.docker
 @pytest.mark.parametrize("name", QUICKSTARTS)
 def test_an_app_with_a_quickstarts_dependencies_learns(rig, name):
     write_quickstart(rig.folder / name, name)
-    folder, _ = rig.serve(f"{name}/bars.toml", "rounds=1", "fleet.speed=5")
+    folder, done = rig.serve(f"{name}/bars.toml", "rounds=1", "fleet.speed=5")
     summary = summary_of(folder)
     assert summary["enforcement"] == {"cpu": "cgroup", "link": "tc"}
     assert (summary["outcomes"]["accepted"], summary["accuracy"]) == (2, 1)
+    # In the other app, the ServerApp has downloaded the data already.
+    assert ("The server runs it, to download" in done.stdout) == (name == "scikit-learn")

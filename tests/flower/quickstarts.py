@@ -1,6 +1,10 @@
-"""Apps with the dependencies of Flower's PyTorch and scikit-learn quickstarts, on data that they make up."""
+"""Apps that share their dependencies, and their way of loading data, with two of Flower's quickstarts."""
 
+import shutil
+
+from tests.flower import stand_in_hub
 from tests.flower.apps import EXPERIMENT
+from tests.runs import free_port
 
 PROJECT = """
 [project]
@@ -15,25 +19,33 @@ clientapp = "bars:client"
 num-server-rounds = 2
 """
 
-# An image's label says whether its top half or its bottom half is bright. `MODEL` defines the rest.
+# An image's label says whether its top half or its bottom half is bright. The ServerApp plays the hub, on
+# its own loopback, which workers in containers cannot reach.
 CODE = """
+import stand_in_hub
+stand_in_hub.point_at(PORT)
+
+import io
 import numpy as np
-from datasets import Dataset
+from datasets import Dataset, load_dataset
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
-from flwr_datasets.partitioner import IidPartitioner
+from flwr_datasets import FederatedDataset
 from PIL import Image
 
 client, server = ClientApp(), ServerApp()
 MODEL
-def samples_of(context):
-    labels = np.arange(40) % 2
+def publish():
+    labels, file = np.arange(40) % 2, io.BytesIO()
     images = [Image.fromarray(np.uint8([[255 * label] * 2, [255 * (1 - label)] * 2])) for label in labels]
-    partitioner = IidPartitioner(context.node_config["num-partitions"])
-    partitioner.dataset = Dataset.from_dict({"image": images, "label": labels})
-    part = partitioner.load_partition(context.node_config["partition-id"])[:]
+    Dataset.from_dict({"image": images, "label": labels}).to_parquet(file)
+    stand_in_hub.serve(PORT, {"train.parquet": file.getvalue()})
+
+def samples_of(context):
+    data = FederatedDataset(dataset="rig/bars", partitioners={"train": context.node_config["num-partitions"]})
+    part = data.load_partition(context.node_config["partition-id"])[:]
     return part["image"], part["label"]
 
 @client.train()
@@ -51,6 +63,7 @@ def evaluate(message, context):
 
 @server.main()
 def main(grid, context):
+    publish()
     FedAvg().start(grid, untrained(), context.run_config["num-server-rounds"])
 """
 
@@ -59,6 +72,7 @@ import torch
 from torchvision.transforms import ToTensor
 
 def untrained():
+    load_dataset("rig/bars", split="train")  # as for a central evaluation
     return ArrayRecord({"weight": torch.zeros(2, 4)})
 
 def pixels(images):
@@ -101,6 +115,7 @@ def write_quickstart(folder, name):
     dependencies, model = QUICKSTARTS[name]
     (folder / "app").mkdir(parents=True)
     (folder / "app" / "pyproject.toml").write_text(PROJECT.format(dependencies))
-    (folder / "app" / "bars.py").write_text(CODE.replace("MODEL", model))
+    (folder / "app" / "bars.py").write_text(CODE.replace("MODEL", model).replace("PORT", str(free_port())))
+    shutil.copy(stand_in_hub.__file__, folder / "app")
     (folder / "bars.toml").write_text(EXPERIMENT)
     return folder / "bars.toml"

@@ -52,7 +52,8 @@ def publish(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", QUICKSTARTS)
-def test_an_app_with_a_quickstarts_dependencies_learns(tmp_path, name):
+def test_an_app_with_a_quickstarts_dependencies_learns(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
     summary = summary_of(run_locally(write_quickstart(tmp_path, name)))
     assert (summary["outcomes"]["accepted"], summary["accuracy"]) == (4, 1)
     assert any("for torch==2.10.0" in text for text in summary["warnings"]) == (name == "pytorch")

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Context, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.clientapp import ClientApp
 from flwr.server.strategy import FedAvg as OlderFedAvg
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import Result, Strategy
@@ -15,7 +16,7 @@ from flwr.serverapp.strategy import Result, Strategy
 from fedrig_core import seeds
 from fedrig_core.errors import ExperimentError, FedrigError, InputError
 from fedrig_core.experiment.flower_app import PROJECT_FILE, read_app, run_config
-from fedrig_core.net import app_code, flower_internals
+from fedrig_core.net import app_code, flower_internals, hugging_face
 from fedrig_core.net.rig_pb2 import Hosting
 from fedrig_core.own import packages
 from fedrig_server.fleets.enforcement import Site
@@ -59,6 +60,7 @@ class AppRun:
             devices=self._experiment.data.devices,
             requirements=self._install_packages(),
         )
+        self._downloads_for_workers = hugging_face.share_caches(self._folder, is_worker=False)
 
     def _install_packages(self) -> list[str]:
         """Returns the requirements that were met. Pins that cannot be had give way to fedrig's versions."""
@@ -158,8 +160,15 @@ class AppRun:
 
     def _coordinate(self, grid: GrpcGrid, learner: AppLearner) -> None:
         record = self._record
-        prober = AppProber(self._federation, grid, learner.trial_messages(), self._site, record.warn)
-        enforcement, host, memory_bytes = prober.probe()
+        trials = learner.trial_messages()
+        prober = AppProber(self._federation, grid, trials, self._site, record.warn)
+        try:
+            enforcement, host, memory_bytes = prober.probe()
+        except InputError:
+            if not self._downloads_for_workers:
+                raise
+            self._download_for_workers(trials[0])
+            enforcement, host, memory_bytes = prober.probe()
         learner.upload_bytes = prober.payload.upload_bytes
         federation = self._federation.after_trial(prober.payload, host.step_cpu_s)
         assert isinstance(federation.step_times, Slowdowns)
@@ -173,6 +182,20 @@ class AppRun:
             download_bytes=learner.download_bytes,
         )
         coordinate(federation, emulation, learner, record, learner.score)
+
+    def _download_for_workers(self, trial: Message) -> None:
+        """Calls the ClientApp once here, where there is internet, so that it fills the shared caches."""
+        self._record.inform("A trial task failed on the workers. The server runs it, to download its data.")
+        device = trial.metadata.dst_node_id
+        place: dict[str, Any] = {"partition-id": device, "num-partitions": self._experiment.data.devices}
+        context = Context(flower_internals.RUN_ID, device, place, RecordDict(), {**self._config})
+        client_app = app_code.load(self._folder, self._app.client_reference, ClientApp)
+        try:
+            with app_code.seeded(0):
+                client_app(flower_internals.from_bytes(flower_internals.to_bytes(trial)), context)
+        except (Exception, SystemExit) as error:
+            reason = app_code.describe(self._folder, error)
+            raise InputError(f"The ClientApp failed a trial task as device {device}: {reason}.") from error
 
     def _start_legacy(
         self, reach: Callable[[], GrpcGrid], grid: Grid, config: Any, strategy: Any, **others: Any
