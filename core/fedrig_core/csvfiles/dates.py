@@ -16,6 +16,18 @@ _ONE_WAY = [
 _DAY_FIRST = re.compile(rf"(?P<day>\d\d?)[-/](?P<month>\d\d?)[-/]{_YEAR}")
 _MONTH_FIRST = re.compile(rf"(?P<month>\d\d?)[-/](?P<day>\d\d?)[-/]{_YEAR}")
 _TIME = re.compile(r"(?:,? +|T)(?P<hour>\d\d?)(?P<rest>:.*?)(?:\s?(?P<half>[AP])M)?")
+_COMPACT = re.compile(r"(199\d|20\d\d)(\d\d)(\d\d)(?:(\d\d)(?:(\d\d)(?:(\d\d)(?:\d{3})?)?)?)?")
+
+
+def compact_date(number: float) -> datetime | None:
+    """Returns the date of 1990 to 2099 that a number's digits spell, as 20240131 and 20240131183000 do."""
+    if not (digits := _COMPACT.fullmatch(f"{number // 1:.0f}")):
+        return None
+    year, month, day, hour, minute, second = map(int, digits.groups("0"))
+    try:
+        return datetime(year, month, day, hour, minute, second)
+    except ValueError:
+        return None
 
 
 def needs_order(cell: str) -> bool:

@@ -14,7 +14,7 @@ from fedrig_core.csvfiles.cells import device_name
 from fedrig_core.csvfiles.missing import is_missing
 from fedrig_core.csvfiles.table import MAX_LINES_ABOVE_HEADER, CsvTable, line_error, quoted
 from fedrig_core.errors import InputError
-from fedrig_core.traces.csv_times import MAX_TIME_S, OR_IMPORT, TimeCells
+from fedrig_core.traces.csv_times import MAX_TIME_S, OR_IMPORT, TimeCells, refuse_compact_dates
 from fedrig_core.traces.trace import Trace, from_intervals, sorted_names
 
 MAX_CSV_BYTES = 500_000_000
@@ -93,8 +93,9 @@ def read_rows(table: CsvTable, places: Sequence[int], *, any_range: bool = False
     names, indices = sorted_names(name_of_spelling)
     owners = indices[np.asarray(spelling_of_row)]
     rows = Rows(path, names, times.has_dates, np.asarray(lines), owners, *times.settle().reshape(-1, 3).T)
-    if not times.has_dates:
+    if not times.has_dates and np.isnan(rows.periods_s).all():
         _refuse_serial_days(rows)
+        refuse_compact_dates(path, rows.starts_s, rows.ends_s)
     return rows
 
 
@@ -163,7 +164,6 @@ def _refuse_serial_days(rows: Rows) -> None:
     starts_s, ends_s = rows.starts_s[timed], rows.ends_s[timed]
     if (
         len(timed)
-        and np.isnan(rows.periods_s).all()
         and starts_s.min() >= _FIRST_SERIAL_DAY
         and ends_s.max() <= _LAST_SERIAL_DAY
         and np.median(ends_s - starts_s) <= 7

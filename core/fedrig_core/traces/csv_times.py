@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig_core.csvfiles.cells import INFINITE, OTHER_MARK, decimal_mark, read_number
-from fedrig_core.csvfiles.dates import is_day_first, needs_order, read_date
+from fedrig_core.csvfiles.dates import compact_date, is_day_first, needs_order, read_date
 from fedrig_core.csvfiles.missing import is_missing
 from fedrig_core.csvfiles.table import line_error, quoted
+from fedrig_core.errors import InputError
 from fedrig_core.traces.recipe import DAY_S
 
 MAX_TIME_S = 3650 * DAY_S
@@ -23,6 +24,7 @@ OR_IMPORT = "Or let `fedrig trace import` mend the file."
 
 # Any fixed instant serves. A recent one keeps the fractions of a second exact.
 _EPOCH = datetime(2020, 1, 1)
+_SAMPLED_TIMES = 1000
 
 
 class TimeCells:
@@ -50,16 +52,26 @@ class TimeCells:
         value = self._number(line, column, cell) if cell else math.nan
         if value is None and not is_missing(cell):
             raise line_error(self._path, line, f"{column} is {quoted(cell)}. Write seconds, like 1234.5.")
+        if value is not None:
+            self._check_range(line, column, cell, value)
         self._values.append(math.nan if value is None else value)
 
-    def add_seconds(self, line: int, column: str, value_s: float) -> None:
+    def add_number(self, line: int, column: str, value: float) -> bool:
+        """Adds seconds, or a date like 20240131183000. Returns whether it was seconds."""
+        # With 12 or 14 digits, it is neither a Unix time nor a trace's second.
+        may_be_date = (1e11 < value < 1e12 or 1e13 < value < 1e14) and value % 1 == 0
+        if may_be_date and (self._dates or not self._first_kind) and (moment := compact_date(value)):
+            self._add_date(line, column, moment.isoformat())
+            return False
         self._check_kind(line, column, "seconds")
-        self._values.append(value_s)
+        self._values.append(value)
+        return True
 
     def add_instant(self, line: int, column: str, cell: str) -> bool:
         """Returns whether the cell holds a time, and not a missing value."""
         if (value := self._number(line, column, cell)) is not None:
-            self.add_seconds(line, column, value)
+            if self.add_number(line, column, value):
+                self._check_range(line, column, cell, value)
         # PostgreSQL ends an open range with "infinity", and an import drops such an interval.
         elif is_missing(cell) or (self._any_range and INFINITE.fullmatch(cell)):
             self._values.append(math.nan)
@@ -108,8 +120,11 @@ class TimeCells:
             self._first_unsettled.setdefault(mark, (line, column, cell))
         elif mark:
             self._shown_marks.add(mark)
+        return value
+
+    def _check_range(self, line: int, column: str, cell: str, value: float) -> None:
         if self._any_range:
-            return value
+            return
         if value < 0:
             message = f"{column} is {quoted(cell)}, which is negative. Count from 0. {OR_IMPORT}"
             raise line_error(self._path, line, message)
@@ -120,7 +135,6 @@ class TimeCells:
                 f"{column} is {quoted(cell)}, which is over ten years. Count seconds from the trace's start, "
                 f"not from 1970, or write dates like 2024-01-31 18:30:00. {OR_IMPORT}",
             )
-        return value
 
     def _add_date(self, line: int, column: str, cell: str) -> None:
         self._dates.append(len(self._values))
@@ -153,6 +167,18 @@ class TimeCells:
             first_kind, first_line = self._first_kind
             message = f"{column} is {kind}, but line {first_line} has {first_kind}. Write all times one way."
             raise line_error(self._path, line, message)
+
+
+def refuse_compact_dates(path: Path, starts_s: NDArray[np.float64], ends_s: NDArray[np.float64]) -> None:
+    """Raises InputError if most times spell dates. One such as 20240131 could also be seconds."""
+    timed = np.flatnonzero(np.isfinite(starts_s) & np.isfinite(ends_s))
+    rows = timed[:: 1 + len(timed) // _SAMPLED_TIMES]
+    dates = [time for time in (*starts_s[rows].tolist(), *ends_s[rows].tolist()) if compact_date(time)]
+    if len(dates) > len(rows):
+        raise InputError(
+            f"{path}: {dates[0]:.17g} and most other times look like dates. Write them like "
+            f"{compact_date(dates[0])}. If they are no dates, give each device a period_s."
+        )
 
 
 def _since_epoch_s(moment: datetime) -> float:

@@ -16,7 +16,7 @@ from fedrig.traces.intervals import Intervals
 from fedrig_core.csvfiles.table import heading_key, quoted
 from fedrig_core.errors import InputError
 from fedrig_core.traces.csv_file import COLUMNS
-from fedrig_core.traces.csv_times import MAX_TIME_S, TimeCells
+from fedrig_core.traces.csv_times import MAX_TIME_S, TimeCells, refuse_compact_dates
 from fedrig_core.traces.trace import wrapped
 
 MAX_DEVICES = 2_000_000
@@ -76,7 +76,7 @@ class _Gathered:
     def __init__(self, path: Path, findings: Findings) -> None:
         self.kind: str | None = None
         self.capacities = Capacities()
-        self._findings = findings
+        self._path, self._findings = path, findings
         self._index_of: dict[str, int] = {}
         self._periods_s = array("d")
         self._owners = array("q")
@@ -118,6 +118,8 @@ class _Gathered:
     def intervals(self) -> Intervals:
         owners, periods_s = np.asarray(self._owners), np.asarray(self._periods_s)
         starts_s, ends_s = self._times.settle().reshape(-1, 2).T
+        if not self._times.has_dates and np.isnan(periods_s).all():
+            refuse_compact_dates(self._path, starts_s, ends_s)
         if self.kind == FLASH:
             # Events that share a second make intervals without length, which are no fault of the file.
             lasting = ends_s > starts_s
@@ -142,7 +144,7 @@ class _Gathered:
     def _add_seconds(self, line: int, name: str, edges_s: list[float], period_s: float) -> None:
         self._claim(name, len(edges_s) // 2, period_s)
         for edge_s in edges_s:
-            self._times.add_seconds(line, "a time", edge_s)
+            self._times.add_number(line, "a time", edge_s)
 
     def _add_fedscale(self, line: int, name: str, fields: dict[str, Any]) -> None:
         starts, ends = fields["active"], fields.get("inactive")
@@ -174,4 +176,4 @@ class _Gathered:
                 if time is None or (line and isinstance(time, str)):
                     self._times.add_instant(line, "a time", (time or "").strip())
                 else:
-                    self._times.add_seconds(line, "a time", _number("each time", time))
+                    self._times.add_number(line, "a time", _number("each time", time))
