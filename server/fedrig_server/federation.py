@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,9 @@ from fedrig_core.experiment.schema import Experiment, names_a_file
 from fedrig_core.learning.cores import Crew, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
 from fedrig_core.learning.sample_loss import check_sample_losses, wants_loss_rms
-from fedrig_core.learning.weights import Layout, Weights
+from fedrig_core.learning.spares import build_with_spares
+from fedrig_core.learning.traits import traits_of
+from fedrig_core.learning.weights import Layout, Weights, saved_tensors
 from fedrig_core.own.checked_algorithm import with_checks
 from fedrig_core.own.lookup import build_algorithm, find_task
 from fedrig_core.own.rehearsal import rehearse
@@ -52,10 +54,12 @@ class Federation:
     unseen: tuple[int, ...] = field(
         default=(), kw_only=True
     )  # boards whose data is their own, and not `data`'s
+    spare_modules: Sequence[nn.Module] = field(default=(), kw_only=True)  # for the crew's other threads
 
     @cached_property
     def crew(self) -> Crew:
-        return Crew(usable_cores(self.experiment.fleet.cores))
+        is_plain = traits_of(self.module).is_plain
+        return Crew(usable_cores(self.experiment.fleet.cores) if is_plain else 1 + len(self.spare_modules))
 
     @property
     def memory_bytes(self) -> dict[str, int]:
@@ -135,7 +139,8 @@ class Federation:
         if self.seen_test is None:
             return None
         self.layout.write(self.module, model)
-        return evaluate(self.module, self.seen_test, self.crew, self.experiment.seed, self.task.objective)
+        seed, objective = self.experiment.seed, self.task.objective
+        return evaluate(self.module, self.seen_test, self.crew, seed, objective, self.spare_modules)
 
     def has_diverged(self, scores: Scores, untrained: Callable[[], Scores | None]) -> bool:
         """`untrained` scores the initial model as the fleet does, since boards may hold some of the data."""
@@ -150,7 +155,7 @@ class Federation:
 
     def state_dict(self, model: Weights) -> dict[str, Tensor]:
         self.layout.write(self.module, model)
-        return {name: value.clone().contiguous() for name, value in self.module.state_dict().items()}
+        return {name: value.clone().contiguous() for name, value in saved_tensors(self.module).items()}
 
     def disk_bytes(self) -> int:
         """The most that a run keeps on disk: a round's updates, and the devices' state, each twice over."""
@@ -182,7 +187,9 @@ def assemble(experiment: Experiment, data_root: Path) -> Federation:
     if experiment.fleet.boards:
         counts = np.maximum(counts, 1)  # until a board with its own data has registered
     population = Population(experiment, counts, names)
-    module, algorithm = task.build_model(experiment), build_algorithm(experiment)
+    threads = min(usable_cores(experiment.fleet.cores), experiment.invited) if data else 1
+    module, spares = build_with_spares(partial(task.build_model, experiment), task.objective, threads)
+    algorithm = build_algorithm(experiment)
     if experiment.flower.strategy:
         from fedrig_server.flower.stock import with_stock_strategy  # the simulator does without Flower
 
@@ -202,6 +209,7 @@ def assemble(experiment: Experiment, data_root: Path) -> Federation:
         population,
         step_times,
         planner,
+        spare_modules=spares,
     )
     if names_a_file(experiment.algorithm.name):
         rehearse(experiment, federation.initial_model)
@@ -209,9 +217,25 @@ def assemble(experiment: Experiment, data_root: Path) -> Federation:
         check_compression(algorithm, federation.compressor, federation.initial_model)
     if wants_loss_rms(experiment):
         check_sample_losses(task.objective)
+    _check_batches_of_one(federation)
     _check_deadline_can_be_met(federation)
     check_enough_come_online(federation)
     return federation
+
+
+def _check_batches_of_one(federation: Federation) -> None:
+    error, training = traits_of(federation.module).one_sample_error, federation.experiment.training
+    if error is None or federation.data is None:
+        return
+    for device, held in enumerate(federation.data.train.counts.tolist()):
+        counts = training.samples_used(held), held if federation.algorithm.measures_loss else 0
+        if any(count and (count - 1) % training.batch_size == 0 for count in counts):
+            raise ExperimentError(
+                f"the model fails on a batch of one sample ({error}), and device {device} would get one from "
+                f"its {held:,} samples. Change training.batch_size or training.max_samples, or the model."
+            )
+    if 1 in federation.data.test.counts:
+        federation.evaluate(federation.initial_model)  # which says so now, if it has to test a lone sample
 
 
 def _check_deadline_can_be_met(federation: Federation) -> None:

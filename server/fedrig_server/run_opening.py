@@ -58,7 +58,8 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
             f"At {samples.size_bytes / 1e6:,.0f} MB, the data is too large to copy into the run's folder. "
             f"To repeat the run on another machine, take along {samples.folder_name} from FEDRIG_DATA."
         )
-    return [events.Notice(level="info", text=note) for note in notes]
+    warnings = [events.Notice(level="warning", text=text) for text in federation.task.warnings]
+    return [*(events.Notice(level="info", text=note) for note in notes), *warnings]
 
 
 def ignored_key_warnings(

@@ -9,6 +9,7 @@ from torch import nn
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.learning.training import Trainer
 from fedrig_server.simulator import cohort, store
+from fedrig_server.simulator import run as simulator_run
 from tests.simulator.runs import DEVICES, run
 
 CHURN = "population.scenario=H", "population.trace=lively", "round.deadline_s=6", "round.update_fraction=0.5"
@@ -115,11 +116,29 @@ def test_a_gpu_is_used_and_named_unless_turned_off(tmp_path, monkeypatch):
     monkeypatch.setattr(
         cohort.CohortTrainer, "__init__", lambda *args: asked.append(args[5].type) or build(*args[:5])
     )
+    monkeypatch.setattr(simulator_run, "gpu_problem", lambda federation, gpu: None)
     for name, value in {"is_available": True, "current_device": 0, "get_device_name": "Stand-in"}.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     assert "GPU (Stand-in" in run(tmp_path, "fleet.gpu=true").events("notice")[0].text
     assert "GPU" not in run(tmp_path).events("notice")[0].text
     assert asked == ["cuda", "cpu"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine whose GPU is only pretended")
+def test_a_gpu_that_fails_a_trial_step_is_left_aside_with_a_warning(tmp_path, monkeypatch):
+    def move(module, processor):
+        if processor.type == "cuda":
+            raise RuntimeError("CUDA error: no kernel image is available\nSearch for it")
+        return module
+
+    monkeypatch.setattr(nn.Module, "to", move)
+    for name, value in {"is_available": True, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    summary = run(tmp_path, "fleet.gpu=true").summary
+    assert any(
+        "failed there (CUDA error: no kernel image is available)" in each for each in summary["warnings"]
+    )
+    assert summary["model_sha256"] == run(tmp_path).summary["model_sha256"]
 
 
 def test_the_simulator_loads_neither_the_compiler_nor_the_network(tmp_path):

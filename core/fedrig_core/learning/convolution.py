@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from fedrig_core.learning.traits import traits_of
+
 _MIN_KERNEL = 5
 _MIN_SAVING = 2.5  # in multiplications; the spectra take more memory, so less does not pay
 _MAX_SPECTRUM_VALUES = 8_000_000
@@ -28,29 +30,38 @@ _RESHAPES: dict[object, Callable[..., Tensor]] = {
 
 def fast_convolutions(module: nn.Module) -> AbstractContextManager[object]:
     """Inside it, each convolution takes the cheaper way. Shapes alone decide, so every machine agrees."""
-    can_gain = any(
-        isinstance(layer, nn.Conv2d) and min(layer.kernel_size) >= _MIN_KERNEL and layer.weight.is_cpu
-        for layer in module.modules()
+    can_gain = traits_of(module).allows_spectral_convolution and has_large_kernels(module)
+    return SpectralConvolutions() if can_gain else nullcontext()
+
+
+def has_large_kernels(module: nn.Module) -> bool:
+    return all(value.is_cpu for value in module.parameters()) and any(
+        isinstance(layer, nn.Conv2d) and min(layer.kernel_size) >= _MIN_KERNEL for layer in module.modules()
     )
-    return _Spectral() if can_gain else nullcontext()
 
 
-class _Spectral(TorchFunctionMode):
+class SpectralConvolutions(TorchFunctionMode):
+    def __init__(self, min_saving: float = _MIN_SAVING) -> None:
+        super().__init__()
+        self._min_saving = min_saving
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func is torch.conv2d and not kwargs and len(args) == 7:  # as nn.Conv2d calls it
             images, kernels, bias, stride, padding, dilation, groups = args
             is_plain = stride == dilation == (1, 1) and groups == 1 and isinstance(padding, tuple)
-            if is_plain and _pays(images, kernels, padding):
+            if is_plain and _pays(images, kernels, padding, self._min_saving):
                 return convolve(images, kernels, bias, padding[0])
         if func in _RESHAPES and not kwargs and not isinstance(args[1], torch.dtype):
             return _RESHAPES[func](*args)
         return func(*args, **(kwargs or {}))
 
 
-def _pays(images: Tensor, kernels: Tensor, padding: tuple[int, ...]) -> bool:
+def _pays(images: Tensor, kernels: Tensor, padding: tuple[int, ...], min_saving: float) -> bool:
     if images.dim() != 4 or images.dtype not in (torch.float32, torch.float64):
+        return False
+    if torch.is_autocast_enabled("cpu"):  # 16 bits are too few for a spectrum
         return False
     (batch, _, height, size), (outs, ins, kernel_height, kernel), pad = (
         images.shape,
@@ -65,7 +76,7 @@ def _pays(images: Tensor, kernels: Tensor, padding: tuple[int, ...]) -> bool:
     transforms = planes * 2 * size * (rows * size + products) + products * ins * outs * kernel**2
     direct = batch * ins * outs * (kernel * (size + 2 * pad - kernel + 1)) ** 2
     is_small = products * (planes + ins * outs) <= _MAX_SPECTRUM_VALUES
-    return is_small and direct >= _MIN_SAVING * (transforms + products * batch * ins * outs)
+    return is_small and direct >= min_saving * (transforms + products * batch * ins * outs)
 
 
 def convolve(images: Tensor, kernels: Tensor, bias: Tensor | None, padding: int) -> Tensor:

@@ -1,5 +1,6 @@
 """From a raw gradient to the next weights: the algorithm's corrections, then a fresh optimiser."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -48,32 +49,50 @@ class Descent:
         self._velocities = [None if each is None else each[:devices] for each in self._velocities]
 
     @torch.no_grad()
-    def step(self, gradients: list[Tensor]) -> None:
-        """It overwrites the gradients, so none may share memory."""
+    def step(self, gradients: Sequence[Tensor | None]) -> None:
+        """It overwrites the gradients, so none may share memory.
+
+        As in `torch.optim`, a parameter without a gradient gets neither weight decay nor momentum. Only an
+        algorithm's corrections move it.
+        """
         training = self.training
+        given = {index: each for index, each in enumerate(gradients) if each is not None}
         if training.max_gradient_norm is not None:  # of one device's gradient, so never in a stack
-            norm = torch.nn.utils.get_total_norm(gradients, foreach=False)
+            norm = torch.nn.utils.get_total_norm(list(given.values()), foreach=False)
             scale = (training.max_gradient_norm / norm).clamp(max=1)
-            for gradient in gradients:
+            for gradient in given.values():
                 gradient.mul_(scale)
-        for index, (value, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
-            if training.weight_decay:
-                gradient.add_(value, alpha=training.weight_decay)
-            if self.gradient_sums:
-                self.gradient_sums[index].add_(gradient)
+        for index, value in enumerate(self.parameters):
+            if index in given:
+                if training.weight_decay:
+                    given[index].add_(value, alpha=training.weight_decay)
+                if self.gradient_sums:
+                    self.gradient_sums[index].add_(given[index])
+            elif self.anchors or self.shifts:
+                given[index] = torch.zeros_like(value)
             if self.anchors:
-                gradient.add_(value - self.anchors[index], alpha=self.pull)
+                given[index].add_(value - self.anchors[index], alpha=self.pull)
             if self.shifts:
-                gradient.add_(self.shifts[index])
+                given[index].add_(self.shifts[index])
+        self._optimise(given)
+
+    def _optimise(self, gradients: dict[int, Tensor]) -> None:
+        training, parameters = self.training, [self.parameters[index] for index in gradients]
         if training.optimizer == "adam":
+            means, squares, steps = (
+                [each[index] for index in gradients] for each in (self._means, self._squares, self._steps)
+            )
             adam(
-                self.parameters, gradients, self._means, self._squares, [], self._steps, foreach=False,
+                parameters, [*gradients.values()], means, squares, [], steps, foreach=False,
                 amsgrad=False, beta1=ADAM_BETAS[0], beta2=ADAM_BETAS[1], lr=training.learning_rate,
                 weight_decay=0, eps=ADAM_EPSILON, maximize=False,
             )  # fmt: skip
-        else:
-            sgd(
-                self.parameters, gradients, self._velocities, foreach=False, lr=training.learning_rate,
-                momentum=training.momentum if training.optimizer == "momentum" else 0,
-                nesterov=training.nesterov, weight_decay=0, dampening=0, maximize=False,
-            )  # fmt: skip
+            return
+        velocities = [self._velocities[index] for index in gradients]
+        sgd(
+            parameters, [*gradients.values()], velocities, foreach=False, lr=training.learning_rate,
+            momentum=training.momentum if training.optimizer == "momentum" else 0,
+            nesterov=training.nesterov, weight_decay=0, dampening=0, maximize=False,
+        )  # fmt: skip
+        for index, velocity in zip(gradients, velocities, strict=True):
+            self._velocities[index] = velocity

@@ -1,7 +1,7 @@
 """One device's local training: the same code on every fleet."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +14,12 @@ from fedrig_core.data.federated import Shard
 from fedrig_core.experiment.schema import Experiment, Training
 from fedrig_core.learning.convolution import fast_convolutions
 from fedrig_core.learning.descent import Descent
+from fedrig_core.learning.forward import forward, lone_sample, seeded_throughout
+from fedrig_core.learning.loss_total import LossTotal
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import RandomStream
 from fedrig_core.learning.sample_loss import LossTally, wants_loss_rms
+from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout, Weights
 
 FORWARD_SHARE = 1 / 3  # of a step's work: the backward pass costs about twice the forward pass
@@ -112,6 +115,13 @@ class Trainer:
         on_progress: Callable[[float], None] = lambda share_done: None,
     ) -> Trained:
         """`on_progress` hears the share of the work done before each piece. It may wait, or raise."""
+        bits = seeds.draw_bits(self._experiment.seed, "model in training", job.round_number, job.device)
+        with seeded_throughout(self._module, bits):
+            return self._train(problem, shard, job, on_progress)
+
+    def _train(
+        self, problem: LocalProblem, shard: Shard, job: Job, on_progress: Callable[[float], None]
+    ) -> Trained:
         training, layout, processor = self._experiment.training, self.layout, self._processor
         layout.write(self._module, problem.start)
 
@@ -129,6 +139,8 @@ class Trainer:
             loss_before = self._mean_loss(
                 shard, stream("model in loss pass"), lambda share: on_progress(share * head_start / total)
             )
+            if not traits_of(self._module).is_plain:
+                layout.write(self._module, problem.start)
 
         gradient_sum = None
         if problem.average_gradients:
@@ -139,23 +151,24 @@ class Trainer:
         judge = self._objective.loss if training.loss_reduction == "mean" else self._objective.summed_loss
         tally = LossTally(self._objective) if wants_loss_rms(self._experiment) else None
         self._module.train()
+        self._module.zero_grad()  # a task that was stopped may have left some
         for step, rows in enumerate(self._batches(job, len(shard))):
             on_progress((head_start + step) / total)
-            with _lone_sample(self._module) if len(rows) == 1 else nullcontext():
+            with lone_sample(self._module) if len(rows) == 1 else nullcontext():
                 batch = self._forward(shard, rows, draws)
-            loss = judge(*batch)
-            if tally:
-                tally.add(*batch, loss)
-            del batch  # the outputs can be large, and the backward pass frees what it has used
-            descent.step(_unshared(torch.autograd.grad(loss, self._parameters, materialize_grads=True)))
+                loss = judge(*batch)
+                if tally:
+                    tally.add(*batch, loss)
+                del batch  # the outputs can be large, and the backward pass frees what it has used
+                loss.backward()  # `autograd.grad` would skip some hooks, and fail in a reentrant checkpoint
+            descent.step(_take_gradients(self._parameters))
         del descent  # its buffers need not outlast the steps
         mean_gradient = None if gradient_sum is None else gradient_sum.div_(job.steps).cpu()
         return Trained(layout.read(self._module), loss_before, mean_gradient, tally.rms if tally else None)
 
     def _forward(self, shard: Shard, rows: NDArray[np.int64], draws: RandomStream) -> tuple[Tensor, Tensor]:
         inputs, targets = (values.to(self._processor) for values in shard.batch(rows))
-        with self._convolutions, draws.drawing():
-            return self._module(inputs), targets
+        return forward(self._module, inputs, draws, self._convolutions), targets
 
     def _batches(self, job: Job, samples_held: int) -> Iterator[NDArray[np.int64]]:
         training = self._experiment.training
@@ -168,37 +181,24 @@ class Trainer:
     def _mean_loss(self, shard: Shard, draws: RandomStream, on_progress: Callable[[float], None]) -> float:
         training = self._experiment.training
         self._module.eval()
-        total, count = 0.0, 0
+        total = LossTotal(self._objective)
         for first in range(0, len(shard), training.batch_size):
             on_progress(first / len(shard))
             rows = np.arange(first, min(first + training.batch_size, len(shard)))
-            outputs, targets = self._forward(shard, rows, draws)
-            total += float(self._objective.summed_loss(outputs, targets))
-            count += self._objective.count(targets)
+            total.add(*self._forward(shard, rows, draws))
         squared_norm = sum(float(value.square().sum()) for value in self._parameters)
-        return total / max(count, 1) + training.weight_decay / 2 * squared_norm
+        return total.mean() + training.weight_decay / 2 * squared_norm
 
 
-@contextmanager
-def _lone_sample(module: nn.Module) -> Iterator[None]:
-    """One value has no variance, so a batch norm that gets no more for each channel takes its running one."""
-
-    def choose(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        layer.train(inputs[0].numel() > inputs[0].shape[1])
-
-    with ExitStack() as undo:
-        for layer in module.modules():
-            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d) and layer.training:
-                undo.enter_context(layer.register_forward_pre_hook(choose))
-                undo.callback(layer.train)
-        yield
-
-
-def _unshared(gradients: Sequence[Tensor]) -> list[Tensor]:
-    """Autograd hands parameters that are added together one tensor, and a summed one a broadcast view."""
-    seen, own = set(), []
-    for gradient in map(Tensor.to_dense, gradients):
-        address = gradient.untyped_storage().data_ptr()
-        own.append(gradient.clone() if address in seen or 0 in gradient.stride() else gradient)
-        seen.add(address)
-    return own
+def _take_gradients(parameters: Sequence[Tensor]) -> list[Tensor | None]:
+    """Takes each parameter's gradient from it. Parameters that are added together may share one."""
+    seen, gradients = set(), list[Tensor | None]()
+    for value in parameters:
+        gradient, value.grad = value.grad, None
+        if gradient is not None:
+            gradient = gradient.to_dense()
+            address = gradient.untyped_storage().data_ptr()
+            gradient = gradient.clone() if address in seen or 0 in gradient.stride() else gradient
+            seen.add(address)
+        gradients.append(gradient)
+    return gradients

@@ -2,11 +2,18 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+import zlib
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
+
+from fedrig_core.errors import InputError
+from fedrig_core.learning.model_state import BOOKKEEPING_PREFIX, SavedModelState
+from fedrig_core.learning.traits import traits_of
+
+_RESET = BOOKKEEPING_PREFIX + "reset"
 
 
 @dataclass(frozen=True)
@@ -20,14 +27,16 @@ class Weights:
 
 
 class Layout:
-    """Where each of a module's tensors lies in `Weights`. Frozen parameters never travel."""
+    """Where each of a module's tensors lies in `Weights`. Those that never change are left out."""
 
     def __init__(self, module: nn.Module) -> None:
         self.shapes = {name: value.shape for name, value in module.named_parameters() if value.requires_grad}
         self._sizes = [math.prod(shape) for shape in self.shapes.values()]
         self.parameter_count = sum(self._sizes)
-        saved = module.state_dict()
+        traits = traits_of(module)
+        saved = module.state_dict().keys() - traits.constant_buffers
         self.buffer_names = [name for name, _ in module.named_buffers() if name in saved]
+        self.buffer_names += traits.travelling
 
     def split(self, vector: Tensor) -> list[Tensor]:
         """Views of `vector`, one for each trainable tensor."""
@@ -46,7 +55,52 @@ class Layout:
         return self.gather(module.state_dict())
 
     def write(self, module: nn.Module, weights: Weights) -> None:
-        module.load_state_dict(self.named(weights), strict=False)
+        """Makes `module` a newly built one with these weights, whatever it was used for before."""
+        tensors, traits = self.named(weights), traits_of(module)
+        if not traits.is_plain:
+            if _RESET not in vars(module):
+                vars(module)[_RESET] = _Reset(module, tensors)
+            vars(module)[_RESET].run()
+            # `set_extra_state` may keep the very tensor that it is given.
+            tensors |= {name: tensors[name].clone() for name in traits.travelling}
+        module.load_state_dict(tensors, strict=False)
+
+
+class _Reset:
+    """Frozen parameters can be large, so those that should stay as they are get a checksum and no copy."""
+
+    def __init__(self, module: nn.Module, travelling: Collection[str]) -> None:
+        restored = {*traits_of(module).changing_frozen, *travelling}
+        self._frozen = {name: value for name, value in module.named_parameters() if name not in restored}
+        self._checksums = self._sum_frozen()
+        tensors = dict([*module.named_parameters(), *module.named_buffers()])
+        written = [tensors[name] for name in travelling if name in tensors]
+        self._state = SavedModelState(module, [*written, *self._frozen.values()])
+
+    def run(self) -> None:
+        self._state.restore()
+        if changed := [name for name, _ in self._sum_frozen().items() - self._checksums.items()]:
+            raise InputError(
+                f"The model has changed its frozen parameter {min(changed)!r}, which it did not do in the "
+                "trial before the run. Register that tensor as a buffer, so that devices send it."
+            )
+
+    def _sum_frozen(self) -> dict[str, int]:
+        return {name: checksum(value) for name, value in self._frozen.items()}
+
+
+def checksum(tensor: Tensor) -> int:
+    return zlib.crc32(_bytes_of(tensor))
+
+
+def saved_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """The module's state dict, without any extra state that is no tensor."""
+    return {name: value for name, value in module.state_dict().items() if isinstance(value, Tensor)}
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    """As bytes, since NumPy lacks some of PyTorch's types."""
+    return tensor.detach().to_dense().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
 
 
 def model_sha256(state_dict: Mapping[str, Tensor]) -> str:
@@ -54,6 +108,5 @@ def model_sha256(state_dict: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, value in sorted(state_dict.items()):
         digest.update(name.encode())
-        bits = value.view(torch.int16) if value.dtype == torch.bfloat16 else value  # which NumPy lacks
-        digest.update(bits.contiguous().numpy().tobytes())
+        digest.update(_bytes_of(value))
     return digest.hexdigest()

@@ -1,11 +1,16 @@
 """How much arithmetic a model's training takes: counted, so that it is the same on every machine."""
 
-import copy
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from fedrig_core.learning.traits import traits_of
+from fedrig_core.learning.weights import Layout
+from fedrig_core.own.draws import Draws
 
 # One training step of the FEMNIST CNN at batch size 10, which is the step that the phones were timed on.
 REFERENCE_STEP_FLOPS = 1_020_170_240
@@ -15,13 +20,24 @@ MIN_RELATIVE_WORK = 0.01
 def flops_per_sample(
     module: nn.Module, sample_shape: tuple[int, ...], dtype: torch.dtype = torch.float32
 ) -> float:
-    """Forward and backward."""
-    module = copy.deepcopy(module).train()
-    samples = 2  # BatchNorm refuses a single one
+    """Forward and backward. The module is left as it was."""
+    layout, inputs = Layout(module), traits_of(module).trial_inputs
+    # Two samples, since BatchNorm refuses a single one.
+    inputs = torch.zeros(2, *sample_shape, dtype=dtype) if inputs is None else inputs[:2].clone()
+    layout.write(module, weights := layout.read(module))
+    module.train()
     # oneDNN's fused LSTM is invisible to the counter.
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), _Counter() as counter:
-        module(torch.zeros(samples, *sample_shape, dtype=dtype)).sum().backward()
-    return float(counter.flops / samples)
+    unfused = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+    with Draws(0).drawing(), uncompiled(), unfused, _Counter() as counter:
+        module(inputs).sum().backward()
+    module.zero_grad()
+    layout.write(module, weights)
+    return float(counter.flops / len(inputs))
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """Inside it, `torch.compile` does nothing. The compiler is slow to import, and rarely in use."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 class _Counter(TorchDispatchMode):

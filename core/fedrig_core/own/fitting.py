@@ -1,8 +1,7 @@
 """Trying a user's model on their data before anything starts, and making a learning task of the two."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,12 @@ from torch import Tensor, nn
 
 from fedrig_core.data.federated import has_labels
 from fedrig_core.data.prepared import data_root, open_prepared
-from fedrig_core.learning.weights import Layout
+from fedrig_core.learning.objective import Objective
+from fedrig_core.learning.traits import with_traits
+from fedrig_core.own.draws import Draws
 from fedrig_core.own.judges import PROBE_SAMPLES, fit_objective
 from fedrig_core.own.task import Task
+from fedrig_core.own.trial import Findings, Trial
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
 
@@ -22,7 +24,7 @@ Build = Callable[[], nn.Module]
 
 
 def fit_task(path: Path, task: Task, models: Mapping[str, Build], folder_name: str) -> LearningTask:
-    """The first of `models` is tried. Faults are raised as ValueError."""
+    """The first of `models` gives the objective. Faults are raised as ValueError."""
     data = open_prepared(data_root() / folder_name)
     rows = np.linspace(0, len(data.train.x) - 1, PROBE_SAMPLES).astype(np.int64)
     inputs, targets = torch.from_numpy(data.train.x[rows]), torch.from_numpy(data.train.y[rows])
@@ -31,15 +33,15 @@ def fit_task(path: Path, task: Task, models: Mapping[str, Build], folder_name: s
     )
     if highest is not None and highest >= _MOST_LABELS:
         raise ValueError(f"a label is {highest:,}. Number classes from 0, and give other targets as floats")
-    with torch.random.fork_rng(devices=[]):
-        outputs = _outputs(_materialised(next(iter(models.values())), inputs), inputs)
-        objective = fit_objective(task, outputs.detach(), targets, highest)
-        if not objective.loss(outputs, targets).requires_grad:
-            raise ValueError("the loss does not depend on any trainable parameter")
+    fitted_models = {
+        name: _fit_model(task, build, inputs, targets, highest) for name, build in models.items()
+    }
+    _, objective, findings = next(iter(fitted_models.values()))
+    notes = [*findings.notes, *_loss_notes(objective, len(data.test.x))]
     fitted = LearningTask(
         # A file called celeba.py must not get the step times that were measured for that benchmark.
         name=f"own_{path.stem}" if path.stem in TASKS else path.stem,
-        models={name: partial(_materialised, build, inputs) for name, build in models.items()},
+        models={name: build for name, (build, _, _) in fitted_models.items()},
         sample_shape=tuple(inputs.shape[1:]),
         sample_dtype=inputs.dtype,
         to_inputs=lambda stored: stored,
@@ -47,29 +49,57 @@ def fit_task(path: Path, task: Task, models: Mapping[str, Build], folder_name: s
         train_counts=lambda experiment: fitted.load_data(experiment, data_root()).train.counts,
         has_owners=data.train.offsets is not None,
         objective=objective,
+        notes=tuple(notes),
+        warnings=findings.warnings,
     )
-    return fitted if len(data.test.x) else replace(fitted, notes=("There is no test data, so no scores.",))
+    return fitted
+
+
+def _fit_model(
+    task: Task, build: Build, inputs: Tensor, targets: Tensor, highest_label: int | None
+) -> tuple[Build, Objective, Findings]:
+    """Returns a function that builds the model with its traits attached."""
+
+    def build_alike() -> nn.Module:
+        with Draws(0).drawing():
+            return _materialised(build, inputs)
+
+    trial = Trial(module := build_alike(), inputs, targets)
+    with trial.attempt():
+        outputs = _outputs(module, inputs.clone())
+        objective = fit_objective(task, outputs.detach().clone(), targets, highest_label)
+        if not objective.loss(outputs, targets).requires_grad:
+            raise ValueError("the loss does not depend on any trainable parameter")
+        output_shape = tuple(outputs.shape[1:])
+        del outputs  # and with them the activations
+    findings = trial.findings(objective.loss, output_shape, build_alike)
+    if findings.loss_reads_last_pass:
+        objective = replace(objective, most_loss_samples=1)
+    return lambda: with_traits(_materialised(build, inputs), findings.traits), objective, findings
+
+
+def _loss_notes(objective: Objective, test_samples: int) -> Iterator[str]:
+    if not test_samples:
+        yield "There is no test data, so no scores."
+    elif (most := objective.most_loss_samples) and test_samples > most:
+        parts = f"parts of about {most:,} samples, to fit in memory" if most > 1 else "its batches"
+        yield f"The test loss is the mean over {parts}. Unless it is a plain mean, the whole's would differ."
 
 
 def _materialised(build: Build, inputs: Tensor) -> nn.Module:
     module = build()
-    if any(map(nn.parameter.is_lazy, module.parameters())):
+    if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        module.eval()
         with torch.no_grad():
-            module.eval()(inputs)
-    return module.train()
+            module(inputs.clone())
+    module.train()  # not returned, since an override often forgets to return the module
+    return module
 
 
 def _outputs(module: nn.Module, inputs: Tensor) -> Tensor:
     kinds = {(value.dtype, value.device.type) for value in module.parameters() if value.requires_grad}
     if kinds != {(torch.float32, "cpu")}:
         raise ValueError("the model should have trainable parameters, all float32 and on the CPU")
-    buffers = dict(module.named_buffers())
-    for name in Layout(module).buffer_names:
-        if not buffers[name].isfinite().all():
-            raise ValueError(
-                f"the model's buffer {name!r} is not finite, so every update would be rejected. "
-                "If it is a constant mask, register it with persistent=False"
-            )
     try:
         outputs = module(inputs)
     except (RuntimeError, IndexError, TypeError) as error:

@@ -13,10 +13,12 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from fedrig_core.learning.loss_total import in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
 from fedrig_core.own.task import Task
 
 PROBE_SAMPLES = 7
+_MOST_LOSS_VALUES, _MOST_PAIRED_SAMPLES = 50_000_000, 5_000
 Function = Callable[[Tensor, Tensor], Any]
 
 
@@ -47,13 +49,26 @@ def fit_objective(task: Task, outputs: Tensor, targets: Tensor, highest_label: i
         ) != (torch.bool, len(targets)):
             raise ValueError("correct should return a tensor with True or False for each sample")
         correct = lambda outputs, targets: judge(outputs, targets).reshape(-1) & _is_finite(outputs)  # noqa: E731
+    outputs = in_full_precision(outputs)  # as evaluation has them
     metrics = {
         name: _fitted(f"the metric {name!r}", each, outputs, targets) for name, each in task.metrics.items()
     }
     for name, metric in metrics.items():
         if torch.as_tensor(_quietly(metric, outputs, targets)).numel() != 1:
             raise ValueError(f"the metric {name!r} should return one number for all the samples")
-    return Objective(loss, correct, metrics=metrics, probe=(outputs.detach(), targets))
+    is_known_mean = task.loss is None or (loss is functional.cross_entropy and scores_classes)
+    most_samples = None if is_known_mean else _most_loss_samples(loss, outputs, targets)
+    return Objective(loss, correct, metrics=metrics, most_loss_samples=most_samples, probe=(outputs, targets))
+
+
+def _most_loss_samples(loss: Function, outputs: Tensor, targets: Tensor) -> int:
+    """How many samples the loss may see at once. One that compares all pairs needs far more memory."""
+    with _ResultShapes() as results:
+        loss(outputs, targets)
+    square = 1 + max(1, outputs.shape.count(len(targets)))
+    has_pairs = any(shape.count(len(targets)) >= square for shape in results.shapes)
+    most = max(1, _MOST_LOSS_VALUES // max(1, outputs[0].numel()))
+    return min(most, _MOST_PAIRED_SAMPLES) if has_pairs else most
 
 
 def _is_finite(outputs: Tensor) -> Tensor:
@@ -104,11 +119,26 @@ def _check_is_mean(loss: Function, outputs: Tensor, targets: Tensor) -> None:
     value = loss(outputs, targets)
     if not isinstance(value, Tensor) or value.ndim:
         raise ValueError("the loss should return the batch's mean, as a tensor of one number")
-    doubled = loss(torch.cat([outputs, outputs]), torch.cat([targets, targets]))
+    try:
+        doubled = loss(torch.cat([outputs, outputs]), torch.cat([targets, targets]))
+    except RuntimeError:  # it reads what the forward pass left in the model, for just these samples
+        return
     if value != 0 and torch.isclose(doubled, 2 * value, rtol=1e-3, atol=0):
         raise ValueError(
             'the loss should be a mean over the batch. For a sum, set training.loss_reduction = "sum"'
         )
+
+
+class _ResultShapes(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.shapes: set[tuple[int, ...]] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            self.shapes.add(tuple(result.shape))
+        return result
 
 
 class _NoOuterProduct(TorchFunctionMode):

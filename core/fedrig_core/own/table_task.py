@@ -13,6 +13,7 @@ from torch.nn.functional import l1_loss, mse_loss
 from fedrig_core.data.prepared import data_root, open_prepared
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.table import TableSettings
+from fedrig_core.learning.traits import PlainModule
 from fedrig_core.own.fitting import fit_task
 from fedrig_core.own.kept import KeptData, digests, keep
 from fedrig_core.own.samples import gather
@@ -22,7 +23,7 @@ from fedrig_core.tasks.base import LearningTask
 HIDDEN = 64
 
 
-class TableModel(nn.Module):
+class TableModel(PlainModule):
     """It takes and gives the table's own units. The scales are frozen: saved, but never sent."""
 
     def __init__(

@@ -28,7 +28,8 @@ class LearningTask:
     objective: Objective = CLASSIFICATION
     sample_dtype: torch.dtype = torch.float32  # of what the model takes
     label_names: tuple[str, ...] = ()  # without them, labels go by their numbers
-    notes: tuple[str, ...] = ()  # what a run should tell its user about the data
+    notes: tuple[str, ...] = ()  # what a run should tell its user about the data and the model
+    warnings: tuple[str, ...] = ()
 
     def build_model(self, experiment: Experiment) -> nn.Module:
         with torch.random.fork_rng(devices=[]):

@@ -4,7 +4,6 @@ A model passes only if its trace says so in training and in evaluation, nothing 
 attached to it, and autograd agrees with the chain on a probe. Any doubt raises `NotAChain`.
 """
 
-import copy
 import math
 import operator
 import random
@@ -18,6 +17,11 @@ import torch
 from torch import Tensor, fx, nn
 from torch.autograd.function import BackwardCFunction
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from fedrig_core.learning.model_state import BOOKKEEPING_PREFIX
+from fedrig_core.learning.traits import has_hooks, traits_of
+from fedrig_core.learning.weights import Layout
 
 
 class NotAChain(Exception):
@@ -49,41 +53,53 @@ _ACTIVATIONS: dict[object, Activation] = {
     **dict.fromkeys((nn.Tanh, torch.tanh, "tanh"), _TANH),
 }
 _LEAVES = (nn.Linear, nn.Flatten, nn.Identity, nn.ReLU, nn.Sigmoid, nn.Tanh)
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# What a chain's forward pass may call. A property, such as a tensor's shape, is read through `__get__`.
+_CHAIN_CALLS = {"linear", "relu", "sigmoid", "tanh", "flatten", "view", "reshape", "size", "__get__"}
 _BOOKKEEPING = set(vars(nn.Module()))
 _CONSTANTS = (bool, int, float, str, type(None), types.FunctionType, types.BuiltinFunctionType)
 _SHAPE, _BATCH = object(), object()  # stand for `x.shape` and `x.shape[0]`
 
 
 def find_chain(module: nn.Module, sample_shape: tuple[int, ...]) -> Chain:
+    """The module is left as it was."""
     _check_parts(module)
-    twin = nn.Sequential(copy.deepcopy(module))  # the tracer would look inside a bare layer
-    before = _attributes(twin), _random_states()
-    chain = _read(twin.train(), sample_shape)
-    if _read(twin.eval(), sample_shape) != chain:
+    layout = Layout(module)
+    layout.write(module, weights := layout.read(module))
+    try:
+        # Wrapped, since the tracer would look inside a bare layer.
+        return _checked_chain(nn.Sequential(module), sample_shape)
+    finally:
+        module.zero_grad()
+        layout.write(module, weights)
+
+
+def _checked_chain(wrapped: nn.Module, sample_shape: tuple[int, ...]) -> Chain:
+    before = _attributes(wrapped), _random_states()
+    chain = _read(wrapped.train(), sample_shape)
+    if _read(wrapped.eval(), sample_shape) != chain:
         raise NotAChain("it differs between training and evaluation")
-    if (_attributes(twin), _random_states()) != before:
+    if (_attributes(wrapped), _random_states()) != before:
         raise NotAChain("its forward pass keeps state or draws random numbers")
     used = [place for layer in chain if isinstance(layer, Linear) for place in (layer.weight, layer.bias)]
-    if sorted(place for place in used if place is not None) != list(range(len([*twin.parameters()]))):
+    if sorted(place for place in used if place is not None) != list(range(len([*wrapped.parameters()]))):
         raise NotAChain("a parameter is unused, or used twice")
-    _check_on_probe(twin.train(), chain, sample_shape)
+    _check_on_probe(wrapped.train(), chain, sample_shape)
     return chain
 
 
 def _check_parts(module: nn.Module) -> None:
-    if any(getattr(nn.modules.module, "_global" + name) for name in _HOOKS):
-        raise NotAChain("a hook is registered for all modules")
+    if has_hooks(module):
+        raise NotAChain("a layer or a parameter has a hook")
+    if traits_of(module).runs_alone:
+        raise NotAChain("it is compiled, draws random numbers, or keeps state")
     for part in module.modules():
-        if any(getattr(part, name) for name in _HOOKS) or "forward" in vars(part):
-            raise NotAChain(f"its {type(part).__name__} has a hook")
         if [*part.buffers(recurse=False)] or (
             type(part) is not nn.Linear and [*part.parameters(recurse=False)]
         ):
             raise NotAChain(f"it has a {type(part).__name__} layer")
     for value in module.parameters():
-        if type(value) is not nn.Parameter or not value.requires_grad or value._backward_hooks:
-            raise NotAChain("a parameter is frozen, or has a hook")
+        if type(value) is not nn.Parameter or not value.requires_grad:
+            raise NotAChain("a parameter is frozen")
 
 
 def _attributes(module: nn.Module) -> list[object]:
@@ -95,7 +111,11 @@ def _attributes(module: nn.Module) -> list[object]:
         return value
 
     owned = (
-        {name: vars(part)[name] for name in sorted(vars(part).keys() - _BOOKKEEPING)}
+        {
+            name: vars(part)[name]
+            for name in sorted(vars(part).keys() - _BOOKKEEPING)
+            if not name.startswith(BOOKKEEPING_PREFIX)
+        }
         for part in module.modules()
     )
     return [frozen(attributes) for attributes in owned]
@@ -162,6 +182,15 @@ def _flattens(kind: object, arguments: tuple[Any, ...], width: int) -> bool:
     return kind in ("view", "reshape", torch.reshape) and any(arguments in (each, (each,)) for each in shapes)
 
 
+class _OnlyChainCalls(TorchFunctionMode):
+    """A trace misses work on real tensors, such as clamping each of `self.parameters()`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ not in _CHAIN_CALLS:
+            raise NotAChain(f"its forward pass uses {func.__name__}")
+        return func(*args, **(kwargs or {}))
+
+
 def _check_on_probe(module: nn.Module, chain: Chain, sample_shape: tuple[int, ...]) -> None:
     """A trace shows neither `no_grad`, nor a custom backward pass, nor code that hides from the tracer."""
     parameters, draws = [*module.parameters()], torch.Generator().manual_seed(0)
@@ -169,7 +198,9 @@ def _check_on_probe(module: nn.Module, chain: Chain, sample_shape: tuple[int, ..
         for value in parameters:  # initial weights of zero would hide everything
             value.normal_(0, value.shape[-1] ** -0.5, generator=draws)
     inputs = torch.randn(5, *sample_shape, dtype=parameters[0].dtype, generator=draws)
-    expected, found = inputs.flatten(1).clone(), module(inputs)
+    expected = inputs.flatten(1).clone()
+    with _OnlyChainCalls():
+        found = module(inputs)
     for layer in chain:
         if isinstance(layer, Linear):
             bias = None if layer.bias is None else parameters[layer.bias]
@@ -183,7 +214,9 @@ def _check_on_probe(module: nn.Module, chain: Chain, sample_shape: tuple[int, ..
         steps += [earlier for earlier, _ in step.next_functions] if step else []
 
     def outcome(logits: Tensor) -> list[Tensor]:
-        return [logits, *torch.autograd.grad(logits.square().sum(), parameters, materialize_grads=True)]
+        module.zero_grad()
+        logits.square().sum().backward()
+        return [logits, *(torch.zeros(()) if value.grad is None else value.grad for value in parameters)]
 
     if not found.requires_grad or not all(map(torch.equal, outcome(expected), outcome(found))):
         raise NotAChain("it does not compute what its trace says")

@@ -13,6 +13,7 @@ from fedrig_core.learning.cores import Crew
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import CPU
 from fedrig_core.learning.training import Job, LocalProblem, Trained, Trainer
+from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
 from fedrig_server.simulator.batched import BatchedTrainer
 from fedrig_server.simulator.chain import NotAChain, find_chain
@@ -32,9 +33,14 @@ class CohortTrainer:
         crew: Crew,
         processor: torch.device = CPU,
         objective: Objective = CLASSIFICATION,
+        spares: Sequence[nn.Module] = (),
     ) -> None:
+        """A model that is not plain trains in `module` itself, and in one of `spares` on each other thread.
+
+        For a GPU, `module` is one that nothing else uses.
+        """
         self._objective = objective
-        self._module = module
+        self._modules = [module, *spares]
         self._experiment = experiment
         self._corruption = Corruption(experiment)
         self._data = data
@@ -85,9 +91,9 @@ class CohortTrainer:
         if self._batched:
             return self._batched.train(problems, jobs, self._crew.check_wanted)
         if seat not in self._trainers:
-            self._trainers[seat] = Trainer(
-                copy.deepcopy(self._module).to(self._processor), self._experiment, self._objective
-            )
+            is_plain = traits_of(self._modules[0]).is_plain
+            module = copy.deepcopy(self._modules[0]) if is_plain else self._modules[seat]
+            self._trainers[seat] = Trainer(module.to(self._processor), self._experiment, self._objective)
         (problem,), (job,) = problems, jobs
         return [
             self._trainers[seat].train(problem, self._data.shard(job.device), job, self._crew.check_wanted)

@@ -19,6 +19,7 @@ from fedrig_server.simulator.buffered import SimulatedBufferLearner
 from fedrig_server.simulator.cohort import CohortTrainer
 from fedrig_server.simulator.exchange import Exchange
 from fedrig_server.simulator.fleet import SimulatedFleet
+from fedrig_server.simulator.gpu import gpu_problem
 from fedrig_server.simulator.learner import SimulatedLearner
 
 
@@ -80,13 +81,26 @@ def _exchange(federation: Federation, record: RunRecord) -> Exchange | None:
         return None
     experiment, crew = federation.experiment, federation.crew
     processor, where = CPU, f"up to {crew.size} cores" if crew.size > 1 else "one core"
-    if experiment.fleet.gpu and torch.cuda.is_available():
-        processor = torch.device("cuda", torch.cuda.current_device())
+    module, spares = federation.module, federation.spare_modules
+    if gpu := _usable_gpu(federation, record):
+        processor, module, spares = gpu, federation.task.build_model(experiment), ()
         where = f"the GPU ({torch.cuda.get_device_name(processor)}; fleet.gpu = false keeps to the CPU)"
         # By default cuDNN rounds to ten bits, and may add up in any order.
         torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
     trainer = CohortTrainer(
-        federation.module, experiment, federation.data.train, crew, processor, federation.task.objective
+        module, experiment, federation.data.train, crew, processor, federation.task.objective, spares
     )
     record.inform(f"Devices train on {where}, {trainer.method}.")
     return Exchange(federation, trainer, record.warn)
+
+
+def _usable_gpu(federation: Federation, record: RunRecord) -> torch.device | None:
+    if not federation.experiment.fleet.gpu or not torch.cuda.is_available():
+        return None
+    gpu = torch.device("cuda", torch.cuda.current_device())
+    if problem := gpu_problem(federation, gpu):
+        record.warn(
+            f"The GPU is not used, since {problem}. Set fleet.gpu = false to choose the CPU yourself."
+        )
+        return None
+    return gpu

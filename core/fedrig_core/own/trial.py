@@ -1,0 +1,282 @@
+"""Trains a user's model for a few steps before a run, to learn its `Traits`. Faults raise ValueError."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedrig_core.learning.convolution import SpectralConvolutions, has_large_kernels
+from fedrig_core.learning.forward import lone_sample
+from fedrig_core.learning.model_state import SavedModelState
+from fedrig_core.learning.objective import Judge
+from fedrig_core.learning.traits import Traits, is_made_of_plain_layers
+from fedrig_core.learning.weights import Layout, Weights, checksum, saved_tensors
+from fedrig_core.own.draws import Draws
+
+_NUDGE = 1e-3  # of each weight, in place of a step whose size would depend on the gradient's
+_MOST_NAMED = 3
+_UNREPEATABLE = (
+    "The model or its loss gives different results for the same weights, samples and seed. State in a global "
+    "variable or a closure passes from device to device, so fleets will disagree. Keep it in the model."
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    traits: Traits
+    loss_reads_last_pass: bool  # something that the forward pass left in the model
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Changes:
+    """What running the model changes, by name."""
+
+    saved_in_training: set[str]  # entries of the state dict
+    saved_at_all: set[str]
+    unsaved: list[str]
+
+
+class Trial:
+    """`module` is newly built. Each check leaves it so, since other builds may share its layers."""
+
+    def __init__(self, module: nn.Module, inputs: Tensor, targets: Tensor) -> None:
+        self._module = module
+        self._inputs = inputs
+        self._targets = targets
+        self._start = SavedModelState(module)
+        self._first_checksums = _checksums(module)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Seeds the global generators, and afterwards undoes what the block did to the module."""
+        try:
+            with Draws(0).drawing():
+                yield
+        finally:
+            self._module.zero_grad()
+            self._start.restore()
+
+    def findings(
+        self, loss: Judge, output_shape: tuple[int, ...], build: Callable[[], nn.Module]
+    ) -> Findings:
+        """`build` is called last, since the user's code may keep the newest model in a global variable."""
+        module = self._module
+        self._check_weights_can_be_set()
+        with self.attempt():
+            forms, generators = _forms(module), _other_generators()
+            first_step, draws_after_forward = self._step(loss)
+            changes = self._changes()
+            _check_same_forms(forms, _forms(module))
+            draws_elsewhere = draws_after_forward or _other_generators() != generators
+        with self.attempt():
+            repeats = _are_close(self._step(loss)[0], first_step, 1e-4)
+        loss_reads_weights, loss_reads_last_pass = self._what_the_loss_reads(loss)
+        is_compiled = any(
+            part._compiled_call_impl or "_orig_mod" in part._modules for part in module.modules()
+        )
+        runs_alone = (
+            draws_elsewhere or is_compiled or loss_reads_weights or loss_reads_last_pass or not repeats
+        )
+        one_sample_error = self._one_sample_error(loss, output_shape)
+        spectra_agree = not is_compiled and self._spectra_agree(loss)
+        sent = changes.saved_in_training | (self._differences_from(build) if repeats else set())
+        frozen = [name for name, value in module.named_parameters() if not value.requires_grad]
+        extra_state = [name for name in self._first_checksums if name.endswith("_extra_state")]
+        traits = Traits(
+            is_plain=not runs_alone and is_made_of_plain_layers(module),
+            runs_alone=runs_alone,
+            allows_spectral_convolution=spectra_agree,
+            travelling=tuple(name for name in (*frozen, *extra_state) if name in sent),
+            constant_buffers=self._buffers_not_finite(changes),
+            changing_frozen=tuple(name for name in frozen if name in changes.saved_at_all),
+            one_sample_error=one_sample_error,
+            output_shape=output_shape,
+            trial_inputs=self._inputs,
+        )
+        notes = tuple(self._notes([] if sent.intersection(extra_state) else changes.unsaved))
+        return Findings(traits, loss_reads_last_pass, notes, () if repeats else (_UNREPEATABLE,))
+
+    def _outputs(self, rows: slice = slice(None)) -> Tensor:
+        outputs: Tensor = self._module(self._inputs[rows].clone())  # a model may write to its inputs
+        return outputs
+
+    def _step(self, loss: Judge) -> tuple[list[Tensor], bool]:
+        """The loss and the gradients, and whether PyTorch's generator is used after the forward pass."""
+        outputs = self._outputs()
+        generator = torch.get_rng_state()
+        with _generator_calls() as calls:  # a checkpoint draws again, and then puts the generator back
+            value = loss(outputs, self._targets)
+            value.backward()
+        gradients = [
+            each.grad.to_dense().clone() for each in self._module.parameters() if each.grad is not None
+        ]
+        return [value.detach(), *gradients], bool(calls) or not torch.get_rng_state().equal(generator)
+
+    def _changes(self) -> _Changes:
+        """Goes on from a first step. An average of the weights, say, changes only once they have moved."""
+        module, saved = self._module, self._module.state_dict().keys()
+        for value in module.parameters():
+            if value.grad is not None:
+                value.data.sub_(value.grad.to_dense().sign().nan_to_num(), alpha=_NUDGE)
+        self._outputs()
+        in_training = self._changed_entries(module)
+        # Weight norm and pruning compute a weight afresh in each pass, from tensors that are saved.
+        unsaved = [
+            name for name in self._start.changed() if not {name, f"{name}_orig", f"{name}_g"} & set(saved)
+        ]
+        module.eval()
+        with torch.no_grad():
+            self._outputs()
+        return _Changes(in_training, in_training | self._changed_entries(module), unsaved)
+
+    def _changed_entries(self, module: nn.Module) -> set[str]:
+        return {name for name, _ in _checksums(module).items() - self._first_checksums.items()}
+
+    def _check_weights_can_be_set(self) -> None:
+        layout = Layout(self._module)
+        if missing := layout.shapes.keys() - self._first_checksums.keys():
+            raise ValueError(f"the model's state_dict() lacks its trainable parameter {min(missing)!r}")
+        with self.attempt():
+            weights = layout.read(self._module)
+            layout.write(self._module, Weights(nudged := weights.parameters + _NUDGE, weights.buffers))
+            if not _are_close([layout.read(self._module).parameters], [nudged], 0):
+                raise ValueError(
+                    "the model's state_dict() does not give back what load_state_dict() was given"
+                )
+
+    def _what_the_loss_reads(self, loss: Judge) -> tuple[bool, bool]:
+        """Whether it uses tensors that train, and whether it changes with a forward pass on other samples."""
+        with self.attempt():
+            outputs = self._outputs().detach().clone()
+            with Draws(0).drawing():
+                value = loss(outputs, self._targets)
+            self._outputs(slice(2))
+            try:
+                with Draws(0).drawing():
+                    is_same = _are_close([loss(outputs, self._targets).detach()], [value.detach()], 1e-6)
+            except Exception:  # what it reads now has another shape
+                is_same = False
+        return value.requires_grad, not is_same
+
+    def _one_sample_error(self, loss: Judge, output_shape: tuple[int, ...]) -> str | None:
+        try:
+            with self.attempt(), lone_sample(self._module):
+                loss(self._outputs(slice(1)).reshape(1, *output_shape), self._targets[:1])
+        except Exception as error:
+            return str(error).strip().partition("\n")[0] or type(error).__name__
+        return None
+
+    def _spectra_agree(self, loss: Judge) -> bool:
+        """Spectra leave rounding where a convolution gives exactly 0, which matters to a sign function."""
+        if not has_large_kernels(self._module):
+            return True
+        steps = []
+        try:
+            for convolutions in (nullcontext(), SpectralConvolutions(min_saving=0)):
+                with self.attempt(), convolutions:
+                    self._module.eval()  # dropout would draw in the order of the memory's layout
+                    steps.append(self._step(loss)[0])
+        except Exception:  # the result has its channels last, which the user's code may not expect
+            return False
+        direct, spectral = steps
+        # Rounding puts a few ReLUs on the other side of 0, which shows in the gradients alone.
+        return _are_close(spectral[:1], direct[:1], 1e-4) and _are_close(spectral[1:], direct[1:], 1e-2)
+
+    def _differences_from(self, build: Callable[[], nn.Module]) -> set[str]:
+        """The saved entries that another build draws otherwise. Nothing else may differ."""
+        with self.attempt(), torch.no_grad():
+            self._module.eval()
+            ours = self._outputs().clone()
+        other = build()
+        differing = self._changed_entries(other)
+        other.load_state_dict(saved_tensors(self._module), strict=False)
+        with Trial(other, self._inputs, self._targets).attempt(), torch.no_grad():
+            other.eval()
+            if not _are_close([other(self._inputs.clone())], [ours], 1e-4):
+                raise ValueError(
+                    "two calls of model() give different outputs with the same state_dict(), so the server "
+                    "and the devices would not share one model. Seed what model() draws, or register it "
+                    "as a buffer"
+                )
+        return differing
+
+    def _buffers_not_finite(self, changes: _Changes) -> tuple[str, ...]:
+        """An update that is not finite is rejected, so these stay behind. They are usually masks."""
+        buffers = dict(self._module.named_buffers())
+        names = [name for name in Layout(self._module).buffer_names if not buffers[name].isfinite().all()]
+        if changing := changes.saved_at_all.intersection(names):
+            raise ValueError(
+                f"the model's buffer {min(changing)!r} changes as it runs, and starts with values that are "
+                "not finite, which cannot be averaged. Give it finite first values"
+            )
+        return tuple(names)
+
+    def _notes(self, unsaved: list[str]) -> Iterator[str]:
+        if unsaved:
+            yield (
+                f"The model changes {', '.join(list(dict.fromkeys(unsaved))[:_MOST_NAMED])} as it runs. Only "
+                "parameters and saved buffers are sent, so each task and each evaluation starts from the "
+                "first value."
+            )
+        if left_out := self._module.state_dict().keys() - self._first_checksums.keys():
+            yield (
+                f"The model's {min(left_out)} is no tensor, so devices do not send it and the saved model "
+                "lacks it. Load that model with strict=False."
+            )
+
+
+def _checksums(module: nn.Module) -> dict[str, int]:
+    return {name: checksum(value) for name, value in saved_tensors(module).items()}
+
+
+def _forms(module: nn.Module) -> dict[str, object]:
+    return {name: (value.shape, value.dtype) for name, value in saved_tensors(module).items()}
+
+
+def _check_same_forms(before: dict[str, object], after: dict[str, object]) -> None:
+    if differing := before.items() ^ after.items():
+        raise ValueError(
+            f"the model makes or reshapes {min(name for name, _ in differing)!r} as it runs, so devices' "
+            "models could not be averaged. Make it in __init__, or have model() run a first forward pass"
+        )
+
+
+def _are_close(found: Sequence[Tensor], expected: Sequence[Tensor], share: float) -> bool:
+    """Whether they differ by at most that share of the expected tensors' norm."""
+    if [each.shape for each in found] != [each.shape for each in expected]:
+        return False
+    pairs = [
+        [each.float().nan_to_num(0, 0, 0) for each in pair] for pair in zip(found, expected, strict=True)
+    ]
+    norm = torch.nn.utils.get_total_norm
+    return bool(norm([ours - theirs for ours, theirs in pairs]) <= share * norm([each for _, each in pairs]))
+
+
+def _other_generators() -> object:
+    numpy_state: Any = np.random.get_state()
+    return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
+
+
+@contextmanager
+def _generator_calls() -> Iterator[list[object]]:
+    """Collects the calls of methods of PyTorch's global generator."""
+    calls: list[object] = []
+
+    def hear(frame: object, event: str, function: object) -> None:
+        if event == "c_call" and getattr(function, "__self__", None) is torch.default_generator:
+            calls.append(function)
+
+    before = sys.getprofile()
+    sys.setprofile(hear)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(before if callable(before) else None)
