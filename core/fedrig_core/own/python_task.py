@@ -1,18 +1,16 @@
 """A task from a user's Python file."""
 
-import io
-import pickle
 from collections.abc import Callable
 from pathlib import Path
 
-import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import InputError
 from fedrig_core.own.draws import Draws
 from fedrig_core.own.fitting import fit_task
+from fedrig_core.own.initial_weights import convert_weights, load_weights
 from fedrig_core.own.kept import KeptData, digests, keep
 from fedrig_core.own.samples import gather
 from fedrig_core.own.source import Source, load_source
@@ -50,32 +48,10 @@ def _prepare(source: Source, task: Task) -> str:
     extras = {}
     if task.initial_weights:
         with source.running():
-            extras[_WEIGHTS_NAME] = safetensors.torch.save(
-                _read_weights(Path(task.initial_weights).absolute())
-            )
+            extras[_WEIGHTS_NAME] = convert_weights(Path(task.initial_weights).absolute())
     with source.running(keep_what_it_reads=False), source.draws.drawing():
         data = gather(task.data(), task.test_data() if task.test_data else None, task.test_share)
     return keep(data, extras)
-
-
-def _read_weights(path: Path) -> dict[str, Tensor]:
-    content = path.read_bytes()
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return safetensors.torch.load(content)
-        tensors = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-        return {name: value.detach().clone().contiguous() for name, value in tensors.items()}
-    except (
-        pickle.UnpicklingError,
-        safetensors.SafetensorError,
-        AttributeError,
-        EOFError,
-        RuntimeError,
-    ) as error:
-        raise InputError(
-            f"{path} is not a plain state dict. "
-            "Save it with torch.save(model.state_dict(), FILE), or as .safetensors."
-        ) from error
 
 
 def model_builder(source: Source, task: Task, weights: Path | None) -> Callable[[], nn.Module]:
@@ -93,26 +69,7 @@ def model_builder(source: Source, task: Task, weights: Path | None) -> Callable[
                 raise ValueError("model() should make a new model each time that it is called")
             built[:] = [module]
             if weights is not None:
-                _load_weights(module, safetensors.torch.load_file(weights))
+                load_weights(module, weights)
         return module
 
     return build
-
-
-def _load_weights(module: nn.Module, saved: dict[str, Tensor]) -> None:
-    """Loads a state dict in which tied weights may stand under one name only, as safetensors saves them."""
-    missing, unexpected = module.load_state_dict(saved, strict=False)
-    if not missing and not unexpected:
-        return
-    storages = {
-        name: (value, value.untyped_storage())
-        for name, value in module.state_dict().items()
-        if torch.is_tensor(value)
-    }
-    loaded = {
-        storage.data_ptr()
-        for name, (value, storage) in storages.items()
-        if name in saved and value.nbytes == storage.nbytes()
-    }
-    tied = {name: value for name, (value, storage) in storages.items() if storage.data_ptr() in loaded}
-    module.load_state_dict(tied | saved)  # which names whatever else is missing or unexpected
