@@ -112,7 +112,7 @@ class RunRecord:
             with uninterrupted():
                 self._begin()
             has_begun = True
-            with flower_warnings.diverted(lambda text: self.warn(f"Flower: {text}")):
+            with flower_warnings.diverted(lambda text: self.warn(flower_warnings.PREFIX + text)):
                 yield
             status = "finished"
         except KeyboardInterrupt:

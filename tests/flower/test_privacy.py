@@ -1,7 +1,9 @@
 """The noise multiplier that a run states, against the noise that Flower's strategies really add."""
 
+import csv
 import logging
 import re
+import subprocess
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +21,7 @@ from fedrig_core.record import flower_warnings
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.flower.nodes import Nodes
 from fedrig_server.flower.privacy import NoiseAudit
-from tests.runs import events_of, summary_of
+from tests.runs import FEDRIG, events_of, summary_of
 
 # The model starts at zero and has no gradient, so every update is exactly zero and the result is the noise.
 TASK = """
@@ -90,6 +92,23 @@ def test_the_last_warning_holds_the_lowest_multiplier_and_flowers_own_comes_once
     assert min(stated) < stated[0]
     assert f"falls to {round(min(stated), 2)}," in [text for text in warnings if "multiplier" in text][-1]
     assert sum(text.startswith("Flower: The number of clients returning") for text in warnings) == 1
+
+
+def test_a_sweep_and_its_report_state_the_true_multiplier(tmp_path):
+    (tmp_path / "task.py").write_text(TASK.format("layer", [10] * 9 + [210]))
+    (tmp_path / "private.toml").write_text(EXPERIMENT)
+    (tmp_path / "study.toml").write_text(
+        'experiments = "private.toml"\nscenarios = ["U"]\nseeds = [1]\n'
+        'factors = { algorithm.weighting = ["uniform"], flower.options.num_sampled_clients = [20] }'
+    )
+    command = *FEDRIG, "sweep", "study.toml", "--jobs=1", "--out=study"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    for shown in (" ".join(done.stdout.split()), (tmp_path / "study" / "report.html").read_text()):
+        assert re.search("In 2 of 3 runs the true noise multiplier .* The lowest is 0.071,", shown)
+        assert shown.count("Flower: The number of clients returning") == 1
+    with (tmp_path / "study" / "exports" / "runs.csv").open(encoding="utf-8-sig") as file:
+        stated = sorted(float(row["true_noise_multiplier"]) for row in csv.DictReader(file))
+    assert stated == pytest.approx([1 / 14, 1 / 7, 1])
 
 
 def test_a_warning_from_a_strategys_constructor_reaches_the_summary(tmp_path):

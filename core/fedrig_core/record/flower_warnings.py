@@ -7,6 +7,12 @@ from contextlib import contextmanager
 
 FLOWER_LOG = logging.getLogger("flwr")
 MAX_WARNINGS, MAX_CHARACTERS = 20, 500
+PREFIX = "Flower: "  # of its warnings in a run's record
+
+
+def kind_of(text: str) -> str:
+    """The same for warnings that differ only in their numbers."""
+    return re.sub(r"\d+", "0", text)
 
 
 @contextmanager
@@ -21,7 +27,7 @@ def diverted(warn: Callable[[str], None]) -> Iterator[None]:
             text = " ".join(record.getMessage().split())[:MAX_CHARACTERS]
         except (TypeError, ValueError):  # logging reports a faulty call itself, and does not raise
             return True
-        if len(seen) <= MAX_WARNINGS and (kind := re.sub(r"\d+", "0", text)) not in seen:
+        if len(seen) <= MAX_WARNINGS and (kind := kind_of(text)) not in seen:
             seen.add(kind)
             is_one_too_many = len(seen) > MAX_WARNINGS
             warn(

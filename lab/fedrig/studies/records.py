@@ -69,3 +69,4 @@ class Result:
     accepted_labels: dict[str, float] = field(default_factory=dict)  # samples behind all accepted updates
     population_labels: dict[str, float] = field(default_factory=dict)  # those of a round with every device
     cpu_s: float = 0.0  # of the server's process, in the run's last attempt
+    true_noise_multiplier: float | None = None  # the lowest of a private run's rounds

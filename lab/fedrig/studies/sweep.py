@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 
 from fedrig.studies.design import Work
+from fedrig.studies.flower_warnings import flower_warnings
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.orders import Order
 from fedrig.studies.progress import SweepDisplay
@@ -52,6 +53,8 @@ def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
             display.say(f"Stopped after {len(results):,} of {total:,} runs. The same command carries on.")
             return INTERRUPTED_STATUS
     finished = [each for each in results.values() if each.status == "finished"]
+    for warning in flower_warnings(finished):
+        display.say(f"Warning: {warning}", "yellow")
     diverged = sum(each.summary["diverged"] for each in finished)
     display.say(
         f"{len(finished):,} runs finished, of which {diverged:,} diverged, and {total - len(finished):,} "

@@ -14,6 +14,7 @@ class Tally:
         self._counts = Counts()
         self._population_labels: dict[str, float] = {}
         self._accepted_labels: list[float] = []
+        self._noise_multipliers: list[float] = []
         self._online = 0
         self._outcomes: Counter[str] = Counter()
 
@@ -39,6 +40,8 @@ class Tally:
         counts.discarded.append(outcomes.pop("discarded", 0))
         counts.failed.append(outcomes.total())
         outcomes.clear()
+        if (multiplier := event.diagnostics.get("true_noise_multiplier")) is not None:
+            self._noise_multipliers.append(multiplier)
         for at, samples in enumerate(event.label_samples[: len(self._accepted_labels)]):
             self._accepted_labels[at] += samples
 
@@ -53,4 +56,5 @@ class Tally:
             accepted_labels=dict(zip(self._population_labels, totals, strict=True)),
             population_labels=self._population_labels,
             cpu_s=round(cpu_s, 2),
+            true_noise_multiplier=min(self._noise_multipliers, default=None),
         )

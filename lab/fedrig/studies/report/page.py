@@ -6,6 +6,7 @@ from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
+from fedrig.studies.flower_warnings import flower_warnings
 from fedrig.studies.records import Plan
 from fedrig.studies.report import tables
 from fedrig.studies.report.cells import MARKS, doubts_of
@@ -111,6 +112,7 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[Drawn]) -> 
         yield from failures
         return
     yield from map(_banner, _baseline_warnings(section))
+    yield from map(_banner, flower_warnings(run.result for run in section.runs if run.result))
     for factor in filter(section.is_idle, section.factors):
         yield _banner(
             f"The factor {factor} changed nothing: all its levels gave the same results, to the last digit. "

@@ -76,6 +76,7 @@ def _runs(section: Section, cell: Cell) -> Iterator[Row]:
             *map(run.ratios.get, NORMALISED),
             *(section.target_accuracy, run.time_to_s(section.target_accuracy)),
             run.result and run.result.error,
+            run.result and run.result.true_noise_multiplier,
         ]
 
 
@@ -112,7 +113,7 @@ _SHEETS = {
     "runs.csv": (
         [
             *("seed", "run_id", "status", "no_round_succeeded", "untrustworthy", *MEASURES, *_RATIOS),
-            *("target_accuracy", "time_to_target_s", "error"),
+            *("target_accuracy", "time_to_target_s", "error", "true_noise_multiplier"),
         ],
         _runs,
     ),

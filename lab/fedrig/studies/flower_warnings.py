@@ -1,0 +1,21 @@
+"""What a study's runs said about Flower and its privacy noise. A sweep shows no run's own output."""
+
+from collections.abc import Iterable, Iterator
+
+from fedrig.studies.records import Result
+from fedrig_core.record.flower_warnings import MAX_WARNINGS, PREFIX, kind_of
+
+
+def flower_warnings(results: Iterable[Result]) -> Iterator[str]:
+    runs = {each.run_id: each for each in results if each.status == "finished"}.values()
+    said = [(each, text) for each in runs for text in each.summary.get("warnings", ())]
+    if noise := [(each, text) for each, text in said if "noise multiplier" in text]:
+        count = len({each.run_id for each, _ in noise})
+        known = [each.true_noise_multiplier for each, _ in noise if each.true_noise_multiplier is not None]
+        lowest = f" The lowest is {min(known):.2g}, and exports/runs.csv has each run's." if known else ""
+        yield (
+            f"In {count:,} of {len(runs):,} runs the true noise multiplier is unknown, or not the one that "
+            f"was asked for.{lowest} One run says: {noise[0][1]}"
+        )
+    by_kind = {kind_of(text): text for _, text in said if text.startswith(PREFIX)}
+    yield from list(by_kind.values())[:MAX_WARNINGS]
