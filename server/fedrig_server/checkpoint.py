@@ -68,10 +68,18 @@ def unprefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def to_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    # The format refuses tensors that share memory.
-    return safetensors.torch.save(
-        {name: value.contiguous().clone() for name, value in tensors.items()}, metadata
-    )
+    # The format refuses tensors that share memory, and forgets their order, which a user's hook may go by.
+    copies = {name: value.contiguous().clone() for name, value in tensors.items()}
+    return safetensors.torch.save(copies, {**(metadata or {}), "order": json.dumps([*tensors])})
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Returns the tensors and the metadata that `to_bytes` was given."""
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        names = json.loads(metadata["order"]) if "order" in metadata else file.keys()
+        # Copies, since Windows cannot replace a file that is mapped.
+        return {name: file.get_tensor(name).clone() for name in names}, metadata
 
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
@@ -83,12 +91,10 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
     if not (path := folder / FILE_NAME).exists():
         return None
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = json.loads(file.metadata()["fedrig"])
-            if header["format"] > FORMAT:
-                raise InputError(f"{path} has format {header['format']}, which needs a newer fedrig.")
-            # Copies, since Windows cannot replace a file that is mapped.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        tensors, metadata = read_tensors(path)
+        header = json.loads(metadata["fedrig"])
+        if header["format"] > FORMAT:
+            raise InputError(f"{path} has format {header['format']}, which needs a newer fedrig.")
         return Checkpoint(Progress(**header["progress"]), Learnt(tensors, header["facts"]))
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is damaged ({error}). The run has to be repeated.") from error

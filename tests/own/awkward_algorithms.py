@@ -1,6 +1,5 @@
 """Algorithms as users write them. `test_awkward_algorithms.py` runs each on both kinds of fleet."""
 
-import itertools
 import random
 from dataclasses import replace
 
@@ -11,8 +10,6 @@ import fedrig
 from fedrig import Broadcast, LocalProblem, Reply
 
 FILE_DRAWS = np.random.RandomState(0)
-SETTINGS = {"scale": 1}
-SERVER_LOG = []
 
 
 def with_parameters(model, parameters):
@@ -173,11 +170,11 @@ class Diagnoses(fedrig.FedAvg):
 
 
 class OddNames(fedrig.FedAvg):
-    reply_vectors = ("", "parameters", "buffer/x", "é .")
+    reply_vectors = ("parameters", "é .", "", "buffer/x")
     state_vectors = len(reply_vectors)
 
     def reply(self, broadcast, state, trained):
-        assert not state or set(state) == set(self.reply_vectors)
+        assert not state or tuple(state) == self.reply_vectors
         vectors = dict.fromkeys(self.reply_vectors, torch.zeros_like(trained.weights.parameters))
         return Reply(trained.weights, vectors), vectors
 
@@ -189,12 +186,6 @@ class MeasuresLoss(fedrig.FedAvg):
 
     def reply(self, broadcast, state, trained):
         return Reply(trained.weights, loss_before=random.choice([None, -3])), {}
-
-
-class LogsInGlobal(fedrig.FedAvg):
-    def combine(self, x, replies, population_weight):
-        SERVER_LOG.append(x)
-        return super().combine(x, replies, population_weight)
 
 
 class ReadsNoReply(fedrig.FedAvg):
@@ -296,45 +287,6 @@ class NoModel(Later):
         return Reply(None)
 
 
-class RemembersOnSelf(Later):
-    def later(self, model):
-        self.last = model
-
-
-class RemembersInTensor(Later):
-    def __init__(self, experiment):
-        super().__init__(experiment)
-        self.memory = {"seen": torch.zeros(5000)}
-
-    def later(self, model):
-        self.memory["seen"][2500] += 1
-
-
-class RemembersOnClass(Later):
-    calls = itertools.count()
-
-    def later(self, model):
-        next(self.calls)
-
-
-class RemembersInDefault(Later):
-    def later(self, model, seen=[]):  # noqa: B006
-        seen.append(1)
-
-
-def scaled(model):
-    return with_parameters(model, SETTINGS["scale"] * model.parameters)
-
-
-class TellsDevicesThroughGlobal(Later):
-    def broadcast(self, model, round_number):
-        SETTINGS["scale"] = round_number
-        return Broadcast(model)
-
-    def later(self, model):
-        return Reply(scaled(model))
-
-
 class ReadsServerState(Later):
     def later(self, model):
         self.server_state.get("control", 0)
@@ -345,9 +297,12 @@ class DiagnosesOnDevice(Later):
         self.diagnostics = {"norm": 1.0}
 
 
-class KeepsMoreState(Later):
+class KeepsUndeclaredState(fedrig.FedAvg):
+    def broadcast(self, model, round_number):
+        return Broadcast(model, {"last": model.parameters} if round_number > 1 else {})
+
     def reply(self, broadcast, state, trained):
-        return Reply(trained.weights), {**state, str(len(state)): trained.weights.parameters}
+        return Reply(trained.weights), broadcast.vectors
 
 
 class StartsWithoutBuffers(Later):

@@ -1,90 +1,26 @@
 """A user's algorithm gives the same result in the simulator and through a worker's code."""
 
 import math
-import shutil
-from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
-import safetensors.torch
 import torch
 from pytest import approx
 
 import fedrig
-from fedrig.launch.common import Request
-from fedrig.launch.simulated import run_simulated
-from fedrig_core.record.events import RoundEnded, TaskEnded
-from tests.fleets.in_process import run_in_process
-from tests.runs import events_of, summary_of
+from tests.own.both_fleets import FLEETS, Runner
+from tests.runs import summary_of
 
-ALGORITHMS = Path(__file__).with_name("awkward_algorithms.py")
-TASKS = """
-import copy
-import torch
-from torch import nn
-import fedrig
-
-def data():
-    inputs = [torch.randn(10 + 5 * device, 4) for device in range(4)]
-    return {f"d{device}": (x, (x[:, 0] > 0).long()) for device, x in enumerate(inputs)}
-
-def layers(*middle):
-    return lambda: nn.Sequential(nn.Linear(4, 16), *copy.deepcopy(middle), nn.Linear(16, 2))
-
-stacked = fedrig.Task(model=layers(nn.ReLU()), data=data)
-buffers = fedrig.Task(model=layers(nn.BatchNorm1d(16), nn.Dropout(0.2)), data=data)
-negative = fedrig.Task(model=layers(), data=data, loss=lambda *batch: nn.CrossEntropyLoss()(*batch) - 100)
-"""
-FLEETS = {"simulator": lambda request: run_simulated(request, port=None), "worker": run_in_process}
 QUANTISED, SPARSE = "compression.kind=quantised", "compression.kind=sparse"
-
-
-@dataclass
-class Result:
-    verdicts: list
-    diagnostics: list
-    weights: dict
-    warnings: list
-
-    def causes(self, round_number):
-        return {cause for number, _, _, cause in self.verdicts if number == round_number}
 
 
 @pytest.fixture
 def run(tmp_path):
-    shutil.copy(ALGORITHMS, tmp_path / "mine.py")
-    (tmp_path / "tasks.py").write_text(TASKS, encoding="utf-8")
-
-    def run(fleet, algorithm, *settings, task="stacked"):
-        name = algorithm if algorithm.islower() else f"mine.py:{algorithm}"
-        (path := tmp_path / "experiment.toml").write_text(
-            f'task = "tasks.py:{task}"\nalgorithm.name = "{name}"\nrounds = 4\ntraining.learning_rate = 0.1'
-        )
-        request = Request(str(path), settings, out := tmp_path / f"{algorithm}-{fleet}")
-        with request.blamed():
-            assert FLEETS[fleet](request) == 0
-        return Result(
-            [(task.round, task.device, task.outcome, task.cause) for task in events_of(out, TaskEnded)],
-            [each.diagnostics for each in events_of(out, RoundEnded)],
-            safetensors.torch.load((out / "model.safetensors").read_bytes()),
-            [text for text in summary_of(out)["warnings"] if "rejected" in text],
-        )
-
-    return run
+    return Runner(tmp_path, "awkward_algorithms.py")
 
 
 @pytest.fixture
 def on_both(run):
-    """Returns the simulator's result, having checked that the worker's code gives the same."""
-
-    def on_both(*arguments, **options):
-        simulated, networked = (run(fleet, *arguments, **options) for fleet in FLEETS)
-        assert (simulated.verdicts, simulated.warnings) == (networked.verdicts, networked.warnings)
-        assert simulated.diagnostics == [approx(each, nan_ok=True) for each in networked.diagnostics]
-        torch.testing.assert_close(simulated.weights, networked.weights, rtol=0, atol=1e-5)
-        return simulated
-
-    return on_both
+    return run.on_both
 
 
 @pytest.mark.parametrize(
@@ -99,7 +35,6 @@ def on_both(run):
         ("RequiresGrad", "fedavg", "stacked", ()),
         ("Strided", "fedavg", "stacked", ()),
         ("OddNames", "fedavg", "buffers", ()),
-        ("LogsInGlobal", "fedavg", "stacked", ()),
         ("MeasuresLoss", "fedavg", "negative", ()),
     ],
 )
@@ -166,14 +101,9 @@ def test_qfedavg_rejects_a_negative_loss_and_says_so(on_both):
 @pytest.mark.parametrize(
     ("algorithm", "words"),
     [
-        ("RemembersOnSelf", "remembers self.last in reply"),
-        ("RemembersInTensor", "remembers self.memory"),
-        ("RemembersOnClass", "remembers self.calls"),
-        ("RemembersInDefault", "remembers self.later"),
-        ("TellsDevicesThroughGlobal", "remembers SETTINGS in broadcast"),
         ("ReadsServerState", r"mine.py, line \d+: .*server_state exists only on the server"),
-        ("DiagnosesOnDevice", "self.diagnostics in reply. That exists only on the server"),
-        ("KeepsMoreState", "needs state_vectors = 2"),
+        ("DiagnosesOnDevice", "self.diagnostics exists only on the server"),
+        ("KeepsUndeclaredState", "needs state_vectors = 1"),
         ("StartsWithoutBuffers", "start should have the model's buffers"),
         ("KeepsNumberOnServer", "server_state should hold tensors only"),
     ],

@@ -1,15 +1,17 @@
 """Running a user's algorithm so that it gives the same result on every fleet.
 
 In the simulator both halves and all devices share one process, and on a network they do not. So a hook gets
-copies, what it returns is checked and copied, its random draws are seeded, and it remembers nothing.
-fedrig's own algorithms keep those rules by themselves, and run without this cost.
+copies, what it returns is checked and copied, its random draws are seeded, and a device's result may not
+depend on other calls. fedrig's own algorithms keep those rules by themselves, and run without this cost.
 """
 
 import copy
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import NoReturn
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
 from fedrig_core import seeds
@@ -20,15 +22,16 @@ from fedrig_core.learning.randomness import GENERATOR_LOCK
 from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net.app_code import seeded
-from fedrig_core.own.hook_memory import DEVICE_HOOKS, HookMemory, replaced
+from fedrig_core.own.hook_memory import HookMemory
 from fedrig_core.own.hook_values import HookValues, WrongReplyError, copy_diagnostics, copy_tensors
+from fedrig_core.own.hook_variables import DEVICE_HOOKS, SERVER_HOOKS, SERVER_MEMBERS, Variable
 from fedrig_core.own.lookup import path_of
 
 _DECLARATIONS = (
     *("name", "label", "reply_vectors", "state_vectors"),
     *("measures_loss", "weighs_by_loss", "needs_everyone"),
 )
-_SERVER_MEMBERS = ("server_state", "diagnostics")
+_EXTRAS = "fedrig: generators and diagnostics"  # JSON, as one more tensor of the server's state
 
 
 def with_checks(algorithm: FedAvg, model: Weights) -> FedAvg:
@@ -42,14 +45,22 @@ class CheckedAlgorithm(FedAvg):
     def __init__(self, own: FedAvg, model: Weights) -> None:
         super().__init__(own.experiment)
         vars(self).update({name: getattr(own, name) for name in _DECLARATIONS})
-        self._own = own
-        self._values, self._memory = HookValues(self, model), HookMemory(own)
+        self._own, self._model = own, model
+        self._values, self.memory = HookValues(self, model), HookMemory(own)
         # Where only the server's half differs from FedAvg's, tasks need no checks, which are slow.
         self._has_plain_devices = not own.reply_vectors and all(
             getattr(getattr(own, hook), "__func__", None) is getattr(FedAvg, hook) for hook in DEVICE_HOOKS
         )
         self._round_number = self._device = 0
+        self._devices_remember: set[Variable] = set()
+        self._warn: Callable[[str], None] | None = None
         self._commit()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CheckedAlgorithm":
+        return CheckedAlgorithm(copy.deepcopy(self._own, memo), self._model)
+
+    def send_warnings_to(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
 
     # The device's half.
 
@@ -62,14 +73,14 @@ class CheckedAlgorithm(FedAvg):
         return hooks, self._values.broadcast(broadcast), copy_tensors(state, "a device's state")
 
     def local_problem(self, broadcast: Broadcast, state: State) -> LocalProblem:
-        with self._on_device("local_problem"):
-            problem = self._own.local_problem(broadcast, state)
+        with self._on_device():
+            problem = self._call_on_device("local_problem", broadcast, state)
             with self._blamed():
                 return self._values.problem(problem)
 
     def reply(self, broadcast: Broadcast, state: State, trained: Trained) -> tuple[Reply, State]:
-        with self._on_device("reply"):
-            returned: object = self._own.reply(broadcast, state, trained)
+        with self._on_device():
+            returned = self._call_on_device("reply", broadcast, state, trained)
             with self._blamed():
                 match returned:
                     case (Reply() as reply, state_returned):
@@ -82,36 +93,90 @@ class CheckedAlgorithm(FedAvg):
                 raise WrongReplyError(str(error)) from error
 
     def state_as_sent(self, broadcast: Broadcast, state: State, sent: Reply, pending: State) -> State:
-        with self._on_device("state_as_sent"):
+        with self._on_device():
             sent = self._values.reply(sent, broadcast.wants_model)
-            pending = self._own.state_as_sent(broadcast, state, sent, pending)
+            returned = self._call_on_device("state_as_sent", broadcast, state, sent, pending)
             with self._blamed():
-                return self._values.state(pending)
+                return self._values.state(returned)
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        """The lock also keeps the simulator's threads from running the user's hooks at once."""
+        with GENERATOR_LOCK:
+            members = vars(self._own)
+            of_server = {name: members[name] for name in SERVER_MEMBERS}
+            members.update(stand_ins := {name: _OnlyOnServer(name) for name in SERVER_MEMBERS})
+            try:
+                yield
+                with self._blamed():
+                    for name, stand_in in stand_ins.items():
+                        if members.get(name) is not stand_in:
+                            stand_in.refuse()
+            finally:
+                members.update(of_server)
+
+    def _call_on_device(self, hook: str, *arguments: object) -> object:
+        """Hooks may keep a cache or a log. To tell those from memory, each call is repeated without them."""
+        remembered = sorted(self._devices_remember)
+        copies = copy.deepcopy(arguments) if remembered else ()
+        returned, changed = self._call(hook, *arguments)
+        self._check_halves_are_apart(hook, changed, SERVER_HOOKS)
+        self._devices_remember.update(changed)
+        if remembered:
+            try:
+                with self.memory.as_at_first():
+                    afresh, _ = self._call(hook, *copies)
+            except Exception as error:  # it found a variable missing or empty
+                afresh = error
+            is_same = self.memory.fingerprint(afresh) == self.memory.fingerprint(returned)
+            if not is_same or self.memory.cannot_be_copied.intersection(remembered):
+                names = " or ".join(each.label for each in remembered)
+                self._refuse(
+                    f"{hook} depends on what earlier calls left in {names}. Devices share workers, so keep "
+                    "that in the device's state"
+                )
+        return returned
 
     # The server's half.
 
     def broadcast(self, model: Weights, round_number: int) -> Broadcast:
         """Fleets differ in their trial calls, so each call starts from the last round that succeeded."""
         self._round_number = round_number
-        self._roll_back()
-        with GENERATOR_LOCK, self._generators_seeded("broadcast"), self._calling("broadcast"):
-            broadcast = self._own.broadcast(self._values.model(model, "the model"), round_number)
-        with self._blamed():
-            return self._values.broadcast(broadcast)
+
+        def call() -> tuple[Broadcast, list[Variable]]:
+            self._roll_back()
+            own_model = self._values.model(model, "the model")
+            returned, changed = self._call_on_server("broadcast", own_model, round_number)
+            with self._blamed():
+                return self._values.broadcast(returned), changed
+
+        broadcast, changed = call()
+        if changed:  # a cache or a log does no harm, but a count of the calls does
+            again, changed = call()
+            is_read = any(len(self.memory.variables.functions_using(x, SERVER_HOOKS)) > 1 for x in changed)
+            if is_read or self.memory.fingerprint(again) != self.memory.fingerprint(broadcast):
+                name = changed[0].label if changed else "a variable"
+                self._refuse(
+                    f"broadcast changes {name}, and may be called several times in a round. Keep that in "
+                    "self.server_state"
+                )
+        return broadcast
 
     def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
         """The updates need no copies: each was made for the server, and is read only here."""
         self._own.scratch_dir = self.scratch_dir
-        with self._calling("combine"):
-            model = self._own.aggregate(self._values.model(model, "the model"), updates, population_weight)
-        self._commit()
+        model = self._values.model(model, "the model")
+        updates = (Update(each.reply, each.samples) for each in updates)  # only a network's have loss_rms
+        combined, _ = self._call_on_server("aggregate", model, updates, population_weight)
+        self._commit(is_final=True)
         with self._blamed():
-            return self._values.model(model, "the combined model")
+            return self._values.model(combined, "the combined model")
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
-        with self._calling("combine"):
-            combined = self._own.combine(x.clone(), replies, population_weight)
-        self._commit()
+        combined, _ = self._call_on_server("combine", x.clone(), replies, population_weight)
+        self._commit(is_final=True)
+        if not isinstance(combined, Tensor) or combined.shape != x.shape:
+            self._refuse("combine should return a vector like x")
         return combined
 
     def weight(self, samples: int) -> float:
@@ -126,45 +191,82 @@ class CheckedAlgorithm(FedAvg):
         self._own.reset_state()
         self._commit()
 
-    def _commit(self) -> None:
+    def _call_on_server(self, hook: str, *arguments: object) -> tuple[object, list[Variable]]:
+        returned, changed = self._call(hook, *arguments)
+        self._check_halves_are_apart(hook, changed, DEVICE_HOOKS)
+        functions_using = self.memory.variables.functions_using
+        self._devices_remember.update(each for each in changed if functions_using(each, DEVICE_HOOKS))
+        if changed and self._warn:
+            self._warn(
+                self._message(
+                    f"the server's hooks change {changed[0].label}, which no checkpoint holds. If the model "
+                    "depends on that, keep it in self.server_state, or a resumed run will give another result"
+                )
+            )
+            self._warn = None
+        return returned, changed
+
+    def _commit(self, is_final: bool = False) -> None:
+        """Until the first `combine`, the state and the diagnostics may hold placeholders, such as None."""
+        state = self._own.server_state
         with self._blamed():
-            self.server_state = copy_tensors(self._own.server_state, "self.server_state")
-            self.diagnostics = copy_diagnostics(self._own.diagnostics)
+            if is_final:
+                self.diagnostics = copy_diagnostics(self._own.diagnostics)
+            elif isinstance(state, dict):
+                state = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+            self.server_state = self._committed = copy_tensors(state, "self.server_state")
+        others = {name: value for name, value in self._own.server_state.items() if name not in state}
+        self._placeholders, self._own_diagnostics = copy.deepcopy(others), copy.copy(self._own.diagnostics)
+        self._state_fingerprint = self.memory.fingerprint(self._own.server_state)
+        extras = json.dumps([self.memory.generator_states(), self.diagnostics])
+        self.server_state[_EXTRAS] = torch.frombuffer(bytearray(extras.encode()), dtype=torch.uint8)
 
     def _roll_back(self) -> None:
-        self._own.server_state = copy_tensors(self.server_state, "self.server_state")
-        self._own.diagnostics = dict(self.diagnostics)
+        """The user's own dicts and tensors stay in place if they can, since other objects may hold them."""
+        own, is_resumed = self._own, self.server_state is not self._committed
+        own.diagnostics = copy.copy(self._own_diagnostics)
+        if not is_resumed and self.memory.fingerprint(own.server_state) == self._state_fingerprint:
+            return
+        tensors = copy_tensors(self.server_state, "self.server_state")
+        extras = tensors.pop(_EXTRAS, None)  # a checkpoint of 0.1.0 has none
+        own.server_state.clear()
+        own.server_state.update(copy.deepcopy(self._placeholders) | tensors)
+        if is_resumed and extras is not None:
+            generator_states, self.diagnostics = json.loads(extras.numpy().tobytes())
+            self.memory.restore_generators(generator_states)
+            for name, number in self.diagnostics.items():
+                own.diagnostics[name] = number
+        self._commit()
 
-    @contextmanager
-    def _on_device(self, hook: str) -> Iterator[None]:
-        absent = {name: _OnlyOnServer(name) for name in _SERVER_MEMBERS}
+    # Both halves.
+
+    def _call(self, hook: str, *arguments: object) -> tuple[object, list[Variable]]:
+        """Returns what the hook returns, and the variables that it has changed."""
+        is_once_a_round = hook in ("aggregate", "combine")  # so the user's generators can run on
+        own_generators = self.memory.generators_seeded(lambda name: self._seed(f"{hook} with {name}"))
         with (
             GENERATOR_LOCK,
-            replaced(vars(self._own), absent),
-            self._generators_seeded(hook),
-            self._calling(hook, may_change=()),
+            seeded(self._seed(hook)),
+            nullcontext() if is_once_a_round else own_generators,
+            self.memory.watching() as changed,
         ):
-            yield
+            returned = getattr(self._own, hook)(*arguments)
+        return returned, changed
 
-    @contextmanager
-    def _calling(self, hook: str, may_change: tuple[str, ...] = _SERVER_MEMBERS) -> Iterator[None]:
-        """The lock also keeps the simulator's threads from running the user's hooks at once."""
-        with GENERATOR_LOCK, seeded(self._seed(hook)):
-            before = self._memory.snapshot(may_change)
-            yield
-            after = self._memory.snapshot(may_change)
-        if changed := sorted(name for name in before | after if before.get(name) != after.get(name)):
-            # Neither a checkpoint nor a device's next worker would have it.
-            if changed[0].removeprefix("self.") in _SERVER_MEMBERS:
-                mend = "That exists only on the server"
-            elif may_change:
-                mend = "Keep that in self.server_state, and broadcast what devices need of it"
-            else:
-                mend = "Keep that in the device's state"
-            raise InputError(self._message(f"it remembers {changed[0]} in {hook}. {mend}"))
+    def _check_halves_are_apart(self, hook: str, changed: list[Variable], others: Iterable[str]) -> None:
+        """A variable that just one function names is that function's cache, whichever half calls it."""
+        functions_using = self.memory.variables.functions_using
+        for each in changed:
+            is_shared = len(functions_using(each, (*DEVICE_HOOKS, *SERVER_HOOKS))) > 1
+            if is_shared and (readers := functions_using(each, others)):
+                self._refuse(
+                    f"{'combine' if hook == 'aggregate' else hook} changes {each.label}, which "
+                    f"{min(reader.__name__ for reader in readers)} uses. On a network the server and the "
+                    "devices share no variable, so send that as a vector"
+                )
 
-    def _generators_seeded(self, hook: str) -> AbstractContextManager[None]:
-        return self._memory.generators_seeded(lambda name: self._seed(f"{hook} with {name}"))
+    def _refuse(self, fault: str) -> NoReturn:
+        raise InputError(self._message(fault))
 
     def _seed(self, purpose: str) -> int:
         return seeds.draw_bits(
@@ -188,10 +290,10 @@ class _OnlyOnServer:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def _refuse(self, *arguments: object) -> NoReturn:
+    def refuse(self, *arguments: object) -> NoReturn:
         raise ValueError(
             f"self.{self._name} exists only on the server. Send what the other side needs as a vector"
         )
 
-    __getitem__ = __setitem__ = __iter__ = __len__ = __ior__ = _refuse
-    get = items = keys = values = pop = setdefault = update = clear = copy = _refuse
+    __getitem__ = __setitem__ = __iter__ = __len__ = __ior__ = refuse
+    get = items = keys = values = pop = setdefault = update = clear = copy = refuse

@@ -95,7 +95,7 @@ class HookValues:
 
     def state(self, state: object) -> State:
         vectors = self._vectors({} if state is None else state, "a device's state")
-        if len(vectors) > self._algorithm.state_vectors:
+        if vectors and not self._algorithm.state_vectors:  # or no worker would store it
             raise ValueError(f"its devices keep state, so it needs state_vectors = {len(vectors)}")
         return vectors
 

@@ -12,16 +12,19 @@ from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trained
 from fedrig_core.learning.weights import Weights
-from fedrig_core.own.checked_algorithm import with_checks
+from fedrig_core.own.checked_algorithm import CheckedAlgorithm
+from fedrig_core.own.hook_variables import SERVER_MEMBERS
 from fedrig_core.own.lookup import build_algorithm, path_of
 from fedrig_core.own.source import load_source
 
 
 def rehearse(experiment: Experiment, model: Weights) -> None:
+    """The hooks work on copies of the file's variables, so that the run starts without the made-up update."""
     vector = model.parameters
-    algorithm = with_checks(build_algorithm(experiment), model)
+    algorithm = CheckedAlgorithm(own := build_algorithm(experiment), model)
     compressor = compressor_for(algorithm, len(vector))
-    with load_source(path_of(experiment.algorithm.name)).running():
+    with load_source(path_of(experiment.algorithm.name)).running(), algorithm.memory.as_at_first():
+        attributes = {name: (value, repr(value)) for name, value in vars(own).items()}
         broadcast = algorithm.broadcast(model, 1)
         if compressor:
             check_has_base(algorithm, broadcast)
@@ -34,10 +37,17 @@ def rehearse(experiment: Experiment, model: Weights) -> None:
         )
         if isinstance(answer := task.make_reply(trained, compressor), Fault):
             raise ValueError(answer.explanation)
+        if len(answer.pending) > algorithm.state_vectors:
+            raise ValueError(f"its devices keep state, so it needs state_vectors = {len(answer.pending)}")
         replies = _ReadOnce(answer.reply, experiment.select)  # a robust rule needs several
-        combined: object = algorithm.combine(vector.double(), replies, experiment.data.devices)
-        if not isinstance(combined, torch.Tensor) or combined.shape != vector.shape:
-            raise ValueError("combine should return a vector like x")
+        algorithm.combine(vector.double(), replies, experiment.data.devices)
+        # Neither a checkpoint nor a device's next worker would have them.
+        for name, value in vars(own).items():
+            before, shown = attributes.get(name, (None, ""))
+            if name not in SERVER_MEMBERS and (value is not before or repr(value) != shown):
+                raise ValueError(
+                    f"it remembers self.{name}. Keep that in self.server_state, or in a device's state"
+                )
 
 
 class _ReadOnce:

@@ -5,11 +5,10 @@ import uuid
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 
-import safetensors.torch
 from torch import Tensor
 
 from fedrig_core.durable import flush
-from fedrig_server.checkpoint import to_bytes
+from fedrig_server.checkpoint import read_tensors, to_bytes
 
 MEMORY_BYTES = 256_000_000
 _TENSOR_OVERHEAD_BYTES = 500  # it matters where a million devices each keep a tiny vector
@@ -41,7 +40,7 @@ class TensorStore:
     def get(self, key: Hashable) -> Mapping[str, Tensor]:
         if key in self._in_memory:
             return self._in_memory[key][0]
-        return safetensors.torch.load(self._on_disk[key].read_bytes())
+        return read_tensors(self._on_disk[key])[0]
 
     def remove(self, key: Hashable) -> None:
         with self._lock:
