@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fedrig_core.data.federated import has_labels
 from fedrig_core.data.prepared import data_root, open_prepared
+from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.traits import with_traits
 from fedrig_core.own.draws import Draws
@@ -55,6 +56,7 @@ def fit_task(path: Path, task: Task, models: Mapping[str, Build], folder_name: s
     return fitted
 
 
+@one_thread()
 def _fit_model(
     task: Task, build: Build, inputs: Tensor, targets: Tensor, highest_label: int | None
 ) -> tuple[Build, Objective, Findings]:

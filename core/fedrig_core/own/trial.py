@@ -198,7 +198,7 @@ class Trial:
         other = build()
         differing = self._changed_entries(other)
         other.load_state_dict(saved_tensors(self._module), strict=False)
-        with Trial(other, self._inputs, self._targets).attempt(), torch.no_grad():
+        with self.attempt(), torch.no_grad():
             other.eval()
             if not _are_close([other(self._inputs.clone())], [ours], 1e-4):
                 raise ValueError(
