@@ -1,11 +1,11 @@
 # Each target does its own set-up. Start with `make demo` or `make test`.
 
 BIN := .venv/bin
-UV := $(or $(shell command -v uv),.tools/bin/uv)
+UV := $(or $(shell command -v uv 2>/dev/null),.tools/bin/uv)
 # The Pythons for which every package in constraints.txt has a wheel.
 PYTHONS := >=3.11,<3.15
 # uv's "auto" would also bring gigabytes of libraries for any Intel graphics, which fedrig does not use.
-TORCH_BACKEND := $(if $(shell command -v nvidia-smi),auto,cpu)
+TORCH_BACKEND := $(if $(shell command -v nvidia-smi 2>/dev/null),auto,cpu)
 HAS_DOCKER := docker info >/dev/null 2>&1
 DOCKER_SUITS := $(BIN)/python -c 'from fedrig.launch.compose import docker_problem; raise SystemExit(docker_problem())'
 CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile)
