@@ -17,7 +17,7 @@ _FAILURES = {
     "state_reset": "failed: state was reset",
 }
 _LOSSES = ("late", "offline", "rejected", "discarded", "lost")
-_ESTIMATED_STEP_TIMES = (
+ESTIMATED_STEP_TIMES = (
     "Step times are estimates, since some class was not timed on this task, model and batch size. "
     "'fedrig profile' measures them."
 )
@@ -141,7 +141,7 @@ class Terminal:
             "bold",
         )
         if event.step_time_is_estimate:
-            self.say(_APP_STEP_TIMES if experiment.get("model") == "app" else _ESTIMATED_STEP_TIMES)
+            self.say(_APP_STEP_TIMES if experiment.get("model") == "app" else ESTIMATED_STEP_TIMES)
         if event.trace_assignment:
             how = (
                 "the trace of its own name"

@@ -50,6 +50,11 @@ def test_it_finds_the_deadline_worked_out_by_hand(rig, overrides, expected_s):
     assert len(found.notes) == ("schedule" in overrides[1]) + ("accept" in overrides[1])
 
 
+def test_it_says_when_step_times_are_estimates():
+    (note,) = find("demo", "rounds=2", "population.scenario=DH").notes
+    assert note.startswith("Step times are estimates")
+
+
 def test_a_pause_counts_towards_the_deadline(rig):
     away = rig.trace(ALWAYS, [(0, 12), (112, 1000)])
     assert 115 <= find(rig.file, *away, "round.update_fraction=1").critical.deadline_s <= 116

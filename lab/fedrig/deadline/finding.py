@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fedrig.deadline.search import Search
 from fedrig.deadline.trials import LONGEST_S, Trial, Trials, allows_partial_work
-from fedrig.terminal import duration
+from fedrig.terminal import ESTIMATED_STEP_TIMES, duration
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.files import load_experiment, parse_override
 from fedrig_core.experiment.resolve import resolve
@@ -33,7 +33,7 @@ def find_deadline(
     """`seeds` counts from the experiment's own. `on_trial` hears each seed and deadline beforehand."""
     experiment = _load(source, overrides)
 
-    def searched(seed: int, start_s: float | None = None) -> tuple[Search, float]:
+    def searched(seed: int, start_s: float | None = None) -> tuple[Search, Trials]:
         trials = Trials(resolve(experiment.model_copy(update={"seed": seed})))
         if not trials.update_fraction:
             raise ExperimentError(
@@ -47,9 +47,10 @@ def find_deadline(
 
         search = Search(trial_under, trials.update_fraction)
         search.run(start_s or trials.guess_s(), _SEED_STRIDE if start_s else _GUESS_STRIDE)
-        return search, trials.update_fraction
+        return search, trials
 
-    own, update_fraction = searched(experiment.seed)
+    own, played = searched(experiment.seed)
+    update_fraction = played.update_fraction
     if (first := own.critical) is None:
         raise ExperimentError(_why_never(experiment, own.trials, update_fraction))
     for multiple in PLOTTED:
@@ -64,9 +65,8 @@ def find_deadline(
         found = searched(seed, critical.deadline_s)[0].critical
         by_seed[seed] = found.deadline_s if found else None
     dips = [each for each in own.trials if each.deadline_s > critical.deadline_s and not own.is_enough(each)]
-    return Finding(
-        resolve(experiment), update_fraction, critical, own.trials, by_seed, _notes(experiment, dips)
-    )
+    notes = _notes(experiment, dips) + [ESTIMATED_STEP_TIMES] * played.step_time_is_estimate
+    return Finding(resolve(experiment), update_fraction, critical, own.trials, by_seed, notes)
 
 
 def _load(source: str, overrides: Sequence[str]) -> Experiment:

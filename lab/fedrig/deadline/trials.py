@@ -49,6 +49,7 @@ class Trials:
         # The devices keep the data's sizes and names. Without the data itself, nothing is evaluated.
         self._federation = federation = replace(assemble(experiment, data_root()), data=None)
         check_simulable(federation)
+        self.step_time_is_estimate = federation.step_times.is_estimate
         self.update_fraction = (
             1.0 if federation.algorithm.needs_everyone else experiment.round.update_fraction
         )
