@@ -23,9 +23,11 @@ from fedrig_core.own.kept import SAMPLES_NAME
 from fedrig_core.record import events, flower_warnings, log, summary
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener
+from fedrig_core.record.user_packages import describe_packages
 from fedrig_server import checkpoint, resuming, run_opening
 from fedrig_server.federation import Federation
 from fedrig_server.interrupts import uninterrupted
+from fedrig_server.key_warnings import ignored_key_warnings
 
 MODEL_FILE_NAME = "model.safetensors"
 MODEL_FORMAT = 1
@@ -81,7 +83,12 @@ class RunRecord:
     def introduce(self, algorithm_label: str = "A Flower app", model_bytes: int = 0) -> None:
         """Write the log's first event, once. A Flower app's has to wait until the app shows its strategy."""
         if self._created is not None and (notices := self._early_notices) is not None:
-            self.log.record(replace(self._created, algorithm_label=algorithm_label, model_bytes=model_bytes))
+            packages = describe_packages(self._federation.experiment, self._folder)
+            self.log.record(
+                replace(
+                    self._created, algorithm_label=algorithm_label, model_bytes=model_bytes, packages=packages
+                )
+            )
             self._early_notices = None
             for notice in notices:
                 self.log.record(notice)
@@ -223,7 +230,7 @@ class RunRecord:
     def _warn_of_ignored_keys(self, started: events.RunStarted) -> None:
         if not self._is_replaying:
             shown = {*self.figures()["warnings"]}  # before the run was resumed
-            for text in run_opening.ignored_key_warnings(self._federation, started, self.replayed_experiment):
+            for text in ignored_key_warnings(self._federation, started, self.replayed_experiment):
                 if text not in shown:
                     self.warn(text)
 

@@ -43,6 +43,7 @@ class Damped(FedProx):
 DH = "population.scenario=DH round.deadline_s=0.35 round.update_fraction=0.1"
 BH = "population.scenario=BH round.deadline_s=60 population.trace=lively"
 UNEQUAL = "data.partition=dirichlet training.max_samples=200"
+ONE_STEP = "training.max_samples=none training.batch_size=500"
 BUFFERED = "algorithm.name=fedbuff algorithm.buffer=2"
 WIRED = "population.profiles=linked.toml population.uniform_class=wired"
 TABLE = "task=split.csv model=none data.devices=none"
@@ -100,6 +101,13 @@ IGNORED = [
         "algorithm.q=3 algorithm.weighting=uniform",
     ),
     ("algorithm.name=mine.py", "algorithm.eta=3 algorithm.q=3"),
+    ("flower.strategy=FedAdam", "flower.options.eta_l=0.5"),
+    ("algorithm.name=scaffold", "algorithm.weighting=uniform"),
+    (
+        f"{ONE_STEP} algorithm.name=fedprox",
+        "algorithm.mu=3 training.optimizer=momentum training.momentum=0.5",
+    ),
+    (DH, "round.deadline_schedule={4=0.01}"),
     (
         "population.scenario=DH round.partial_work=wait",
         "round.deadline_s=0.01 round.deadline_schedule={2=0.01}",
@@ -123,6 +131,11 @@ IGNORED = [
 USED = [
     ("data.partition=dirichlet", "data.alpha=9"),
     (f"{UNEQUAL} flower.strategy=FedAvgM", "algorithm.weighting=uniform"),
+    ("flower.strategy=FedAdam", "flower.options.eta=0.5"),
+    (f"{ONE_STEP} training.epochs=2 algorithm.name=fedprox", "algorithm.mu=3 training.optimizer=momentum"),
+    (ONE_STEP, "training.optimizer=adam"),
+    (f"{ONE_STEP} training.optimizer=momentum training.nesterov=true", "training.momentum=0.5"),
+    (DH, "round.deadline_schedule={3=0.01}"),
     ("data.partition=shards", "data.shards_per_device=3"),
     ("training.optimizer=momentum", "training.momentum=0.5"),
     ("compression.kind=quantised", "compression.bits=2"),
@@ -177,7 +190,7 @@ def set_up(keys, platform="simulator", source="small.toml"):
 
 def test_every_key_has_a_rule_or_is_always_used():
     """Add a new key to one of the two."""
-    ruled = {key for rule in RULES for key in rule.keys}
+    ruled = {".".join(key.split(".")[:2]) for rule in RULES for key in rule.keys}
     assert sorted([*ruled, *ALWAYS_USED]) == sorted(values_by_key(Experiment(task="digits")))
 
 

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -171,3 +172,14 @@ def test_repeating_another_versions_run_says_so(machines, monkeypatch, capsys):
         machines.run_and_carry("task=mine.py")
     machines.repeat()
     assert capsys.readouterr().out.count("in place of 0.1.0") == 1
+
+
+def test_a_repeat_names_the_tasks_packages_whose_versions_have_changed(machines, capsys):
+    run = machines.run_and_carry("task=mine.py", "algorithm.name=slow.py")
+    assert summary_of(run)["packages"] == {"pandas": pd.__version__}
+    machines.repeat()
+    assert "in place of" not in capsys.readouterr().out
+    log = run / "events.jsonl"
+    log.write_text(log.read_text().replace(f'"pandas":"{pd.__version__}"', '"pandas":"1.5.3"'))
+    machines.repeat()
+    assert f"pandas {pd.__version__} in place of 1.5.3" in capsys.readouterr().out

@@ -4,11 +4,14 @@ import importlib.metadata
 import json
 import platform
 import signal
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from typer.testing import CliRunner
 
 import fedrig
@@ -21,9 +24,14 @@ from fedrig.studies.design import lay_out
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.orders import carry_out
 from fedrig.studies.sweep import sweep
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import environment
 from fedrig_core.record.events import RoundEnded, RunCreated, RunResumed
+from fedrig_core.record.log import EventLog
+from fedrig_core.record.user_packages import describe_packages
+from fedrig_core.resources import ROOT
 from fedrig_server import run_opening
+from fedrig_server.flower.apps.federation import assemble_app
 from fedrig_server.simulator.run import simulate
 from tests.runs import events_of, summary_of
 
@@ -55,6 +63,31 @@ def test_the_first_event_and_the_summary_hold_the_environment(tmp_path):
         assert recorded["tcp_congestion_control"] == CONGESTION_CONTROL.read_text().strip()
 
 
+def test_an_apps_packages_are_its_dependencies_and_what_it_imports(tmp_path):
+    app_folder = tmp_path / "inputs" / "app"
+    app_folder.mkdir(parents=True)
+    (app_folder / "pyproject.toml").write_text(
+        'project.dependencies = ["pillow", "flwr", "not-installed-here"]\n'
+        'tool.flwr.app.components = { serverapp = "a:server", clientapp = "a:client" }'
+    )
+    (app_folder / "a.py").write_text(
+        "import os, pandas as pd, yaml  # , rich\nfrom . import typer\nif x:\n    from psutil.a import b"
+    )
+    expected = {name: importlib.metadata.version(name) for name in ("pandas", "pillow", "psutil")}
+    found = describe_packages(Experiment(task=str(app_folder)), tmp_path)
+    assert found == expected | {"yaml": yaml.__version__}
+
+
+def test_a_repeated_flower_app_is_checked_too(tmp_path, capsys):
+    experiment = Request(str(ROOT / "examples" / "flower_app" / "experiment.toml")).experiment()
+    created = run_opening.create_run(assemble_app(experiment), tmp_path, None)
+    with closing(EventLog(tmp_path, [])) as log:
+        log.record(replace(created, environment={"torch": "2.9.0"}, packages={"pandas": "1.5.3"}))
+    request = Request(str(tmp_path / "experiment.toml"))
+    request.federation(request.experiment(), networked=True)
+    assert f"with torch {torch.__version__} in place of 2.9.0. Its" in capsys.readouterr().out
+
+
 def test_workers_are_listed_by_kind_and_only_where_they_differ():
     same = environment.describe_environment()
     older, board = same | {"torch": "2.9.0"}, same | {"machine": "riscv", "processor": "x" * 999, "a": "b"}
@@ -69,6 +102,7 @@ def test_workers_are_listed_by_kind_and_only_where_they_differ():
     [
         ("0.1.0", {}, f"fedrig {fedrig.__version__} in place of 0.1.0. The manual"),
         (fedrig.__version__, {"torch": "2.9.0"}, f"torch {torch.__version__} in place of 2.9.0. Its numbers"),
+        (fedrig.__version__, {"processor": "Zilog Z80"}, "in place of Zilog Z80. Its numbers"),
         (fedrig.__version__, {"system": "another kernel"}, None),
     ],
 )
@@ -90,7 +124,8 @@ def test_a_sweep_says_when_it_reuses_another_versions_results(tmp_path, capsys):
     work, folder = lay_out(load_study(str(tmp_path / "study.toml"))), StudyFolder(tmp_path / "study")
     for _ in range(2):
         sweep(work, folder, lambda orders: (carry_out(order, folder.runs) for order in orders))
-    assert "another version" not in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "another version" not in shown and shown.count("Step times are estimates in 3 of the runs") == 2
 
     for path in sorted((folder.path / "results").iterdir())[:2]:
         stored = json.loads(path.read_text())

@@ -4,6 +4,7 @@ from itertools import product
 
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.records import Counts, Evaluation, Plan, Result, Trial
+from fedrig_core import __version__
 
 ROUND_S = 10.0
 
@@ -34,6 +35,7 @@ def finished(*accuracies, losses=(), every=1, trustworthy=None, **summary):
         for at, (accuracy, loss) in enumerate(scores, start=1)
     ]
     summary = {"diverged": False, "rounds_succeeded": rounds, "device_time_s": rounds * ROUND_S} | summary
+    summary.setdefault("fedrig_version", __version__)
     summary |= {"rounds_failed": rounds - summary["rounds_succeeded"], "uploaded_bytes": 1000 * rounds}
     return {
         "status": "finished",

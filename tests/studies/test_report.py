@@ -96,6 +96,13 @@ def test_doubtful_runs_are_marked_and_only_some_count(report, tmp_path):
         assert words in text
 
 
+def test_the_page_names_results_of_another_version(report):
+    plan = plan_of({}, scenarios=("U", "H"))
+    assert "another version" not in report(plan, lambda trial: finished(0.5))
+    older = {"U": finished(0.5, fedrig_version="0.1.0"), "H": finished(0.4)}
+    assert "another version: 1 by fedrig 0.1.0." in report(plan, lambda trial: older[trial.scenario])
+
+
 def test_a_seed_whose_baseline_diverged_has_no_ratio(report, tmp_path):
     def outcome(trial):
         return finished(0.4 if trial.levels else 0.8, diverged=not trial.levels and trial.seed == 2)

@@ -128,7 +128,17 @@ RULES = (
         lambda run: run.strategy in _UNWEIGHTED_STRATEGIES and not run.has_buffers,
         "Flower's {flower.strategy} never weights an update by its samples",
     ),
+    Rule(
+        ("algorithm.weighting",),
+        lambda run: run.uses_equal_samples and not run.has_own_algorithm,
+        "every device trains on the same number of samples",
+    ),
     _only_for(("fedprox",), "mu"),
+    Rule(
+        ("algorithm.mu",),
+        lambda run: run.takes_one_step and not run.has_own_algorithm,
+        "every task has one step, and the pull toward the server's model begins with the second",
+    ),
     _only_for(("qfedavg",), "q"),
     Rule(
         ("algorithm.q",),
@@ -149,6 +159,20 @@ RULES = (
         lambda run: run.experiment.training.optimizer != "momentum",
         'it is for the optimizer "momentum", and the optimizer is "{training.optimizer}"',
     ),
+    Rule(
+        _keys("training", "optimizer", "momentum"),
+        lambda run: (
+            run.takes_one_step
+            and run.experiment.training.optimizer == "momentum"
+            and not run.experiment.training.nesterov
+        ),
+        "every task has one step, and momentum starts afresh in each",
+    ),
+    Rule(
+        ("flower.options.eta_l",),
+        lambda run: not run.experiment.fleet.timing_only,  # which ignores all options
+        "Flower's {flower.strategy} only logs it, and the devices keep their own learning rate",
+    ),
     # Rounds
     Rule(
         (*_DEADLINES, *_keys("round", "partial_work", "safety_margin", "fit_work")),
@@ -164,6 +188,11 @@ RULES = (
         ("round.deadline_s",),
         lambda run: "1" in run.experiment.round.deadline_schedule,
         "the deadline schedule replaces it from round 1 on",
+    ),
+    Rule(
+        ("round.deadline_schedule",),
+        lambda run: min(map(int, run.experiment.round.deadline_schedule), default=0) > run.experiment.rounds,
+        "it begins after the last round",
     ),
     Rule(
         ("round.safety_margin",),

@@ -36,11 +36,13 @@ class RunSetup:
     platform: Platform
     replayed: Mapping[str, Any] | None = None  # the saved experiment of the run that this one replays
     has_buffers: bool = True  # whether the model may have any, such as BatchNorm's statistics
+    samples_held: frozenset[int] = frozenset()  # the devices' numbers of training samples, if they are known
 
     def changed_values(self) -> dict[str, Any]:
         """Returns the values that differ from their defaults. A saved experiment sets every key."""
         values = values_by_key(self.experiment)
-        return {key: value for key, value in values.items() if value != _DEFAULTS[key]}
+        changed = {key: value for key, value in values.items() if value != _DEFAULTS[key]}
+        return changed | {f"flower.options.{key}": value for key, value in values["flower.options"].items()}
 
     @cached_property
     def algorithm(self) -> type[Algorithm]:
@@ -57,6 +59,17 @@ class RunSetup:
     @property
     def strategy(self) -> str:
         return (self.experiment.flower.strategy or "").lower()
+
+    @property
+    def takes_one_step(self) -> bool:
+        """Whether no task has more than one step, in which the model is still the server's."""
+        training = self.experiment.training
+        most = max(self.samples_held, default=training.max_samples)
+        return most is not None and training.epochs * training.steps_per_epoch(most) == 1
+
+    @property
+    def uses_equal_samples(self) -> bool:
+        return len(set(map(self.experiment.training.samples_used, self.samples_held))) == 1
 
     @property
     def is_table(self) -> bool:

@@ -12,10 +12,11 @@ import torch
 
 from fedrig_core import __version__
 from fedrig_core.record.events import RunCreated
+from fedrig_core.record.user_packages import versions_of
 
 CORRECTIONS_HINT = "The manual's page 'Results' lists the results that each version corrects."
 # With the same values of these, a simulation repeats to the last bit.
-_ARITHMETIC_KEYS = ("fedrig", "torch", "numpy", "machine", "instruction_set")
+_ARITHMETIC_KEYS = ("fedrig", "torch", "numpy", "machine", "processor", "instruction_set")
 # Linux keeps these for each network namespace, so a container reports its own.
 _TCP_FOLDER = Path("/proc/sys/net/ipv4")
 _TCP_SETTINGS = (
@@ -44,12 +45,13 @@ def describe_environment() -> dict[str, str]:
 
 def changes_since(created: RunCreated) -> str:
     """Returns the end of a sentence on what may give other numbers here than in that run, or else ""."""
-    then, now = {"fedrig": created.fedrig_version, **created.environment}, describe_environment()
-    changed = [key for key in _ARITHMETIC_KEYS if then.get(key, now[key]) != now[key]]
+    then = {**created.packages, "fedrig": created.fedrig_version, **created.environment}
+    now = (packages := versions_of(created.packages)) | describe_environment()
+    changed = [key for key in (*_ARITHMETIC_KEYS, *packages) if then.get(key, now[key]) != now[key]]
     if not changed:
         return ""
     listed = ", ".join(f"{key.replace('_', ' ')} {now[key]} in place of {then[key]}" for key in changed)
-    return f"{listed}. {CORRECTIONS_HINT if 'fedrig' in changed else 'Its numbers may round differently.'}"
+    return f"{listed}. {CORRECTIONS_HINT if 'fedrig' in changed else 'Its numbers may differ.'}"
 
 
 def worker_differences(reported: Iterable[Mapping[str, str]]) -> list[dict[str, str]]:

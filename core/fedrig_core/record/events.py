@@ -85,6 +85,7 @@ class RunCreated(Stamped):
     class_samples: dict[str, int] = field(default_factory=dict)
     label_samples: dict[str, float] = field(default_factory=dict)  # empty if there are no labels to count
     environment: dict[str, str] = field(default_factory=dict)  # the server's versions, processor and TCP
+    packages: dict[str, str] = field(default_factory=dict)  # the versions of those that the user's code uses
     data_sha256: str | None = None  # of the samples in use, where they were prepared from the user's files
 
 

@@ -122,6 +122,7 @@ class Summary:
             "enforcement": asdict(started.enforcement if started else events.Enforcement("none", "none")),
             "fidelity": self.fidelity.figures(started.sustainable_speed if started else None),
             "environment": created.environment,
+            "packages": created.packages,
             "worker_environments": started.worker_environments if started else [],
             "data_sha256": created.data_sha256,
             "warnings": self._warnings,

@@ -57,7 +57,9 @@ class Request:
         if experiment.has_flower_app:
             from fedrig_server.flower.apps.federation import assemble_app  # the simulator does without Flower
 
-            return assemble_app(experiment)
+            app = assemble_app(experiment)
+            repetition.check_repetition(self.source, app)
+            return app
         if experiment.fleet.boards and not networked:
             raise ExperimentError(
                 "fleet.boards are real, and cannot be simulated. To draw those devices like the others, "

@@ -1,5 +1,6 @@
 """Checks a run that is started from an earlier run's folder against what that run recorded."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from fedrig.launch.resumption import has_begun
@@ -29,6 +30,8 @@ def check_repetition(source: str, federation: Federation) -> None:
         federation,
         f"To run on the data that is here, copy {FILE_NAME} and any inputs to another folder.",
     )
+    if federation.experiment.has_flower_app:  # whose packages are not installed yet
+        created = replace(created, packages={})
     if changes := changes_since(created):
         Terminal().say(f"Warning: This repeats a run with {changes}", "yellow")
 

@@ -1,8 +1,7 @@
 """`fedrig sweep`: doing those of a study's runs that its folder lacks."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
 from fedrig.studies.design import Work
@@ -11,11 +10,10 @@ from fedrig.studies.folder import StudyFolder
 from fedrig.studies.orders import Order
 from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result
+from fedrig.studies.versions import other_versions_warning
 from fedrig.terminal import duration
-from fedrig_core import __version__
 from fedrig_core.errors import FedrigError
 from fedrig_core.failures import tells_of_full_disk
-from fedrig_core.record.environment import CORRECTIONS_HINT
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 
 # It gives one result for each order, as they come.
@@ -30,7 +28,7 @@ def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
         total = len(work.orders) + len(work.refusals)
         display = SweepDisplay(plan, len(results))
         display.say(f"{plan.title}: {total:,} runs, of which {len(results):,} are done, in {folder.path}")
-        if warning := _reuse_warning(results.values()):
+        if warning := other_versions_warning(results.values()):
             display.say(f"Warning: {warning}", "yellow")
 
         def keep(result: Result) -> None:
@@ -53,6 +51,8 @@ def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
             display.say(f"Stopped after {len(results):,} of {total:,} runs. The same command carries on.")
             return INTERRUPTED_STATUS
     finished = [each for each in results.values() if each.status == "finished"]
+    if estimated := sum(each.summary["step_time_is_estimate"] for each in finished):
+        display.say(f"Step times are estimates in {estimated:,} of the runs, and not measurements.")
     for warning in flower_warnings(finished):
         display.say(f"Warning: {warning}", "yellow")
     diverged = sum(each.summary["diverged"] for each in finished)
@@ -62,16 +62,3 @@ def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
         None if len(finished) == total else "yellow",
     )
     return 0 if finished else 1
-
-
-def _reuse_warning(reused: Iterable[Result]) -> str:
-    """A run's id leaves fedrig's version out, so a study's results outlast an upgrade."""
-    versions = Counter(result.summary["fedrig_version"] for result in reused)
-    del versions[__version__]
-    if not versions:
-        return ""
-    counts = " and ".join(f"{count:,} by fedrig {version}" for version, count in sorted(versions.items()))
-    return (
-        f"This is fedrig {__version__}, and it reuses results of another version: {counts}. "
-        f"{CORRECTIONS_HINT} To run them again, choose a new --out."
-    )

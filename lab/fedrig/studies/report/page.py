@@ -16,6 +16,7 @@ from fedrig.studies.report.markup import Html, note, tag
 from fedrig.studies.report.measures import NAMES
 from fedrig.studies.report.runs import last_evaluations
 from fedrig.studies.report.sections import DEFAULT_TARGET_SHARE, Section
+from fedrig.studies.versions import other_versions_warning
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -73,6 +74,8 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
             f"Missing: {doubts['missing']:,} of {_some(len(runs), 'run')}. The figures below cover only "
             "those that are done. The same fedrig sweep command carries on."
         )
+    if warning := other_versions_warning(run.result for run in runs if run.result):
+        yield _banner(warning)
     tiles = {
         "Runs in the means": tag("span", f"{len(counted):,} ", tag("small", f"of {len(runs):,}")),
         "Diverged *": f"{doubts['diverged']:,}",
