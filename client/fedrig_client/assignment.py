@@ -11,11 +11,12 @@ from typing import TypeVar
 
 import grpc
 
-from fedrig_client.pacing import Pacer
+from fedrig_client.pacing import Pacer, TrainingStopped
 from fedrig_client.runner import OutOfMemoryError, Packed, Runner, Work
 from fedrig_client.uplink import Stream, Uplink
 from fedrig_core.devices.outages import Outages
 from fedrig_core.errors import FedrigError
+from fedrig_core.failures import describe_failure
 from fedrig_core.net import flower_internals, rig_pb2, wire
 from fedrig_core.net.rig_pb2 import Chunk, FromWorker, Signal
 from fedrig_core.net.tc_commands import Shape
@@ -175,7 +176,16 @@ class Assignment:
                 raise FedrigError("the server sent more than the task holds")
 
     def _on_training_thread(self, call: Callable[[], T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._place.training_thread, call)
+        def guarded() -> T:
+            try:
+                return call()
+            except BaseException as error:
+                # asyncio would lose the others, and the server would wait for ever.
+                if isinstance(error, Exception | TrainingStopped) and not isinstance(error, StopIteration):
+                    raise
+                raise FedrigError(describe_failure(error, ())) from error
+
+        return asyncio.get_running_loop().run_in_executor(self._place.training_thread, guarded)
 
     def _tell(self, news: FromWorker) -> None:
         news.task_id = self.task_id

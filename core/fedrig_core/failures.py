@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.own.frames import failing_line
@@ -12,13 +13,14 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _MAX_TEXT_CHARACTERS = 1000
 
 
-def explain(error: BaseException, default_path: object = "a file") -> FedrigError | None:
+def explain(error: BaseException, default_path: Path | None = None) -> FedrigError | None:
     """Returns the error to show, if the cause is the user's code, a file or a lack of memory."""
     if isinstance(error, FedrigError):
         return error
     line = failing_line(error)
     if isinstance(error, OSError) and (line is None or error.errno in DISK_FULL):
-        return FedrigError(f"Cannot use {error.filename or default_path}: {error.strerror or error}.")
+        path, reason = error.filename or default_path, error.strerror or error
+        return FedrigError(f"Cannot use {path}: {reason}." if path else f"The system reports: {reason}.")
     if line is not None:
         return InputError(f"{line}: {summarise(error)}.")
     if isinstance(error, MemoryError) or "can't allocate memory" in str(error):  # PyTorch's RuntimeError
@@ -26,7 +28,9 @@ def explain(error: BaseException, default_path: object = "a file") -> FedrigErro
     return None
 
 
-def describe_failure(error: BaseException, user_files: Sequence[str], default_path: object = "a file") -> str:
+def describe_failure(
+    error: BaseException, user_files: Sequence[str], default_path: Path | None = None
+) -> str:
     """Returns a message for any error in a run. A model made of stock layers has no line of the user's."""
     if shown := explain(error, default_path):
         return str(shown)
@@ -40,6 +44,12 @@ def summarise(error: BaseException) -> str:
         return f"it tried to exit with {error.code or 0!r}, and should return or raise an error"
     text = " ".join(str(error).split())[:_MAX_TEXT_CHARACTERS].rstrip(".")
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def cannot_export(error: OSError, folder: Path, other_place: str) -> InputError:
+    """`other_place` is a sentence that says how to write elsewhere."""
+    mend = "Make space" if error.errno in DISK_FULL else "Close it if a spreadsheet has it open"
+    return InputError(f"Cannot write {error.filename or folder}: {error.strerror}. {mend}. {other_place}")
 
 
 def tells_of_full_disk(message: str) -> bool:

@@ -1,22 +1,27 @@
 """Ctrl-C, SIGTERM and a closed terminal stop a run the same way, and never in the middle of saving it.
 
 The user's code cannot prevent that. If it is still running some seconds after the signal, `Abandoned` is
-raised in it. If it is running even after that, the process exits as if it had been killed.
+raised in it. If it is running even after that, the process exits as if it had been killed. If it
+keeps Python from handling the signal at all, `sentinel.py` kills the process.
 """
 
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 
 from fedrig_core.own.frames import running_line
 
 INTERRUPTED_STATUS = 130  # as shells report Ctrl-C
 ABANDON_AFTER_S, EXIT_AFTER_S = 3, 6  # of running the user's code after the signal
+KILL_AFTER_S = 10  # in which no thread could run
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -33,6 +38,7 @@ class _Watchdog:
         self._writer.setblocking(False)
         self._closed = threading.Event()
         self._old_wakeup = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        self._sentinel = _start_sentinel(self._reader)
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def hear(self, frame: FrameType | None) -> None:
@@ -49,18 +55,24 @@ class _Watchdog:
         with suppress(OSError):
             self._writer.shutdown(socket.SHUT_WR)  # a forked process may still hold a copy
         self._writer.close()
+        if self._sentinel is not None:
+            self._sentinel.kill()
+            self._sentinel.wait()
 
     def _watch(self) -> None:
+        stopper = None
         with self._reader:
-            while number := self._reader.recv(1):
-                if number[0] in _SIGNALS:
+            # It peeks first, so a number stays for the sentinel to see until this thread can run.
+            while self._reader.recv(1, socket.MSG_PEEK):
+                if self._reader.recv(1)[0] in _SIGNALS and stopper is None:
                     self.has_heard = True
-                    self._stop_stuck_code()
+                    stopper = threading.Thread(target=self._stop_stuck_code, name="stopper", daemon=True)
+                    stopper.start()
 
     def _stop_stuck_code(self) -> None:
         stuck_s = 0
         while not self._closed.wait(1):
-            if not (line := running_line(sys._current_frames().get(threading.main_thread().ident or 0))):
+            if not (line := _line_that_holds_up(threading.main_thread())):
                 continue
             stuck_s += 1
             if stuck_s == ABANDON_AFTER_S:
@@ -71,6 +83,25 @@ class _Watchdog:
                 os._exit(INTERRUPTED_STATUS)
             if self._is_overdue:
                 interrupt_self()
+
+
+def _line_that_holds_up(thread: threading.Thread) -> str | None:
+    """Returns the user's line that `thread` is running, or that a thread which it is joining is running."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    if (line := running_line(frame)) or frame is None:
+        return line
+    for each, _ in traceback.walk_stack(frame):
+        if each.f_code is threading.Thread.join.__code__:
+            return running_line(sys._current_frames().get(each.f_locals["self"].ident))
+    return None
+
+
+def _start_sentinel(wakeup: socket.socket) -> subprocess.Popen[bytes] | None:
+    if sys.platform == "win32":  # a socket cannot be a process's standard input there
+        return None
+    numbers = os.getpid(), KILL_AFTER_S, *map(int, _SIGNALS)
+    command = sys.executable, "-I", "-S", Path(__file__).with_name("sentinel.py"), *map(str, numbers)
+    return subprocess.Popen(command, stdin=wakeup.fileno(), stdout=subprocess.DEVNULL, start_new_session=True)
 
 
 _watchdog: _Watchdog | None = None

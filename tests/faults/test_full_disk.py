@@ -62,7 +62,7 @@ def test_an_export_that_does_not_fit_leaves_whole_files_only(disk, tmp_path, fed
     assert fedrig("report", str(tmp_path / "run"), f"--out={tmp_path / 'whole'}")[0] == 0
     size = (tmp_path / "whole/report.html").stat().st_size + 30_000
     status, message = fedrig("report", str(tmp_path / "run"), f"--out={(folder := disk(size))}")
-    assert status == 2 and "No space left on device" in message
+    assert status == 2 and "No space left on device. Make space." in message
     sizes = {path.name: path.stat().st_size for path in (tmp_path / "whole").rglob("*")}
     left = [path for path in folder.rglob("*") if path.is_file()]
     assert left and all(path.stat().st_size == sizes[path.name] for path in left)

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from fedrig.launch import processes
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.learning.cores import usable_cores
@@ -23,8 +24,9 @@ import torch, fedrig
 
 class Net(torch.nn.Linear):
     def forward(self, x):
-        if threading.current_thread() is not threading.main_thread():
-            pathlib.Path({mark!r}).touch()
+        mark = pathlib.Path({mark!r})
+        if mark.with_name("run").exists() and threading.current_thread() is not threading.main_thread():
+            mark.touch()
             time.sleep(10**6)
         time.sleep(0.01)
         return super().forward(x)
@@ -63,18 +65,23 @@ class Forgetful(fedrig.FedAvg):
 """
 # Without PyTorch, so that each starts at once.
 HOST = """
-import pathlib, sys
+import contextlib, pathlib, sys, time
 from fedrig_core.exiting import exit_process
 from fedrig_core import exiting
 from fedrig_core.own.frames import add_user_folder
 from fedrig_server import interrupts
 
 interrupts.ABANDON_AFTER_S, interrupts.EXIT_AFTER_S, exiting.THREAD_WAIT_S = 1, 2, 0.1
+interrupts.KILL_AFTER_S = 1
 add_user_folder(pathlib.Path.cwd())
 sys.path.insert(0, str(pathlib.Path.cwd()))
 try:
     with interrupts.interruptible():
         import mine
+        if thread := getattr(mine, "awaited", None):
+            with contextlib.suppress(KeyboardInterrupt):
+                time.sleep(600)
+            thread.join()  # as a pool of threads does when it closes
         interrupts.stop_if_interrupted()
 except KeyboardInterrupt:
     exit_process(130)
@@ -90,6 +97,7 @@ STUBBORN = {
     """,
     "has a handler of its own": "signal.signal(signal.SIGINT, lambda *_: None); ready(); time.sleep(600)",
     "is in native code": "ready(); hashlib.pbkdf2_hmac('sha256', b'', b'', 2**31 - 1)",
+    "fedrig waits for": "(awaited := threading.Thread(target=lambda: time.sleep(600))).start(); ready()",
     "leaves a thread": "threading.Timer(600, print).start(); ready(); time.sleep(600)",
 }
 
@@ -97,7 +105,8 @@ STUBBORN = {
 def hosting(folder, code):
     head = "import hashlib, signal, threading, time\ndef ready(): print(flush=True)\n"
     (folder / "mine.py").write_text(head + textwrap.dedent(code))
-    return subprocess.Popen([sys.executable, "-c", HOST], cwd=folder, stdout=subprocess.PIPE)
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, "-c", HOST], cwd=folder, stdin=pipe, stdout=pipe)
 
 
 def status_of(process):
@@ -114,6 +123,30 @@ def test_one_signal_stops_code_that(tmp_path, code):
         time.sleep(0.2)  # so that it is past ready()
         process.send_signal(signal.SIGINT)
         assert status_of(process) == 130
+
+
+@pytest.mark.parametrize("is_sweeps_job", [False, True])
+def test_code_that_keeps_the_interpreter_lock_is_killed(tmp_path, monkeypatch, capfd, is_sweeps_job):
+    monkeypatch.setattr(processes, "_SIGNAL_AFTER_S", 0)
+    with hosting(tmp_path, "ready(); sum(range(10**15))") as process:
+        process.stdout.readline()
+        time.sleep(0.2)
+        if is_sweeps_job:
+            processes.dismiss(process)
+        else:
+            process.send_signal(signal.SIGINT)
+        assert status_of(process) == -signal.SIGKILL
+    assert "stuck in a call that Python cannot interrupt" in capfd.readouterr().err
+
+
+def test_another_signal_is_no_reason_to_kill_it(tmp_path):
+    code = """
+        import ctypes, os
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        ctypes.PyDLL(None).system(f"kill -USR1 {os.getpid()}; sleep 2".encode())  # PyDLL keeps the lock
+    """
+    with hosting(tmp_path, code) as process:
+        assert status_of(process) == 0
 
 
 def test_a_pool_that_the_users_code_terminates_is_no_interrupt(tmp_path):

@@ -5,6 +5,9 @@ import subprocess
 
 import pytest
 
+from fedrig.studies.definition import load_study
+from fedrig.studies.design import lay_out
+from fedrig.studies.orders import carry_out
 from tests.runs import FEDRIG, summary_of
 
 # `trouble(place)` fails once the file `late` exists, which the algorithm makes in round 3.
@@ -114,6 +117,23 @@ def test_an_error_outside_the_users_lines_names_their_file_and_saves_its_traceba
     assert status == 1
     assert re.fullmatch(r"Error: While running \S+mine.py.*traceback.txt\.\n", message)
     assert "Traceback (most recent call last)" in (tmp_path / "run/traceback.txt").read_text()
+
+
+def test_a_sweep_names_the_line_and_no_flag_that_it_lacks(tmp_path):
+    write(tmp_path, "combine", BOOM)
+    (tmp_path / "study.toml").write_text('experiments = "experiment.toml"')
+    [order] = lay_out(load_study(str(tmp_path / "study.toml"))).orders.values()
+    error = carry_out(order, tmp_path / "runs").error
+    assert re.fullmatch(r"\S+mine.py, line 8: RuntimeError: boom\. The traceback is in \S+", error)
+
+
+def test_an_error_that_asyncio_would_lose_ends_a_networked_run(tmp_path):
+    (tmp_path / "late").touch()
+    statement = "if 'worker' in sys.argv: raise KeyboardInterrupt"
+    command = [*FEDRIG, *write(tmp_path, "training", statement), "--on=local", "--set=fleet.workers=1"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=280)
+    assert done.returncode == 1
+    assert re.fullmatch(r"Error: .*mine.py, line 8: KeyboardInterrupt\.\n", done.stderr)
 
 
 def test_an_exit_on_a_worker_ends_the_run_as_in_the_simulator(tmp_path):

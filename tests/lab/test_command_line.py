@@ -43,7 +43,7 @@ def test_stopping_a_local_run_leaves_its_results_and_no_process(tmp_path, stop):
         run.send_signal(getattr(signal, stop))
         assert run.stderr.read() == b""  # it closes when the last worker has gone
         status = run.wait()
-    assert len(workers) == 2
+    assert len(workers) == 3  # with the sentinel
     wait_for(
         lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers), 10
     )

@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from fedrig_core.errors import InputError
+from fedrig_core.failures import summarise
 from fedrig_core.own.frames import add_user_folder
 
 T = TypeVar("T")
@@ -64,7 +65,8 @@ def describe(folder: Path, error: BaseException) -> str:
     place = (
         f" ({Path(own[-1].filename).relative_to(folder).as_posix()}, line {own[-1].lineno})" if own else ""
     )
-    return f"{type(error).__name__}: {error}{place}"
+    what = summarise(error) if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+    return what + place
 
 
 @contextmanager

@@ -17,6 +17,7 @@ _folders: set[Path] = set()
 def add_user_folder(folder: Path) -> None:
     """From now on, modules that are imported from `folder` count as the user's code."""
     _folders.add(folder)
+    _report_hard_exits()
 
 
 def failing_line(error: BaseException) -> str | None:
@@ -47,7 +48,7 @@ def _package_of(frame: FrameType) -> str:
 
 
 @cache
-def report_hard_exits() -> None:
+def _report_hard_exits() -> None:
     """Wraps `os._exit`, with which the user's code could end a run in silence and with status 0."""
     real_exit, pid = os._exit, os.getpid()
 

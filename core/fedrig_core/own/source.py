@@ -40,7 +40,6 @@ class Source:
         self._module.__file__ = str(path)
         sys.modules[self._module.__name__] = self._module  # dataclasses look their module up
         frames.add_user_folder(self.folder)
-        frames.report_hard_exits()
         self.draws = Draws(0)  # every process must find the same in the file
         with self.running(), self.draws.drawing():
             exec(compile(text, path, "exec"), vars(self._module))
@@ -91,9 +90,9 @@ class Source:
         try:
             with chdir(self.folder):
                 yield
-        except FedrigError:
+        except (FedrigError, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             raise InputError(self._describe(error)) from error
         finally:
             _opened.reset(token)
@@ -113,7 +112,7 @@ class Source:
 
     def _describe(self, error: BaseException) -> str:
         place, text = frames.failing_line(error) or str(self.path), str(error)
-        if isinstance(error, SystemExit):
+        if isinstance(error, SystemExit) or not text:
             return f"{place}: {summarise(error)}."
         if isinstance(error, SyntaxError):
             place, text = f"{error.filename}, line {error.lineno}", error.msg

@@ -11,6 +11,7 @@ from pathlib import Path
 from fedrig.cli import app
 from fedrig_core.errors import FedrigError
 from fedrig_core.exiting import exit_process
+from fedrig_core.failures import explained
 from fedrig_core.parent_pipe import take_parent_pipe
 from fedrig_core.record import log
 from fedrig_server.interrupts import interrupt_self
@@ -28,7 +29,8 @@ def main(order_file: Path, answer_file: Path) -> int:
 
         folder = folder or Request(order["experiment"]).claim_folder().absolute()
         arguments = ["run", *order["flags"], f"--out={folder}", "--", order["experiment"]]
-        return int(app(arguments, prog_name="fedrig", standalone_mode=False))
+        with explained():
+            return int(app(arguments, prog_name="fedrig", standalone_mode=False))
     except FedrigError as error:
         answer["error"] = str(error)
         return error.exit_status

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, get_args
 
 from fedrig.api.results import Run, load_run, path_of
-from fedrig.launch.processes import child
+from fedrig.launch.processes import child, dismiss
 from fedrig_core.errors import FedrigError, InputError, suggest
 
 Where = Literal["sim", "local", "docker"]
@@ -94,10 +94,9 @@ def _follow(process: subprocess.Popen[str], output: IO[str]) -> None:
 
 def _stop(process: subprocess.Popen[str], output: IO[str]) -> None:
     """Further interrupts are ignored, so that the results are saved and the containers removed."""
-    assert process.stdin is not None
     while process.returncode is None:
         with suppress(KeyboardInterrupt):
-            process.stdin.close()
+            dismiss(process)
             _follow(process, output)
 
 

@@ -12,7 +12,7 @@ from fedrig.exports.sheets import writing_csv
 from fedrig.terminal import duration, plain_console
 from fedrig_core import __version__
 from fedrig_core.durable import replace_file
-from fedrig_core.errors import InputError
+from fedrig_core.failures import cannot_export
 
 FORMAT = 1
 _ROW = "{:>10}  {:>15}  {:>16}  {:>11}  {:>16}  {}"
@@ -64,7 +64,4 @@ def write(finding: Finding, folder: Path) -> None:
             table.to_csv(file, index=False, lineterminator="\r\n")
         write_figure(finding, [folder / "deadline.pdf", folder / "deadline.png"])
     except OSError as error:
-        raise InputError(
-            f"Cannot write {error.filename or folder}: {error.strerror}. "
-            "Close it if a spreadsheet has it open, or choose another --out."
-        ) from error
+        raise cannot_export(error, folder, "Or choose another --out.") from error

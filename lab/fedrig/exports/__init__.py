@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedrig.api import Run, load_run
-from fedrig_core.errors import InputError
+from fedrig_core.failures import cannot_export
 
 
 def export(runs: Sequence[Path], folder: Path) -> list[Path]:
@@ -18,10 +18,7 @@ def export(runs: Sequence[Path], folder: Path) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         return [*write_sheets(named, folder), *write_figures(named, folder)]
     except OSError as error:
-        raise InputError(
-            f"Cannot write {error.filename or folder}: {error.strerror}. "
-            "Close it if a spreadsheet has it open, or choose another folder."
-        ) from error
+        raise cannot_export(error, folder, "Or choose another folder.") from error
 
 
 def _named(runs: Sequence[Run]) -> dict[str, Run]:

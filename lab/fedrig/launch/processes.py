@@ -1,7 +1,9 @@
 """Child processes that do not get the terminal's Ctrl-C, so that fedrig can end them in good order."""
 
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,6 +13,7 @@ import psutil
 from fedrig_core.errors import InputError
 
 LEAST_PROCESS_BYTES = 100_000_000  # that a process with PyTorch holds for itself, before any model or data
+_SIGNAL_AFTER_S = 3
 
 
 def check_memory_for(processes: int, setting: str) -> None:
@@ -20,6 +23,17 @@ def check_memory_for(processes: int, setting: str) -> None:
             f"{setting} asks for {processes:,} processes, and this machine's memory holds {most:,} at most. "
             "Lower it."
         )
+
+
+def dismiss(process: subprocess.Popen[str]) -> None:
+    """Asks a child to stop, by closing its input. One that is too stuck to see that gets a signal too."""
+    assert process.stdin is not None
+    if not process.stdin.closed and sys.platform != "win32":
+        reminder = threading.Timer(_SIGNAL_AFTER_S, process.send_signal, [signal.SIGINT])
+        reminder.daemon = True
+        reminder.start()
+    with suppress(OSError):
+        process.stdin.close()
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from fedrig.launch.processes import check_memory_for, child
+from fedrig.launch.processes import check_memory_for, child, dismiss
 from fedrig.studies.folder import RESULT
 from fedrig.studies.orders import Order, failure
 from fedrig.studies.records import Result
@@ -66,7 +66,7 @@ class _Crew:
         with self._lock:
             self._waiting.clear()
             for process in self._processes:
-                _dismiss(process)
+                dismiss(process)
 
     def work(self) -> None:
         variables = {"FEDRIG_PROMETHEUS_PORT": "0", **os.environ, "PYTHONIOENCODING": "utf-8"}
@@ -80,7 +80,7 @@ class _Crew:
                     self._use(process)
                     with self._lock:
                         self._processes.discard(process)
-                        _dismiss(process)
+                        dismiss(process)
                     process.wait()
         except Exception as error:
             self._results.put(error)
@@ -103,9 +103,3 @@ class _Crew:
             self._results.put(RESULT.validate_json(line))
             if order.on != "sim":
                 return
-
-
-def _dismiss(process: subprocess.Popen[str]) -> None:
-    assert process.stdin
-    with suppress(OSError):
-        process.stdin.close()

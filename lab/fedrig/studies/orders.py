@@ -1,6 +1,7 @@
 """One of a study's runs: what a process is told to do, and doing it."""
 
 import gc
+import re
 import shutil
 import tempfile
 import time
@@ -55,7 +56,7 @@ def carry_out(order: Order, runs: Path, cores: int = 1, keep: bool = False) -> R
                 )
             tally, figures = _run(order, source, folder, cores)
     except FedrigError as error:
-        return failure(order, str(error))
+        return failure(order, re.sub(r" --resume carries on after round \d+\.", "", str(error)))
     except Exception as error:  # whatever went wrong, the study goes on
         return failure(order, repr(error))
     finally:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedrig.studies.folder import StudyFolder
 from fedrig_core.durable import replace_file
-from fedrig_core.errors import InputError
+from fedrig_core.failures import cannot_export
 
 
 def write_report(folder: StudyFolder, out: Path | None = None) -> Path:
@@ -24,8 +24,5 @@ def write_report(folder: StudyFolder, out: Path | None = None) -> Path:
         figures = write_figures(parts, analyses, exports)
         replace_file(path, page(plan, parts, analyses, figures, sheets).encode())
     except OSError as error:
-        raise InputError(
-            f"Cannot write {error.filename or out}: {error.strerror}. Close it if a spreadsheet has it open. "
-            "'fedrig report STUDY --out DIR' writes the report elsewhere."
-        ) from error
+        raise cannot_export(error, out, "'fedrig report STUDY --out DIR' writes it elsewhere.") from error
     return path

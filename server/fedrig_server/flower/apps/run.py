@@ -16,6 +16,7 @@ from flwr.serverapp.strategy import Result, Strategy
 from fedrig_core import seeds
 from fedrig_core.errors import ExperimentError, FedrigError, InputError
 from fedrig_core.experiment.flower_app import PROJECT_FILE, read_app, run_config
+from fedrig_core.failures import DISK_FULL
 from fedrig_core.net import app_code, flower_internals, hugging_face
 from fedrig_core.net.rig_pb2 import Hosting
 from fedrig_core.own import packages
@@ -113,6 +114,8 @@ class AppRun:
             except FedrigError:
                 raise
             except (Exception, SystemExit) as error:
+                if isinstance(error, OSError) and error.errno in DISK_FULL:  # no fault of the app's
+                    raise
                 reason = app_code.describe(self._folder, error)
                 raise InputError(f"{self._experiment.task}: the ServerApp failed: {reason}.") from error
         if not self._has_started:
