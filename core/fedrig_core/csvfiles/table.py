@@ -53,7 +53,7 @@ class CsvTable:
 
     def __init__(self, path: Path, text: str, wanted: Sequence[Collection[str]]) -> None:
         self.path = path
-        self._lines = self._cut(text)
+        self._text = text
         self.header_line, self.delimiter, self.header = self._find_header(wanted)
         self.keys = [heading_key(heading) for heading in self.header]
         self.is_complete = all(not set(self.keys).isdisjoint(headings) for headings in wanted)
@@ -80,8 +80,8 @@ class CsvTable:
 
     def rows(self, needed: int) -> Iterator[tuple[int, list[str]]]:
         """Each row's line, and a cell for each heading. A row may stop short after `needed` cells."""
-        width = len(self.header)
-        reader = csv.reader(self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        width, lines = len(self.header), islice(self._lines(), self.header_line, None)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         next_line = self.header_line + 1
         try:
             for cells in reader:
@@ -95,8 +95,13 @@ class CsvTable:
             message = f"this row is not valid CSV ({error}). Check its quotation marks."
             raise line_error(self.path, next_line, message) from error
 
-    def _cut(self, text: str) -> Iterator[str]:
-        for line, found in enumerate(_LINE.finditer(text), start=1):
+    def has_more_rows_than(self, most: int, needed: int) -> bool:
+        """Counts them without keeping any, and only if the text has that many lines."""
+        line_ends = self._text.count("\n") + self._text.count("\r") - self._text.count("\r\n")
+        return line_ends > most and next(islice(self.rows(needed), most, None), None) is not None
+
+    def _lines(self) -> Iterator[str]:
+        for line, found in enumerate(_LINE.finditer(self._text), start=1):
             if len(found[0]) > MAX_LINE_LENGTH:
                 message = (
                     f"it is longer than the limit of {MAX_LINE_LENGTH:,} characters. Is this a CSV file?"
@@ -107,7 +112,7 @@ class CsvTable:
     def _find_header(self, wanted: Sequence[Collection[str]]) -> tuple[int, str, list[str]]:
         best: tuple[int, str, list[str]] = (1, ",", [])
         best_score = (0, 0)
-        for line, text in enumerate(islice(self._lines, MAX_LINES_ABOVE_HEADER + 1), start=1):
+        for line, text in enumerate(islice(self._lines(), MAX_LINES_ABOVE_HEADER + 1), start=1):
             for delimiter in _DELIMITERS:
                 start = text[: csv.field_size_limit()]
                 cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])

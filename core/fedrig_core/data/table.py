@@ -100,12 +100,12 @@ def _find_columns(table: CsvTable, settings: TableSettings) -> tuple[int, int, l
 
 def read_columns(table: CsvTable) -> list[Column]:
     width = len(table.header)
-    rows = table.rows(needed=1 + max(at for at, key in enumerate(table.keys) if key or not at))
-    lines, blocks = array("q"), []
+    needed = 1 + max(at for at, key in enumerate(table.keys) if key or not at)
+    if table.has_more_rows_than(MAX_CELLS // width, needed):
+        raise InputError(f"{table.path} has more than the limit of {MAX_CELLS:,} cells. Use a sample.")
+    rows, lines, blocks = table.rows(needed), array("q"), []
     while block := list(islice(rows, 1 + 100_000 // width)):
         lines.extend(line for line, _ in block)
-        if len(lines) * width > MAX_CELLS:
-            raise InputError(f"{table.path} has more than the limit of {MAX_CELLS:,} cells. Use a sample.")
         blocks.append(
             np.strings.strip(np.array([cells for _, cells in block], dtype=np.dtypes.StringDType()))
         )
