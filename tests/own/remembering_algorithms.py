@@ -1,7 +1,9 @@
 """Algorithms that keep something between calls. `test_remembering_algorithms.py` runs them."""
 
 import functools
+import logging
 import random
+import threading
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import ClassVar
@@ -48,6 +50,22 @@ class CachesAndLogs(fedrig.FedAvg):
 
     def combine(self, x, replies, population_weight):
         return super().combine(x, replies, population_weight) * ones(len(x))
+
+
+class HoldsAllKinds(fedrig.FedAvg):
+    def __init__(self, experiment):
+        super().__init__(experiment)
+        self.log, self.lock, self.same = logging.getLogger("mine"), threading.Lock(), lambda y: y
+        self.layers = [torch.nn.Linear(2, 2) for _ in range(5)]
+        self.layer, self.sparse, self.empty = self.layers[0], torch.eye(3).to_sparse(), torch.zeros(0)
+        self.objects, self.halves = np.array([None, "a"]), torch.ones(2, dtype=torch.bfloat16)
+
+    @torch.no_grad()
+    def reply(self, broadcast, state, trained):
+        assert self.layer is self.layers[0]
+        with self.lock:
+            self.log.debug("%s", self.layer(torch.ones(2)))
+        return Reply(self.same(trained.weights)), {}
 
 
 class KeepsMoreStateLater(fedrig.FedAvg):

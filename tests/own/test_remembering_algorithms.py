@@ -26,6 +26,7 @@ def run(tmp_path):
     ("algorithm", "control", "unsaved"),
     [
         ("CachesAndLogs", "fedavg", "SERVER_LOG"),
+        ("HoldsAllKinds", "fedavg", None),
         ("KeepsMoreStateLater", "fedavg", None),
         ("MomentumWithPlaceholders", "Momentum", None),
         ("MomentumInGlobal", "Momentum", "velocity"),

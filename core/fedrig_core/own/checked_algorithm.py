@@ -23,7 +23,13 @@ from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net.app_code import seeded
 from fedrig_core.own.hook_memory import HookMemory
-from fedrig_core.own.hook_values import HookValues, WrongReplyError, copy_diagnostics, copy_tensors
+from fedrig_core.own.hook_values import (
+    HookValues,
+    WrongReplyError,
+    copy_argument,
+    copy_diagnostics,
+    copy_tensors,
+)
 from fedrig_core.own.hook_variables import DEVICE_HOOKS, SERVER_HOOKS, SERVER_MEMBERS, Variable
 from fedrig_core.own.lookup import path_of
 
@@ -48,11 +54,10 @@ class CheckedAlgorithm(FedAvg):
         self._own, self._model = own, model
         self._values, self.memory = HookValues(self, model), HookMemory(own)
         # Where only the server's half differs from FedAvg's, tasks need no checks, which are slow.
-        self._has_plain_devices = not own.reply_vectors and all(
-            getattr(getattr(own, hook), "__func__", None) is getattr(FedAvg, hook) for hook in DEVICE_HOOKS
-        )
+        self._has_plain_devices = not own.reply_vectors and all(map(self._is_inherited, DEVICE_HOOKS))
         self._round_number = self._device = 0
-        self._devices_remember: set[Variable] = set()
+        self._changed: set[Variable] = set()  # by any hook so far
+        self._devices_remember: set[Variable] = set()  # those of them that devices change or use
         self._warn: Callable[[str], None] | None = None
         self._commit()
 
@@ -117,15 +122,18 @@ class CheckedAlgorithm(FedAvg):
 
     def _call_on_device(self, hook: str, *arguments: object) -> object:
         """Hooks may keep a cache or a log. To tell those from memory, each call is repeated without them."""
+        if self._is_inherited(hook):
+            return getattr(self._own, hook)(*arguments)
         remembered = sorted(self._devices_remember)
-        copies = copy.deepcopy(arguments) if remembered else ()
+        copies = [*map(copy_argument, arguments)] if remembered else []
         returned, changed = self._call(hook, *arguments)
         self._check_halves_are_apart(hook, changed, SERVER_HOOKS)
         self._devices_remember.update(changed)
         if remembered:
             try:
                 with self.memory.as_at_first():
-                    afresh, _ = self._call(hook, *copies)
+                    afresh, changed = self._call(hook, *copies)
+                self._devices_remember.update(changed)
             except Exception as error:  # it found a variable missing or empty
                 afresh = error
             is_same = self.memory.fingerprint(afresh) == self.memory.fingerprint(returned)
@@ -152,13 +160,13 @@ class CheckedAlgorithm(FedAvg):
 
         broadcast, changed = call()
         if changed:  # a cache or a log does no harm, but a count of the calls does
-            again, changed = call()
-            is_read = any(len(self.memory.variables.functions_using(x, SERVER_HOOKS)) > 1 for x in changed)
+            again, changed_again = call()
+            functions_using = self.memory.variables.functions_using
+            is_read = any(len(functions_using(each, SERVER_HOOKS)) > 1 for each in changed_again)
             if is_read or self.memory.fingerprint(again) != self.memory.fingerprint(broadcast):
-                name = changed[0].label if changed else "a variable"
                 self._refuse(
-                    f"broadcast changes {name}, and may be called several times in a round. Keep that in "
-                    "self.server_state"
+                    f"broadcast changes {changed[0].label}, and may be called several times in a round. "
+                    "Keep that in self.server_state"
                 )
         return broadcast
 
@@ -241,17 +249,27 @@ class CheckedAlgorithm(FedAvg):
     # Both halves.
 
     def _call(self, hook: str, *arguments: object) -> tuple[object, list[Variable]]:
-        """Returns what the hook returns, and the variables that it has changed."""
+        """Returns what the hook returns, and the variables that it has changed.
+
+        Only `broadcast` reports a variable again, since looking through a growing log would take ever longer.
+        """
+        ignored = self._changed
+        if hook == "broadcast":
+            ignored = {each for each in ignored if not self.memory.variables.functions_using(each, [hook])}
         is_once_a_round = hook in ("aggregate", "combine")  # so the user's generators can run on
         own_generators = self.memory.generators_seeded(lambda name: self._seed(f"{hook} with {name}"))
         with (
             GENERATOR_LOCK,
             seeded(self._seed(hook)),
             nullcontext() if is_once_a_round else own_generators,
-            self.memory.watching() as changed,
+            self.memory.watching(ignored) as changed,
         ):
             returned = getattr(self._own, hook)(*arguments)
+        self._changed.update(changed)
         return returned, changed
+
+    def _is_inherited(self, hook: str) -> bool:
+        return getattr(getattr(self._own, hook), "__func__", None) is getattr(FedAvg, hook)
 
     def _check_halves_are_apart(self, hook: str, changed: list[Variable], others: Iterable[str]) -> None:
         """A variable that just one function names is that function's cache, whichever half calls it."""

@@ -2,9 +2,8 @@
 
 import copy
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -26,8 +25,8 @@ class HookMemory:
         packages = {path.relative_to(source.folder).parts[0].removesuffix(".py") for path in neighbours}
         self.variables = HookVariables(algorithm, {type(algorithm).__module__, *packages})
         self._shared = {id(each): each for each in (algorithm, algorithm.experiment, algorithm.settings)}
-        self.cannot_be_copied: set[Variable] = set()
         values = self.variables.read()
+        self.cannot_be_copied = {each for each, value in values.items() if not self._can_copy(value)}
         self._first_values = self._copies(values)
         # The seed that the user gave a generator still has to count when the generator is replaced.
         self._generators = {
@@ -37,12 +36,12 @@ class HookMemory:
         }
 
     @contextmanager
-    def watching(self) -> Iterator[list[Variable]]:
+    def watching(self, ignored: Set[Variable]) -> Iterator[list[Variable]]:
         """Gives a list that, after the block, holds the variables that the block has changed."""
         changed: list[Variable] = []
-        before = self._fingerprints()
+        before = self._fingerprints(ignored)
         yield changed
-        after = self._fingerprints()
+        after = self._fingerprints(ignored)
         changed += sorted(each for each in before | after if before.get(each) != after.get(each))
 
     @contextmanager
@@ -85,16 +84,20 @@ class HookMemory:
             return repr(value)
         return [self.fingerprint(part, (*parents, id(value))) for part in parts]
 
-    def _fingerprints(self) -> dict[Variable, object]:
+    def _fingerprints(self, ignored: Set[Variable]) -> dict[Variable, object]:
         values = self.variables.read()
-        return {each: self.fingerprint(values[each]) for each in values.keys() - self._generators}
+        return {each: self.fingerprint(values[each]) for each in values.keys() - self._generators - ignored}
 
     def _copies(self, values: Mapping[Variable, object]) -> dict[Variable, object]:
-        copies, memo = dict(values), dict[int, Any](self._shared)
-        for variable in values.keys() - self.cannot_be_copied:
-            try:
-                copies[variable] = copy.deepcopy(values[variable], trial := dict(memo))
-                memo = trial  # variables that share an object go on sharing it
-            except Exception:  # such as a module or an open file, and each kind has an error of its own
-                self.cannot_be_copied.add(variable)
-        return copies
+        memo = dict(self._shared)  # one for all, so that variables that share an object go on sharing it
+        return {
+            each: value if each in self.cannot_be_copied else copy.deepcopy(value, memo)
+            for each, value in values.items()
+        }
+
+    def _can_copy(self, value: object) -> bool:
+        try:
+            copy.deepcopy(value, dict(self._shared))
+        except Exception:  # such as a module or an open file, and each kind has an error of its own
+            return False
+        return True

@@ -5,6 +5,7 @@ gradient. A value that could not travel as planned raises ValueError, with a mes
 """
 
 from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 import torch
@@ -21,6 +22,15 @@ class WrongReplyError(Exception):
 
 def copy_tensors(tensors: object, what: str) -> dict[str, Tensor]:
     return {name: _copy(value) for name, value in _named_tensors(tensors, what).items()}
+
+
+def copy_argument(value: Any) -> Any:
+    """Copies what a hook gets. `copy.deepcopy` would copy a view's whole base, such as a stack of models."""
+    if is_dataclass(type(value)):
+        return replace(value, **copy_argument(vars(value)))
+    if isinstance(value, Mapping):
+        return {name: copy_argument(each) for name, each in value.items()}
+    return _copy(value) if isinstance(value, Tensor) else value
 
 
 def copy_diagnostics(diagnostics: object) -> dict[str, float]:
