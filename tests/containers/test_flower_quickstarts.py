@@ -1,5 +1,7 @@
 """Apps with the dependencies of Flower's quickstarts. The server fetches their packages and their data."""
 
+import re
+
 import pytest
 
 from tests.flower.quickstarts import QUICKSTARTS, write_quickstart
@@ -16,4 +18,5 @@ def test_an_app_with_a_quickstarts_dependencies_learns(rig, name):
     assert summary["enforcement"] == {"cpu": "cgroup", "link": "tc"}
     assert (summary["outcomes"]["accepted"], summary["accuracy"]) == (2, 1)
     # In the other app, the ServerApp has downloaded the data already.
-    assert ("The server runs it, to download" in done.stdout) == (name == "scikit-learn")
+    downloaded_for = re.findall(r"The ClientApp's (\w+) failed on a worker", done.stdout)
+    assert downloaded_for == (["train", "evaluate"] if name == "scikit-learn" else [])

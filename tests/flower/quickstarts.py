@@ -43,9 +43,10 @@ def publish():
     Dataset.from_dict({"image": images, "label": labels}).to_parquet(file)
     stand_in_hub.serve(PORT, {"train.parquet": file.getvalue()})
 
-def samples_of(context):
-    data = FederatedDataset(dataset="rig/bars", partitioners={"train": context.node_config["num-partitions"]})
-    part = data.load_partition(context.node_config["partition-id"])[:]
+def samples_of(context, name="rig/bars"):
+    data = FederatedDataset(dataset=name, partitioners={"train": context.node_config["num-partitions"]})
+    whole = data.load_partition(context.node_config["partition-id"])
+    part = whole.train_test_split(test_size=0.2, seed=42)["train"][:]  # which writes into the cache
     return part["image"], part["label"]
 
 @client.train()
@@ -56,7 +57,7 @@ def train(message, context):
 
 @client.evaluate()
 def evaluate(message, context):
-    images, labels = samples_of(context)
+    images, labels = samples_of(context, TEST_SET)
     accuracy = float(np.mean(predict(message.content["arrays"], images) == labels))
     metrics = MetricRecord({"accuracy": accuracy, "num-examples": len(labels)})
     return Message(RecordDict({"metrics": metrics}), reply_to=message)
@@ -70,6 +71,8 @@ def main(grid, context):
 PYTORCH = """
 import torch
 from torchvision.transforms import ToTensor
+
+TEST_SET = "rig/bars"
 
 def untrained():
     load_dataset("rig/bars", split="train")  # as for a central evaluation
@@ -90,6 +93,8 @@ def predict(arrays, images):
 
 SCIKIT_LEARN = """
 from sklearn.linear_model import LogisticRegression
+
+TEST_SET = "rig/other-bars"
 
 def untrained():
     return ArrayRecord([np.zeros((1, 4))])

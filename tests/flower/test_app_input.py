@@ -78,7 +78,7 @@ def test_pins_give_way_to_what_fedrig_runs_with(tmp_path):
     write_app(tmp_path, project=PROJECT.replace('"numpy"', pins))
     wanted, overruled = flower_app.read_app(tmp_path / "app").requirements()
     assert wanted == ["flwr", "torch", "torchvision", "flwr[dp]", "scipy==1.0", "absent>=3"]
-    assert [text.split(" for ")[1] for text in overruled] == ["torch==1.0", "torchvision==0.2"]
+    assert [text.split(" for ")[1] for text in overruled] == ["torch==1.0"]
 
 
 def test_the_copy_leaves_out_environments_runs_and_secrets(tmp_path, monkeypatch):
@@ -124,3 +124,12 @@ def test_accuracy_is_null_unless_it_is_certain(rows, key, accuracy, warns):
     replies = [RecordDict({"metrics": MetricRecord(row), "other": ConfigRecord({"acc": 1})}) for row in rows]
     scores = Scorer(key, None, warnings.append).score(replies, {})
     assert (scores.accuracy, scores.weighted_accuracy, bool(warnings)) == (accuracy, None, warns)
+
+
+@pytest.mark.parametrize(
+    ("row", "loss"),
+    [({"test_logloss": 0.5}, 0.5), ({"test_logloss": 0.5, "loss": 2.0}, 2.0), ({"gloss": 1}, None)],
+)
+def test_the_loss_is_found_by_its_name(row, loss):
+    reply = RecordDict({"metrics": MetricRecord({**row, "num-examples": 3})})
+    assert Scorer(None, None, pytest.fail).score([reply], {}).loss == loss

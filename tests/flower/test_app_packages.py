@@ -7,9 +7,12 @@ import sys
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
 
 from fedrig_core.errors import InputError
+from fedrig_core.experiment.flower_app import read_app
 from fedrig_core.own import packages
+from fedrig_server.flower.apps.dependencies import install_dependencies
 from tests.flower.apps import PROJECT, write_app
 from tests.flower.quickstarts import QUICKSTARTS, write_quickstart
 from tests.runs import FEDRIG, summary_of
@@ -29,15 +32,15 @@ def run_locally(experiment):
 def publish(tmp_path, monkeypatch):
     """Makes a wheel, in a folder that stands for the index."""
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
-    monkeypatch.setenv("UV_NO_INDEX", "1")
+    monkeypatch.setenv("UV_NO_CACHE", "1")
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("FEDRIG_DATA", str(tmp_path / "data"))
 
-    def publish(name, version, *requirements, files=()):
+    def publish(name, version, *requirements, files=(), code=""):
         info = f"{name}-{version}.dist-info"
         lines = "Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"
         contents = {
-            f"{name}/__init__.py": f"__version__ = {version!r}",
+            f"{name}/__init__.py": f"__version__ = {version!r}\n{code}",
             f"{info}/METADATA": "\n".join([*lines, *(f"Requires-Dist: {each}" for each in requirements)]),
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",
             **dict.fromkeys((*files, f"{info}/RECORD"), ""),
@@ -76,22 +79,65 @@ def test_both_halves_get_the_apps_version_of_what_fedrig_does_not_need(tmp_path,
     for half in ("client", "server"):
         assert json.loads((run / "outputs" / f"{half}.json").read_text()) == ["2020.1", "1.0", "1.0"]
     numpy = importlib.metadata.version("numpy")
-    said = f"The app runs with the versions that fedrig has: numpy {numpy} for numpy==1.26.4."
+    said = f"The app runs with versions that go with fedrig's: numpy {numpy} for numpy==1.26.4."
     assert said in summary_of(run)["warnings"]
 
 
-def test_a_pin_that_cannot_go_with_fedrigs_numpy_gives_way_and_says_why(tmp_path, publish):
+def install(folder, pins):
+    """Returns the run's warning and its note, from a process of its own."""
+    write_app(folder, project=PROJECT.replace('"numpy"', json.dumps(pins)[1:-1]))
+    code = """if True:
+        import pathlib, types
+        from fedrig_core.experiment.flower_app import read_app
+        from fedrig_server.flower.apps.dependencies import install_dependencies
+        record = types.SimpleNamespace(warn=print, inform=print)
+        install_dependencies(read_app(pathlib.Path("app")), "app.toml", record)
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=folder, capture_output=True, text=True, check=True
+    )
+    return done.stdout.splitlines()
+
+
+def test_only_the_pins_that_cannot_go_with_a_runs_packages_give_way(tmp_path, publish):
     publish("pandas", "1.0", "numpy<2")
-    run = run_locally(write_app(tmp_path, project=PROJECT.replace('"numpy"', '"pandas==1.0"')))
-    (warning,) = [text for text in summary_of(run)["warnings"] if "for pandas==1.0" in text]
-    assert "numpy<2" in warning
+    publish("scipy", "1.0", files=["scipy/fast.so"], code="raise ValueError('dtype size changed')")
+    publish("joblib", "0.1")
+    for version, torch in (("1.0", "torch"), ("2.0", "torch<2.1"), ("3.0", "torch")):
+        publish("rig_learner", version, torch)
+    publish("torchvision", "0.1", "torch==1.0")
+    publish("torchvision", "0.2", "torch")
+    kept = "joblib==0.1", "absent==1; os_name == ''"
+    pins = "pandas==1.0", "scipy<1.1", "Rig_Learner~=2.0", "torchvision==0.1", "rich @ file:///rich.whl"
+    warning, note = install(tmp_path, [*kept, *pins])
+    ours = importlib.metadata.version
+    assert warning.split(". With the app's own")[0].split(": ", 1)[1].split("; ") == [
+        f"rich {ours('rich')} for {Requirement(pins[-1])}",
+        f"pandas {ours('pandas')} for pandas==1.0",
+        f"scipy {ours('scipy')} for scipy<1.1",
+        "Rig_Learner 3.0 for Rig_Learner~=2.0",
+        "torchvision 0.2 for torchvision==0.1",
+    ]
+    assert all(reason in warning for reason in ("numpy<2", "dtype size changed", "torch<2.1", "torch==1.0"))
+    assert note == "Installed for the app: joblib 0.1, rig_learner 3.0, torchvision 0.2."
+
+
+@pytest.mark.parametrize(
+    ("pin", "said"), [("rig-old==1.5", "no version of rig-old==1.5"), ("rig-old==2.0", "torch<2.1")]
+)
+def test_no_other_version_stands_in_for_a_misspelt_pin_and_no_older_one(tmp_path, publish, pin, said):
+    publish("rig_old", "1.0")
+    publish("rig_old", "2.0", "torch<2.1")
+    write_app(tmp_path, project=PROJECT.replace("numpy", pin))
+    with pytest.raises(InputError, match=said):
+        install_dependencies(read_app(tmp_path / "app"), "app.toml", None)
 
 
 def test_a_real_conflict_names_both_sides(publish):
     publish("rig_old", "1.0", "protobuf<6")
     publish("protobuf", "5.29")
     ours = f"fedrig itself runs with .*protobuf {importlib.metadata.version('protobuf')}"
-    with pytest.raises(InputError, match=f"app.toml: .*rig-old.* depends? on protobuf<6.*{ours}"):
+    with pytest.raises(InputError, match=f"app.toml: .*rig-old.* depends? on protobuf.*{ours}"):
         packages.provide(["rig-old"], "app.toml")
 
 

@@ -14,7 +14,7 @@ from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.flower import Scalar, flatten
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.own.kept import copy_files
-from fedrig_core.own.packages import clashing_version, is_needed
+from fedrig_core.own.packages import clashing_version, is_needed, own_version
 from fedrig_core.userfiles import read_toml, validate
 
 PROJECT_FILE = "pyproject.toml"
@@ -22,7 +22,7 @@ ROUNDS_KEY = "num-server-rounds"  # the name that Flower's templates use
 MAX_APP_BYTES, MAX_APP_FILES = 2 * 10**9, 100_000
 # Of an environment, or of an earlier run or study.
 _MARKS_OF_STRANGERS = ("pyvenv.cfg", "conda-meta", "events.jsonl", "study.json")
-_BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
+BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
 _NO_SAY = "has no effect on a Flower app, which"
 
 
@@ -34,29 +34,26 @@ class FlowerApp:
     config: dict[str, Scalar]
     dependencies: list[Requirement]
 
-    def requirements(self, keep_pins: bool = True) -> tuple[list[str], list[str]]:
-        """What to install, and the pins that give way to the versions in fedrig's environment.
-
-        Only those of packages that fedrig needs give way, unless `keep_pins` is false.
-        """
+    def requirements(self) -> tuple[list[str], list[str]]:
+        """What to install, and the pins that give way to the versions that a run needs."""
         wanted = [each for each in self.dependencies if not each.marker or each.marker.evaluate()]
-        clashes = [each for each in wanted if clashing_version(each) and (is_needed(each) or not keep_pins)]
-        follows_torch = not keep_pins or any(each.name.lower() == "torch" for each in clashes)
-        listed, overruled = [], []
-        for each in wanted:
-            name = canonicalize_name(each.name)
-            # fedrig takes the place of Flower's simulation engine.
-            extras = sorted(each.extras - {"simulation"} if name == "flwr" else each.extras)
-            unpinned = name + (f"[{','.join(extras)}]" if extras else "")
-            if each in clashes:
-                overruled.append(f"{name} {clashing_version(each)} for {each}")
-            elif follows_torch and name in _BUILT_FOR_ONE_TORCH and each.specifier:
-                overruled.append(f"the {name} that goes with its torch for {each}")
-            elif name != "flwr":
-                listed.append(str(each))
-                continue
-            listed.append(unpinned)
-        return listed, overruled
+        clashes = [each for each in wanted if _clashes_with_a_run(each)]
+        loose = {"flwr", *(canonicalize_name(each.name) for each in clashes)}
+        loose.update(BUILT_FOR_ONE_TORCH if "torch" in loose else ())
+        listed = [unpinned(each) if canonicalize_name(each.name) in loose else str(each) for each in wanted]
+        return listed, [f"{each.name} {own_version(each.name)} for {each}" for each in clashes]
+
+
+def unpinned(requirement: Requirement) -> str:
+    """Its name and extras, without Flower's simulation engine, whose place fedrig takes."""
+    name = canonicalize_name(requirement.name)
+    extras = sorted(requirement.extras - {"simulation"} if name == "flwr" else requirement.extras)
+    return name + (f"[{','.join(extras)}]" if extras else "")
+
+
+def _clashes_with_a_run(requirement: Requirement) -> bool:
+    is_held = is_needed(requirement) and own_version(requirement.name)
+    return bool(is_held and (requirement.url or clashing_version(requirement)))
 
 
 def read_app(folder: Path) -> FlowerApp:

@@ -13,8 +13,8 @@ def share_caches(app_folder: Path, is_worker: bool) -> bool:
     if not private_host() or not any(importlib.metadata.distributions(name="huggingface-hub")):
         return False
     os.environ["HF_HUB_CACHE"] = str(data_root() / "huggingface")  # downloads are kept for later runs
-    # Reading a data set writes locks and indices, and workers can write only in the run's folder.
-    os.environ["HF_DATASETS_CACHE"] = str(app_folder.parent / "datasets")
+    # Reading a data set or a metric writes locks and indices, and workers can write only in the run's folder.
+    os.environ["HF_HOME"] = str(app_folder.parent / "huggingface")
     if is_worker:
         os.environ["HF_HUB_OFFLINE"] = "1"
     return True

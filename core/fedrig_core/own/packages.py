@@ -14,7 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import uv
@@ -32,6 +32,14 @@ NEEDED_IN_A_RUN = (
     *("fastapi", "starlette", "anyio", "uvicorn", "uvloop", "httptools", "websockets", "prometheus-client"),
     *("rich", "typer", "psutil", "filelock"),
 )
+
+
+class VersionError(InputError):
+    """The packages cannot be had as asked. Other versions of those in `blamed` might do."""
+
+    def __init__(self, message: str, blamed: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.blamed: set[str] = {canonicalize_name(name) for name in blamed}
 
 
 def provide(requirements: Sequence[str], source: str) -> list[str]:
@@ -58,7 +66,7 @@ def is_needed(requirement: Requirement) -> bool:
 
 def clashing_version(requirement: Requirement) -> str | None:
     """The version in fedrig's environment, if there is one and the requirement rules it out."""
-    version = _own_version(requirement.name)
+    version = own_version(requirement.name)
     return None if version is None or requirement.specifier.contains(version, prereleases=True) else version
 
 
@@ -76,11 +84,11 @@ def _parse(text: str, source: str) -> Requirement | None:
 def _is_met(requirement: Requirement) -> bool:
     if requirement.extras or (requirement.url and not is_needed(requirement)):
         return False
-    return _own_version(requirement.name) is not None and clashing_version(requirement) is None
+    return own_version(requirement.name) is not None and clashing_version(requirement) is None
 
 
-def _own_version(name: str) -> str | None:
-    """Leaves out what was provided earlier, which a process that starts afresh would not see."""
+def own_version(name: str) -> str | None:
+    """The version in fedrig's environment, whatever was provided earlier in this process."""
     path = [entry for entry in sys.path if not _is_private(entry)]
     return next((each.version for each in importlib.metadata.distributions(name=name, path=path)), None)
 
@@ -106,7 +114,7 @@ def _folder_with(requirements: list[Requirement], source: str) -> Path:
 def _install(requirements: list[Requirement], folder: Path, source: str) -> None:
     missing = ", ".join(str(each) for each in requirements if not _is_met(each))
     print(f"Installing {missing} for {source}, into {folder}", file=sys.stderr)
-    needed = {name: version for name in NEEDED_IN_A_RUN if (version := _own_version(name))}
+    needed = {name: version for name in NEEDED_IN_A_RUN if (version := own_version(name))}
     options = ["--torch-backend=cpu"] if needed["torch"].endswith("+cpu") else []
     # An old SciPy or pandas that has no wheel for this Python would compile for minutes, and then fail.
     options += [f"--only-binary={each.name}" for each in requirements if clashing_version(each)]
@@ -124,9 +132,7 @@ def _install(requirements: list[Requirement], folder: Path, source: str) -> None
                 check=False,
             )
             if done.returncode:
-                raise InputError(
-                    f"{source}: its packages cannot be installed: {_reason(done.stderr, needed)}"
-                )
+                raise _install_error(done.stderr, requirements, needed, source)
             return done.stderr
 
         # --target alone would fetch everything again, PyTorch too. So ask what differs, and fetch only that.
@@ -135,15 +141,45 @@ def _install(requirements: list[Requirement], folder: Path, source: str) -> None
         (draft := Path(scratch, "packages")).mkdir()
         if added := re.findall(r"^ \+ (.+)", plan, re.MULTILINE):
             uv_install("--no-deps", "--target", str(draft), "--", *added)
+        _check_replacements_load(draft, source)
         draft.rename(folder)
 
 
-def _reason(uv_errors: str, needed: dict[str, str]) -> str:
-    """What uv said, and which of the versions that it names are fedrig's."""
+def _install_error(
+    uv_errors: str, requirements: list[Requirement], needed: dict[str, str], source: str
+) -> VersionError:
+    """Repeats what uv said, and tells which of the versions that it names are fedrig's."""
     said = " ".join(re.sub(r"(?m)^(Using Python .*|error:)", "", uv_errors).split())
-    named = [f"{name} {version}" for name, version in needed.items() if f" {name}=={version}" in said]
-    mend = f" fedrig itself runs with {' and '.join(named)}, so ask for versions that go with that."
-    return said + (mend if named else "")
+    ours = [f"{name} {version}" for name, version in needed.items() if f" {name}=={version}" in said]
+    mend = f" fedrig itself runs with {' and '.join(ours)}, so ask for versions that go with that."
+    words = set(re.findall(r"[\w-]+", said))
+    named = [each for each in requirements if canonicalize_name(each.name) in words]
+    return VersionError(
+        f"{source}: its packages cannot be installed: {said}{mend if ours else ''}",
+        (each.name for each in named if ours or clashing_version(each)),
+    )
+
+
+def _check_replacements_load(folder: Path, source: str) -> None:
+    """Many an old pandas or scikit-learn allows NumPy 2, and was compiled so that it fails with it."""
+    for package in importlib.metadata.distributions(path=[str(folder)]):
+        if not (own_version(package.name) and _has_native_code(package)):
+            continue
+        modules = [each.parent.name for each in package.files or [] if each.parts[1:] == ("__init__.py",)]
+        code = "import sys; sys.path.insert(0, sys.argv[1]); [*map(__import__, sys.argv[2:])]"
+        command = sys.executable, "-P", "-c", code, str(folder), *modules
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
+        if done.returncode:
+            reason = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+            raise VersionError(
+                f"{source}: {package.name} {package.version} cannot be imported beside fedrig's NumPy "
+                f"{own_version('numpy')}: {reason.rstrip('.')}. Allow a newer version.",
+                [package.name],
+            )
+
+
+def _has_native_code(package: importlib.metadata.Distribution) -> bool:
+    return any(each.suffix in (".so", ".pyd") for each in package.files or [])
 
 
 def _activate(folder: Path, source: str) -> list[str]:
@@ -171,10 +207,11 @@ def _unload_other_version(package: importlib.metadata.Distribution, source: str)
     files = package.files or []
     modules = {".".join(each.with_suffix("").parts) for each in files if each.suffix == ".py"}
     loaded = {name.removesuffix(".__init__") for name in modules} & set(sys.modules)
-    if loaded and any(each.suffix in (".so", ".pyd") for each in files):  # native code cannot be unloaded
-        raise InputError(
+    if loaded and _has_native_code(package):  # that cannot be unloaded
+        raise VersionError(
             f"{source} needs {package.name} {package.version}, and this process has already loaded "
-            f"{package.name} {current}. Allow that version too."
+            f"{package.name} {current}. Allow that version too.",
+            [package.name],
         )
     for name in [name for name in sys.modules if name in loaded or name.rpartition(".")[0] in loaded]:
         del sys.modules[name]

@@ -44,7 +44,12 @@ class Start:
 
 class AppLearner(Mailroom):
     def __init__(
-        self, federation: AppFederation, grid: GrpcGrid, start: Start, warn: Callable[[str], None]
+        self,
+        federation: AppFederation,
+        grid: GrpcGrid,
+        everyone: Nodes,
+        start: Start,
+        warn: Callable[[str], None],
     ) -> None:
         super().__init__(warn)
         self.result = Result()
@@ -53,6 +58,7 @@ class AppLearner(Mailroom):
         self._federation = federation
         self._experiment = federation.experiment
         self._grid = grid
+        self._everyone = everyone
         self._start = start
         self._round_number = 0
         self._weight_key: str | None = getattr(innermost(start.strategy), "weighted_by_key", None)
@@ -151,8 +157,7 @@ class AppLearner(Mailroom):
 
     def score(self, round_number: int) -> Scores | None:
         """Off the clock, among all devices, online or not."""
-        start, grid = self._start, self._grid
-        everyone = Nodes(range(self._experiment.data.devices), lambda: grid)
+        start, grid, everyone = self._start, self._grid, self._everyone
         with self._seeded("evaluate", round_number) as seed:
             try:
                 with sampler_that_never_waits():
@@ -164,7 +169,7 @@ class AppLearner(Mailroom):
                 self.warn_once("The app's strategy wants more devices to evaluate on than data.devices.")
                 tasks = []
             grid.off_the_clock = replace(grid.off_the_clock, seed=seed)
-            answers = grid.send_and_receive(tasks)
+            answers = everyone.send_and_receive(tasks)
             replies = sorted(answers, key=lambda reply: reply.metadata.src_node_id)
             contents = [reply.content.copy() for reply in replies if not reply.has_error()]
             if len(contents) < len(tasks):

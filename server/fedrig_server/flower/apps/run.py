@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
-from flwr.clientapp import ClientApp
+from flwr.app import ArrayRecord, ConfigRecord, Context, RecordDict
 from flwr.server.strategy import FedAvg as OlderFedAvg
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import Result, Strategy
@@ -17,15 +16,15 @@ from fedrig_core import seeds
 from fedrig_core.errors import ExperimentError, FedrigError, InputError
 from fedrig_core.experiment.flower_app import PROJECT_FILE, read_app, run_config
 from fedrig_core.failures import DISK_FULL
-from fedrig_core.net import app_code, flower_internals, hugging_face
+from fedrig_core.net import app_code, flower_internals
 from fedrig_core.net.rig_pb2 import Hosting
-from fedrig_core.own import packages
 from fedrig_server.fleets.enforcement import Site
+from fedrig_server.flower.apps.dependencies import install_dependencies
+from fedrig_server.flower.apps.downloads import Downloader, DownloadingNodes
 from fedrig_server.flower.apps.federation import AppFederation, Slowdowns
 from fedrig_server.flower.apps.learner import AppLearner, Start, tensors
 from fedrig_server.flower.apps.legacy import LegacyStrategy
-from fedrig_server.flower.apps.timing import AppEmulation, AppProber
-from fedrig_server.flower.nodes import Nodes
+from fedrig_server.flower.apps.timing import AppEmulation, AppProber, TrialError
 from fedrig_server.flower.privacy import privacy_wrapper
 from fedrig_server.flower.server_app import coordinate
 from fedrig_server.flower.stock import build_strategy, quietly
@@ -59,29 +58,11 @@ class AppRun:
             reference=self._app.client_reference,
             run_config_json=json.dumps(self._config),
             devices=self._experiment.data.devices,
-            requirements=self._install_packages(),
+            requirements=install_dependencies(
+                self._app, str(Path(self._experiment.task) / PROJECT_FILE), record
+            ),
         )
-        self._downloads_for_workers = hugging_face.share_caches(self._folder, is_worker=False)
-
-    def _install_packages(self) -> list[str]:
-        """Returns the requirements that were met. Pins that cannot be had give way to fedrig's versions."""
-        source = str(Path(self._experiment.task) / PROJECT_FILE)
-        (requirements, overruled), reason = self._app.requirements(), ""
-        try:
-            installed = packages.provide(requirements, source)
-        except InputError as error:
-            loosened, overruled = self._app.requirements(keep_pins=False)
-            if loosened == requirements:
-                raise
-            requirements, reason = loosened, f" With the app's own, {str(error).removeprefix(f'{source}: ')}"
-            installed = packages.provide(requirements, source)
-        if overruled:
-            self._record.warn(
-                f"The app runs with the versions that fedrig has: {'; '.join(overruled)}.{reason}"
-            )
-        if installed:
-            self._record.inform(f"Installed for the app: {', '.join(installed)}.")
-        return requirements
+        self._downloader = Downloader(self._app, self._config, self._experiment.data.devices, record.inform)
 
     def run(self, grid: GrpcGrid, wait_for_workers: Callable[[], None]) -> None:
         grid.off_the_clock = _off_the_clock(DEFAULT_TIMEOUT_S)
@@ -96,7 +77,7 @@ class AppRun:
         def start_legacy(**parts: Any) -> None:
             self._start_legacy(reach, **parts)
 
-        everyone = Nodes(range(self._experiment.data.devices), reach)
+        everyone = DownloadingNodes(self._downloader, reach)
         context = Context(
             flower_internals.RUN_ID, flower_internals.SERVER_NODE_ID, {}, RecordDict(), {**self._config}
         )
@@ -154,7 +135,8 @@ class AppRun:
         network = reach()
         network.off_the_clock = _off_the_clock(timeout or DEFAULT_TIMEOUT_S)
         start = Start(strategy, initial_arrays, next(configs), next(configs), evaluate_fn)
-        learner = AppLearner(self._federation, network, start, record.warn)
+        everyone = DownloadingNodes(self._downloader, lambda: network)
+        learner = AppLearner(self._federation, network, everyone, start, record.warn)
         record.current_tensors = lambda: tensors(learner.arrays)
         learner.evaluate_centrally(0)
         self._coordinate(network, learner)
@@ -167,10 +149,10 @@ class AppRun:
         prober = AppProber(self._federation, grid, trials, self._site, record.warn)
         try:
             enforcement, host, memory_bytes = prober.probe()
-        except InputError:
-            if not self._downloads_for_workers:
+        except TrialError as error:
+            if not self._downloader.may_help(error.message, error.reply):
                 raise
-            self._download_for_workers(trials[0])
+            self._downloader.download(error.message)
             enforcement, host, memory_bytes = prober.probe()
         learner.upload_bytes = prober.payload.upload_bytes
         federation = self._federation.after_trial(prober.payload, host.step_cpu_s)
@@ -185,20 +167,6 @@ class AppRun:
             download_bytes=learner.download_bytes,
         )
         coordinate(federation, emulation, learner, record, learner.score)
-
-    def _download_for_workers(self, trial: Message) -> None:
-        """Calls the ClientApp once here, where there is internet, so that it fills the shared caches."""
-        self._record.inform("A trial task failed on the workers. The server runs it, to download its data.")
-        device = trial.metadata.dst_node_id
-        place: dict[str, Any] = {"partition-id": device, "num-partitions": self._experiment.data.devices}
-        context = Context(flower_internals.RUN_ID, device, place, RecordDict(), {**self._config})
-        client_app = app_code.load(self._folder, self._app.client_reference, ClientApp)
-        try:
-            with app_code.seeded(0):
-                client_app(flower_internals.from_bytes(flower_internals.to_bytes(trial)), context)
-        except (Exception, SystemExit) as error:
-            reason = app_code.describe(self._folder, error)
-            raise InputError(f"The ClientApp failed a trial task as device {device}: {reason}.") from error
 
     def _start_legacy(
         self, reach: Callable[[], GrpcGrid], grid: Grid, config: Any, strategy: Any, **others: Any

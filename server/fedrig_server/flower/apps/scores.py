@@ -69,6 +69,8 @@ class Scorer:
         names = [
             name for name in rows[0] if name == key or (not key and re.search(_PATTERNS[kind], name, re.I))
         ]
+        if kind == "loss" and not names:  # as Flower's scikit-learn quickstart calls it
+            names = [name for name in rows[0] if name.lower().endswith("logloss")]
         if kind == "accuracy" and (len(names) > 1 or (key and not names)):
             self._warn(
                 f"It is not clear which of the app's metrics is its accuracy: {', '.join(names or rows[0])}. "

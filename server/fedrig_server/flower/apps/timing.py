@@ -28,6 +28,15 @@ _TRIAL_QUOTA_PERCENT = 90
 _NO_INTERNET = " If it needs data, put that in the app's folder: workers in containers have no internet."
 
 
+class TrialError(InputError):
+    """The ClientApp gave `reply`, an error, to a trial's `message`."""
+
+    def __init__(self, text: str, message: Message, reply: Message) -> None:
+        super().__init__(text)
+        self.message = message
+        self.reply = reply
+
+
 class AppHost(Host):
     """`step_cpu_s` is the ClientApp's time for a typical task."""
 
@@ -128,6 +137,7 @@ class AppProber(Prober):
         if reply.has_error() or result.account is None:
             reason = str(reply.error.reason).rstrip(".")
             hint = _NO_INTERNET if self._site.shape_links else ""
-            raise InputError(f"The ClientApp failed a trial task as device {device}: {reason}.{hint}")
+            text = f"The ClientApp failed a trial task as device {device}: {reason}.{hint}"
+            raise TrialError(text, message, reply)
         self._upload_bytes.append(result.uploaded_bytes)
         return result.account
