@@ -18,6 +18,7 @@ import fedrig
 from fedrig.cli import app
 from fedrig.launch.common import Request
 from fedrig.launch.conduct import conduct
+from fedrig.launch.repetition import warn_of_changes
 from fedrig.launch.simulated import run_simulated
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
@@ -29,9 +30,7 @@ from fedrig_core.record import environment
 from fedrig_core.record.events import RoundEnded, RunCreated, RunResumed
 from fedrig_core.record.log import EventLog
 from fedrig_core.record.user_packages import describe_packages
-from fedrig_core.resources import ROOT
 from fedrig_server import run_opening
-from fedrig_server.flower.apps.federation import assemble_app
 from fedrig_server.simulator.run import simulate
 from tests.runs import events_of, summary_of
 
@@ -78,13 +77,17 @@ def test_an_apps_packages_are_its_dependencies_and_what_it_imports(tmp_path):
     assert found == expected | {"yaml": yaml.__version__}
 
 
-def test_a_repeated_flower_app_is_checked_too(tmp_path, capsys):
-    experiment = Request(str(ROOT / "examples" / "flower_app" / "experiment.toml")).experiment()
-    created = run_opening.create_run(assemble_app(experiment), tmp_path, None)
+def test_a_repeat_is_compared_by_its_own_record_as_a_containers_differs_from_this_process(tmp_path, capsys):
+    run_simulated(Request("demo", SMALL, tmp_path / "here"), port=None)
+    here = events_of(tmp_path / "here", RunCreated)[0]
+    in_container = replace(here, environment=here.environment | {"torch": "2.9.0"})
+    (tmp_path / "experiment.toml").touch()
     with closing(EventLog(tmp_path, [])) as log:
-        log.record(replace(created, environment={"torch": "2.9.0"}, packages={"pandas": "1.5.3"}))
-    request = Request(str(tmp_path / "experiment.toml"))
-    request.federation(request.experiment(), networked=True)
+        log.record(in_container)
+    listen = warn_of_changes(str(tmp_path / "experiment.toml"))
+    listen(in_container)
+    assert "in place of" not in capsys.readouterr().out
+    listen(here)
     assert f"with torch {torch.__version__} in place of 2.9.0. Its" in capsys.readouterr().out
 
 

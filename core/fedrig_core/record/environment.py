@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -44,10 +45,23 @@ def describe_environment() -> dict[str, str]:
 
 
 def changes_since(created: RunCreated) -> str:
-    """Returns the end of a sentence on what may give other numbers here than in that run, or else ""."""
-    then = {**created.packages, "fedrig": created.fedrig_version, **created.environment}
-    now = (packages := versions_of(created.packages)) | describe_environment()
-    changed = [key for key in (*_ARITHMETIC_KEYS, *packages) if then.get(key, now[key]) != now[key]]
+    """Returns `changes_between` that run and this process."""
+    here = replace(
+        created,
+        fedrig_version=__version__,
+        environment=describe_environment(),
+        packages=versions_of(created.packages),
+    )
+    return changes_between(created, here)
+
+
+def changes_between(earlier: RunCreated, later: RunCreated) -> str:
+    """Returns the end of a sentence on what may give the later run other numbers, or else ""."""
+    then, now = (
+        {**each.packages, **each.environment, "fedrig": each.fedrig_version} for each in (earlier, later)
+    )
+    keys = (key for key in (*_ARITHMETIC_KEYS, *earlier.packages) if key in then and key in now)
+    changed = [key for key in keys if then[key] != now[key]]
     if not changed:
         return ""
     listed = ", ".join(f"{key.replace('_', ' ')} {now[key]} in place of {then[key]}" for key in changed)

@@ -57,9 +57,7 @@ class Request:
         if experiment.has_flower_app:
             from fedrig_server.flower.apps.federation import assemble_app  # the simulator does without Flower
 
-            app = assemble_app(experiment)
-            repetition.check_repetition(self.source, app)
-            return app
+            return assemble_app(experiment)
         if experiment.fleet.boards and not networked:
             raise ExperimentError(
                 "fleet.boards are real, and cannot be simulated. To draw those devices like the others, "
@@ -74,7 +72,7 @@ class Request:
             resumption.check_resumable(self.begun, federation, networked)
             repetition.check_resumed_data(self.begun, federation)
         else:
-            repetition.check_repetition(self.source, federation)
+            repetition.check_repeated_data(self.source, federation)
             federation.check_fits(self.out or self.runs)
         return federation
 

@@ -16,6 +16,7 @@ from fedrig.launch.compose import ComposeProject, docker, docker_problem, stage
 from fedrig.launch.listening import address_for_boards
 from fedrig.launch.live_page import DEFAULT_PORT, announce, stay_up
 from fedrig.launch.processes import check_memory_for, child
+from fedrig.launch.repetition import warn_of_changes
 from fedrig.terminal import Terminal, plain_console, printable
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError, InputError
@@ -70,8 +71,9 @@ def run_in_containers(request: Request, port: int, stay: bool = False, listen: s
             "FEDRIG_PORT": str(port),
             "FEDRIG_STAY": "true",
         }
+        watcher = _Watcher(folder, warn_of_changes(request.source))
         if secure is None:
-            return _run(ComposeProject(staging, variables), folder, stay)
+            return _run(ComposeProject(staging, variables), watcher, folder, stay)
         variables |= {
             "FEDRIG_AUTHORITY": str(Authority.open().folder),
             "FEDRIG_LISTEN": socket.gethostbyname(secure[0]),
@@ -79,11 +81,10 @@ def run_in_containers(request: Request, port: int, stay: bool = False, listen: s
             "FEDRIG_BOARD_TRANSFER_PORT": str(secure[1] + 1),
         }
         plain_console().print(where_boards_attach(*secure))
-        return _run(ComposeProject(staging, variables, "deploy/boards.yaml"), folder, stay)
+        return _run(ComposeProject(staging, variables, "deploy/boards.yaml"), watcher, folder, stay)
 
 
-def _run(project: ComposeProject, folder: Path, stay: bool) -> int:
-    watcher = _Watcher(folder)
+def _run(project: ComposeProject, watcher: "_Watcher", folder: Path, stay: bool) -> int:
     try:
         with uninterrupted():  # or containers could still appear after they have been taken down
             project.call("up", "--detach", "--no-build")
@@ -127,7 +128,8 @@ def _announce(project: ComposeProject) -> None:
 class _Watcher:
     """Reads the run's events from its folder, as the server in its container writes them."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, listener: log.Listener) -> None:
+        self._listener = listener
         self.server = ""
         self.terminal, self.summary = Terminal(), Summary()
         self.has_ended = self.was_following = False
@@ -149,6 +151,7 @@ class _Watcher:
             for event in self._reader.new_events():
                 self.summary(event)
                 self.terminal(event)
+                self._listener(event)
                 self.has_ended |= event.event == "run_ended"
 
 

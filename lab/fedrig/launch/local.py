@@ -10,6 +10,7 @@ from fedrig.launch.conduct import conduct
 from fedrig.launch.listening import address_for_boards
 from fedrig.launch.live_page import announce, open_dashboard, stay_up
 from fedrig.launch.processes import check_memory_for, child
+from fedrig.launch.repetition import warn_of_changes
 from fedrig_core.errors import ExperimentError, FedrigError
 from fedrig_core.net.shaper import NOT_ASKED
 from fedrig_server.fleets.enforcement import Site, check_netem
@@ -41,7 +42,8 @@ def run_locally(request: Request, port: int, stay: bool = False, listen: str | N
     with open_dashboard("127.0.0.1", port, metrics.registry) as dashboard:
         folder = request.claim_folder()
         announce(dashboard.url)
-        status = conduct(federation, folder, run, [metrics], digest=dashboard.digest)
+        listeners = metrics, warn_of_changes(request.source)
+        status = conduct(federation, folder, run, listeners, digest=dashboard.digest)
         if stay and status == 0:
             stay_up("The dashboard and the metrics stay")
     return status

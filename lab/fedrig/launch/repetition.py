@@ -1,6 +1,5 @@
 """Checks a run that is started from an earlier run's folder against what that run recorded."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from fedrig.launch.resumption import has_begun
@@ -8,9 +7,9 @@ from fedrig.terminal import Terminal
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.files import FILE_NAME, locate
-from fedrig_core.record.environment import changes_since
-from fedrig_core.record.events import RunCreated
-from fedrig_core.record.log import EventReader
+from fedrig_core.record.environment import changes_between
+from fedrig_core.record.events import Event, RunCreated
+from fedrig_core.record.log import EventReader, Listener
 from fedrig_server.federation import Federation
 from fedrig_server.run_opening import data_sha256
 
@@ -21,19 +20,24 @@ def repeated_run(source: str) -> RunCreated | None:
     return _first_event(path.parent) if path.name == FILE_NAME and has_begun(path.parent) else None
 
 
-def check_repetition(source: str, federation: Federation) -> None:
-    if (created := repeated_run(source)) is None:
-        return
-    _check_same_data(
-        source,
-        created,
-        federation,
-        f"To run on the data that is here, copy {FILE_NAME} and any inputs to another folder.",
-    )
-    if federation.experiment.has_flower_app:  # whose packages are not installed yet
-        created = replace(created, packages={})
-    if changes := changes_since(created):
-        Terminal().say(f"Warning: This repeats a run with {changes}", "yellow")
+def check_repeated_data(source: str, federation: Federation) -> None:
+    if created := repeated_run(source):
+        mend = f"To run on the data that is here, copy {FILE_NAME} and any inputs to another folder."
+        _check_same_data(source, created, federation, mend)
+
+
+def warn_of_changes(source: str) -> Listener:
+    """Returns a listener that compares the new run's versions and processor with the repeated run's.
+
+    It goes by the new run's own record, since a container has other versions than this process.
+    """
+    earlier = repeated_run(source)
+
+    def listen(event: Event) -> None:
+        if earlier and isinstance(event, RunCreated) and (changes := changes_between(earlier, event)):
+            Terminal().say(f"Warning: This repeats a run with {changes}", "yellow")
+
+    return listen
 
 
 def check_resumed_data(folder: Path, federation: Federation) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from fedrig.launch.common import Request
 from fedrig.launch.conduct import conduct
 from fedrig.launch.live_page import announce, open_dashboard, stay_up
+from fedrig.launch.repetition import warn_of_changes
 from fedrig.studies.release import release
 from fedrig.terminal import Terminal
 from fedrig_core.durable import replace_file
@@ -54,7 +55,8 @@ def serve(request: Request, site: Site, port: int, stay: bool) -> int:
             replace_file(note, os.fsencode(f"{release()}\n{folder}"))
         _announce(dashboard.url)
         run = partial(run_networked, federation, site=site)
-        status = conduct(federation, folder, run, [metrics], digest=dashboard.digest)
+        listeners = metrics, warn_of_changes(request.source)
+        status = conduct(federation, folder, run, listeners, digest=dashboard.digest)
         if note is not None and status == 0:
             note.unlink(missing_ok=True)
         if stay and status == 0:

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedrig.launch.common import Request
 from fedrig.launch.conduct import conduct
 from fedrig.launch.live_page import announce, stay_up
-from fedrig.launch.repetition import repeated_run
+from fedrig.launch.repetition import repeated_run, warn_of_changes
 from fedrig.launch.resumption import beginning
 from fedrig.terminal import Terminal
 from fedrig_core.errors import InputError
@@ -58,6 +58,7 @@ def run_simulated(
             federation,
             folder,
             run,
+            [warn_of_changes(request.source)],
             replay_of=replay_of,
             digest=dashboard.digest if dashboard else None,
         )
