@@ -54,3 +54,13 @@ def test_it_does_so_once_and_only_if_every_worker_raised(
         for _ in range(2):
             assert next(iter(nodes.send_and_receive(messages))).error.reason == reasons[0]
     assert (len((folder / "calls").read_text()), len(sent)) == (calls, sendings)
+
+
+@pytest.mark.parametrize("shares_caches", [True, False])
+def test_it_imports_the_client_app_only_for_workers_without_internet(tmp_path, monkeypatch, shares_caches):
+    write_app(tmp_path)
+    (folder := tmp_path / "app").joinpath("probe_client.py").write_text("open('fetched', 'w').close(); 1 / 0")
+    monkeypatch.setattr(hugging_face, "share_caches", lambda *_, is_worker: shares_caches)
+    with app_code.entered(folder):
+        Downloader(read_app(folder), {}, 2, print).import_client_app()
+    assert (folder / "fetched").exists() == shares_caches

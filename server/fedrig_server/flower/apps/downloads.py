@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from flwr.app import Context, Message, RecordDict
@@ -27,6 +28,12 @@ class Downloader:
         self._inform = inform
         self._shares_caches = hugging_face.share_caches(app.folder, is_worker=False)
         self._tried_types: set[str] = set()
+
+    def import_client_app(self) -> None:
+        """Its module may load a tokenizer or data as it is imported. Workers report a failed import."""
+        if self._shares_caches:
+            with suppress(InputError), app_code.seeded(0):
+                app_code.load(self._app.folder, self._app.client_reference, ClientApp)
 
     def may_help(self, message: Message, reply: Message) -> bool:
         """Only once for each type of message, and never for an app that hung or crashed its process."""

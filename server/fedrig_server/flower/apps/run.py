@@ -68,6 +68,7 @@ class AppRun:
         grid.off_the_clock = _off_the_clock(DEFAULT_TIMEOUT_S)
 
         def reach() -> GrpcGrid:
+            self._downloader.import_client_app()
             wait_for_workers()
             return grid
 
