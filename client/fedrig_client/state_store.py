@@ -4,7 +4,7 @@ from pathlib import Path
 
 from flwr.app import Message, RecordDict
 
-from fedrig_core.durable import flush, flush_descriptor
+from fedrig_core.durable import flush
 from fedrig_core.errors import FedrigError
 from fedrig_core.net import flower_internals
 from fedrig_core.net.state_files import draft_path, state_path
@@ -30,10 +30,13 @@ class StateStore:
 
     def save(self, device: int, state: RecordDict, task: Message, draft: str) -> None:
         if state or state_path(self._folder, device).exists():
-            with draft_path(self._folder, draft).open("wb") as file:
-                file.write(flower_internals.to_bytes(Message(state, reply_to=task)))
-                file.flush()
-                flush_descriptor(file.fileno())
+            path = draft_path(self._folder, draft)
+            try:
+                path.write_bytes(flower_internals.to_bytes(Message(state, reply_to=task)))
+                flush(path)
+            except OSError as error:
+                path.unlink(missing_ok=True)
+                raise FedrigError(f"cannot write {path}: {error.strerror}") from error
 
 
 class OwnStateStore(StateStore):

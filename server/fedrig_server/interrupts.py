@@ -100,7 +100,7 @@ def _start_sentinel(wakeup: socket.socket) -> subprocess.Popen[bytes] | None:
     if sys.platform == "win32":  # a socket cannot be a process's standard input there
         return None
     numbers = os.getpid(), KILL_AFTER_S, *map(int, _SIGNALS)
-    command = sys.executable, "-I", "-S", Path(__file__).with_name("sentinel.py"), *map(str, numbers)
+    command = sys.executable, "-I", "-S", str(Path(__file__).with_name("sentinel.py")), *map(str, numbers)
     return subprocess.Popen(command, stdin=wakeup.fileno(), stdout=subprocess.DEVNULL, start_new_session=True)
 
 

@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from flwr.app import ArrayRecord, Message, RecordDict
 
 from fedrig.data import prepare
 from fedrig.launch.common import Request
@@ -14,7 +16,9 @@ from fedrig.studies.design import lay_out
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.orders import carry_out
 from fedrig.studies.sweep import sweep
+from fedrig_client.state_store import StateStore
 from fedrig_core.errors import FedrigError
+from fedrig_core.net import flower_internals
 
 FULL = "No space left on device|the disk is full"
 
@@ -54,6 +58,15 @@ def test_a_run_that_cannot_copy_its_inputs_leaves_none_of_them(disk, tmp_path):
     settings = "fleet.timing_only=true", f"population.trace={tmp_path / 'trace.csv'}"
     with pytest.raises(FedrigError, match=FULL):
         run_simulated(Request("synthetic", settings, folder := disk("100k") / "run"), port=None)
+    assert list(folder.iterdir()) == []
+
+
+def test_a_devices_state_that_does_not_fit_is_named_and_removed(disk):
+    state = RecordDict({"kept": ArrayRecord([np.zeros(100_000)])})
+    flower_internals.become_server()
+    task = Message(RecordDict(), 0, "train")
+    with pytest.raises(FedrigError, match=r"cannot write \S+task.draft: No space left on device"):
+        StateStore(folder := disk("100k")).save(0, state, task, "task")
     assert list(folder.iterdir()) == []
 
 
