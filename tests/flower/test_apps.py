@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from fedrig_core.errors import InputError
+from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
@@ -150,6 +150,26 @@ def test_a_failing_app_costs_one_update_and_no_worker(mixed, tmp_path):
     assert model_of(run)["0"].unique().tolist() == [4.5]
     assert any("KeyError: 'oops' (probe_client.py, line 21)" in text for text in summary["warnings"])
     assert not summary["fidelity"]["lost_workers"]
+
+
+@pytest.mark.parametrize("stage", ["training", "evaluation"])
+def test_an_app_that_ends_up_failing_everywhere_fails_the_run(mixed, tmp_path, stage):
+    fault = f"assert {stage == 'evaluation'} or round_number < 2, 'oops'"
+    experiment, client = write_app(tmp_path, fault), tmp_path / "app" / "probe_client.py"
+    if stage == "evaluation":
+        head = "def evaluate(message, context):\n"
+        client.write_text(client.read_text().replace(head, f"{head}    assert False, 'oops'\n"))
+    with pytest.raises(FedrigError, match=rf"last {stage}: AssertionError: oops \(probe_client.py, line"):
+        mixed.serve(experiment, run := tmp_path / "run", "rounds=2", "fleet.speed=10")
+    assert summary_of(run)["status"] == "failed" and (run / "model.safetensors").exists()
+
+
+def test_an_app_that_recovers_and_cannot_evaluate_finishes(mixed, tmp_path):
+    experiment = write_app(tmp_path, "assert round_number != 2")
+    client = tmp_path / "app" / "probe_client.py"
+    client.write_text(client.read_text().replace("@app.evaluate()", ""))
+    summary = mixed.serve(experiment, tmp_path / "run", "rounds=3", "fleet.speed=10")
+    assert (summary["status"], summary["rounds_succeeded"]) == ("finished", 2)
 
 
 def test_a_strategy_that_would_wait_or_declines_fails_the_round(mixed, tmp_path):

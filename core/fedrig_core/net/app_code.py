@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import random
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -67,6 +68,11 @@ def describe(folder: Path, error: BaseException) -> str:
     )
     what = summarise(error) if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
     return what + place
+
+
+def names_a_line(description: str) -> bool:
+    """Whether `describe` found a line of the app's. It finds none if the app only lacks a function."""
+    return bool(re.search(r", line \d+\)$", description))
 
 
 @contextmanager

@@ -55,6 +55,7 @@ class AppLearner(Mailroom):
         self.result = Result()
         self.arrays = start.arrays
         self.upload_bytes = 0  # of a typical reply, once a trial has shown it
+        self.lasting_errors: dict[str, str] = {}  # of the latest training and evaluation, if all raised one
         self._federation = federation
         self._experiment = federation.experiment
         self._grid = grid
@@ -117,15 +118,26 @@ class AppLearner(Mailroom):
 
     def screen(self, arrivals: Sequence[Task]) -> Screening:
         shapes: dict[str, Shapes] = {}
+        errors: list[Message] = []
 
         def fault_of(reply: Message) -> str | None:
+            if reply.has_error():
+                errors.append(reply)
             if not (fault := _fault_of(reply) or self._fault_of_weight(reply)):
                 shapes[reply.metadata.reply_to_message_id] = _shapes(reply.content.array_records.values())
             return fault
 
         rejections = self._rejections(arrivals, fault_of)
+        self._note_errors("training", errors, len(arrivals))
         odd = misfits(self._start.strategy, _shapes([self.arrays]), shapes, self.warn_once)
         return Screening(rejections | dict.fromkeys(odd, "wrong_shape"))
+
+    def _note_errors(self, stage: str, replies: Sequence[Message], tasks: int) -> None:
+        reasons = [str(reply.error.reason) for reply in replies if reply.has_error()]
+        if sum(map(app_code.names_a_line, reasons)) < tasks:
+            self.lasting_errors.pop(stage, None)
+        elif reasons:
+            self.lasting_errors[stage] = reasons[0]
 
     def aggregate(self, accepted: Sequence[Task]) -> dict[str, float] | None:
         replies, audit = [self._replies[task.id].load() for task in accepted], self._audit
@@ -172,6 +184,7 @@ class AppLearner(Mailroom):
             answers = everyone.send_and_receive(tasks)
             replies = sorted(answers, key=lambda reply: reply.metadata.src_node_id)
             contents = [reply.content.copy() for reply in replies if not reply.has_error()]
+            self._note_errors("evaluation", replies, len(tasks))
             if len(contents) < len(tasks):
                 reason = next(each.error.reason for each in replies if each.has_error())
                 self.warn_once(

@@ -49,6 +49,7 @@ class AppRun:
         self._record = record
         self._site = site
         self._has_started = False
+        self._lasting_errors: dict[str, str] = {}
         self._folder = record.work_dir.resolve() / "app"
         shutil.copytree(record.experiment_for_workers().task, self._folder)
         self._app = read_app(self._folder)
@@ -104,6 +105,8 @@ class AppRun:
             raise InputError(
                 f"{self._experiment.task}: the ServerApp ended without calling a strategy's start()."
             )
+        for stage, reason in self._lasting_errors.items():  # only now, so that the app has saved its results
+            raise FedrigError(f"The ClientApp failed on every device in the last {stage}: {reason}.")
 
     def _start(
         self,
@@ -141,6 +144,7 @@ class AppRun:
         record.current_tensors = lambda: tensors(learner.arrays)
         learner.evaluate_centrally(0)
         self._coordinate(network, learner)
+        self._lasting_errors = learner.lasting_errors
         learner.result.arrays = learner.arrays  # even if every round failed, the app gets a model to save
         return learner.result
 
