@@ -10,7 +10,7 @@ from fedrig_core.experiment.flower_app import read_app
 from fedrig_core.experiment.schema import Experiment
 
 _IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))", re.MULTILINE | re.ASCII)
-_IN_THE_ENVIRONMENT = ("fedrig", "torch", "numpy", "flwr", "grpcio")
+_IN_THE_ENVIRONMENT = ("fedrig", "fedrig_core", "torch", "numpy", "flwr", "grpcio")
 
 
 def describe_packages(experiment: Experiment, run_folder: Path) -> dict[str, str]:
