@@ -1,17 +1,13 @@
 """What a run's log says before the first round, and again when the run is resumed."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from fedrig_core import __version__
 from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.files import FILE_NAME, input_digests, save_experiment
-from fedrig_core.experiment.ignored_keys import ignored_keys
-from fedrig_core.experiment.run_setup import Platform, RunSetup
 from fedrig_core.own.kept import KeptData
 from fedrig_core.own.lookup import kept_data
 from fedrig_core.record import events
@@ -60,16 +56,6 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
         )
     warnings = [events.Notice(level="warning", text=text) for text in federation.task.warnings]
     return [*(events.Notice(level="info", text=note) for note in notes), *warnings]
-
-
-def ignored_key_warnings(
-    federation: Federation, started: events.RunStarted, replayed: Mapping[str, Any] | None
-) -> list[str]:
-    """Returns a warning for each key that has no effect on the fleet that has started."""
-    computing: Platform = "superlink" if started.workers else "simulator"
-    platform = computing if started.fleet == "simulated" else "network"
-    run = RunSetup(federation.experiment, platform, replayed, bool(federation.initial_model.buffers))
-    return [f"{key} has no effect: {reason}." for key, reason in ignored_keys(run).items()]
 
 
 def data_sha256(federation: Federation) -> str | None:

@@ -1,5 +1,6 @@
 """A task file with models that people really write, and that a shortcut could get wrong."""
 
+import argparse
 import copy
 import random
 
@@ -231,7 +232,39 @@ def lazy():
     return model.train()
 
 
+@awkward
+class FreezesALayerLater(Net):
+    steps = 0
+
+    def hidden(self, x):
+        self.steps += self.training
+        if self.steps == 4:
+            self.first.requires_grad_(False)
+        return self.first(x)
+
+
+@awkward
+class FreezesALayerForTesting(Net):
+    def train(self, mode=True):
+        self.first.requires_grad_(mode)
+        return super().train(mode)
+
+
 # Outputs that depend on the rest of the batch
+
+
+@awkward
+class CutsToTheLongestSequence(Net):
+    def hidden(self, x):
+        lengths = torch.where(x.mean(1) > 1, 16, 8)
+        return functional.linear(x[:, : lengths.max()], self.first.weight[:, : lengths.max()])
+
+
+@awkward
+class ExpertWithFewPlaces(Net):
+    def hidden(self, x):
+        is_routed = x[:, 3] > 0.5
+        return self.first(x) * (1 + (is_routed & (is_routed.cumsum(0) <= 6)))[:, None]
 
 
 @no_lone_sample
@@ -328,7 +361,52 @@ class AttentionWithAMaskBuffer(Net):
         return self.first(self.attention(x.view(-1, 4, 4), self.mask).flatten(1))
 
 
+@awkward
+class CountsInItsArguments(Net):
+    def extend(self):
+        self.args = argparse.Namespace(steps=0)
+
+    def hidden(self, x):
+        self.args.steps += self.training
+        return self.first(x) * (0.2 if self.args.steps > 4 else 1)
+
+
+@awkward
+class ComplexBuffer(Net):
+    def extend(self):
+        self.register_buffer("turns", torch.polar(torch.ones(8), torch.arange(8.0)))
+
+    def hidden(self, x):
+        return self.first(torch.view_as_real(torch.view_as_complex(x.view(-1, 8, 2)) * self.turns).flatten(1))
+
+
+@awkward
+class SparseBuffer(Net):
+    def extend(self):
+        self.register_buffer("neighbours", torch.eye(16).roll(1, 0).to_sparse())
+
+    def hidden(self, x):
+        return self.first(torch.sparse.mm(self.neighbours, x.T).T)
+
+
+@awkward
+class RangeThatStartsInfinite(Net):
+    def extend(self):
+        self.register_buffer("lowest", torch.tensor(torch.inf))
+
+    def hidden(self, x):
+        if self.training:
+            self.lowest = self.lowest.minimum(x.min())
+        return self.first(x + self.lowest.nan_to_num(posinf=0))
+
+
 # Draws
+
+
+@awkward
+class DrawsFromNumpyNowAndThen(Net):
+    def hidden(self, x):
+        return self.first(x * np.random.beta(2, 2) if len(x) == 10 and self.training else x)
 
 
 @awkward

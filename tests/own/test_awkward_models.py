@@ -42,7 +42,11 @@ TRAININGS = [
 
 
 def tensors_of(model):
-    return {name: value.clone() for name, value in model.state_dict().items() if torch.is_tensor(value)}
+    return {
+        name: value.clone()
+        for name, value in model.state_dict().items()
+        if torch.is_tensor(value) and not value.is_sparse
+    }
 
 
 def model_with(task, state):
@@ -95,7 +99,7 @@ def plain_fedavg(name, optimizer):
         ]
         state = {
             key: sum(each[key] * size for each, size in zip(states, sizes, strict=True)) / sum(sizes)
-            if value.is_floating_point()
+            if value.is_floating_point() or value.is_complex()
             else max(each[key] for each in states)
             for key, value in state.items()
         }
@@ -103,7 +107,7 @@ def plain_fedavg(name, optimizer):
 
 
 def test_there_are_many():
-    assert len(TASKS) >= 45
+    assert len(TASKS) >= 55
 
 
 @pytest.mark.parametrize("fleet", FLEETS)

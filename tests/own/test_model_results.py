@@ -219,7 +219,7 @@ def test_a_model_that_needs_two_samples_runs_where_no_batch_has_one(run):
 
 def test_extra_state_that_is_no_tensor_is_left_out_with_a_note(run, tmp_path):
     run(EXTRA_STATE)
-    assert "_extra_state is no tensor" in notices_of(tmp_path)
+    assert "_extra_state is no dense tensor" in notices_of(tmp_path)
 
 
 @pytest.mark.parametrize("saved", [{"_extra_state": {"scale": 0.0}}, {}])
@@ -290,3 +290,72 @@ class Net(Base):
 """
     with pytest.raises(InputError, match=complaint):
         run(model)
+
+
+def test_a_layer_that_is_unfrozen_in_training_ends_the_run(run, tmp_path):
+    unfreezing = """
+class Net(Base):
+    def __init__(self):
+        super().__init__()
+        self.first.requires_grad_(False)
+    def forward(self, x):
+        self.first.requires_grad_(self.training and len(x) > 10)
+        return super().forward(x)
+"""
+    with pytest.raises(InputError, match=r"unfreezes 'first\.weight'"):
+        run(unfreezing)
+    assert summary_of(tmp_path / "run")["status"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("model", "warning"),
+    [
+        (
+            "def Net():\n    model = Base(); model.steps = iter(range(9)); return model",
+            "steps is an iterator",
+        ),
+        (
+            "Net, scale = Base, nn.Parameter(torch.ones(()))\n"
+            "more['loss'] = lambda outputs, labels: nn.functional.cross_entropy(scale * outputs, labels)",
+            "The loss has parameters of its own",
+        ),
+    ],
+)
+def test_what_cannot_be_reset_or_trained_gets_a_warning(run, model, warning):
+    (found,) = run(model)["warnings"]
+    assert warning in found
+
+
+def test_outputs_whose_length_goes_by_the_batch_have_the_loss_of_all_the_steps(run, tmp_path):
+    tagger = """
+def tagged(counts):
+    lengths = torch.tensor(counts)[:, None]
+    inputs = (torch.arange(4) < lengths) * (1 + torch.arange(4.0))
+    return inputs, torch.where(inputs > 0, (torch.arange(4) + lengths) % 3, -100)
+
+data = test_data = lambda: dict(a=tagged([1, 1, 2]), b=tagged([4, 3, 4, 1]), c=tagged([2]))
+more["loss"] = lambda outputs, tags: nn.functional.cross_entropy(outputs, tags[:, : outputs.shape[2]])
+
+class Net(nn.Conv1d):
+    def __init__(self):
+        super().__init__(1, 3, 1)
+    def forward(self, x):
+        return super().forward(x[:, None, : (x > 0).sum(1).max()])
+"""
+    summary, task = run(tagger), runpy.run_path(tmp_path / "task.py")["task"]
+    (model := task.model()).load_state_dict(load_file(tmp_path / "run/model.safetensors"))
+    inputs, tags = map(torch.cat, zip(*task.test_data().values(), strict=True))
+    assert summary["loss"] == pytest.approx(task.loss(model(inputs), tags).item())
+
+
+def test_a_loss_that_compares_pairs_sees_the_test_data_in_parts(run, tmp_path):
+    pairs = """
+def loss(outputs, labels):
+    assert len(labels) <= 5000
+    gaps = outputs[labels == 0, :1] - outputs[labels != 0, 0]
+    return nn.functional.cross_entropy(outputs, labels) + gaps.sum() / len(labels) ** 2
+
+Net, more["loss"], test_data = Base, loss, lambda: dict(a=points(5500, 4), b=points(30, 5), c=points(9, 6))
+"""
+    assert run(pairs, "rounds=1")["loss"] > 0
+    assert "parts of about 5,000 samples" in notices_of(tmp_path)

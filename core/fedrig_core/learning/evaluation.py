@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedrig_core.data.federated import Split
 from fedrig_core.learning.cores import Crew
+from fedrig_core.learning.loss_total import joined
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.prediction import Predictor
 
@@ -75,7 +75,7 @@ def _metrics(objective: Objective, batches: list[tuple[Tensor, Tensor]]) -> dict
     """On all the data at once: the mean of batches' RMSE or F1 is not the whole's."""
     if not batches:
         return {}
-    outputs, targets = (torch.cat(column) for column in zip(*batches, strict=True))
+    outputs, targets = joined(batches)
     if not outputs.isfinite().all():  # a diverged model has no score, and scikit-learn's metrics would raise
         return {}
     values = {name: float(metric(outputs, targets)) for name, metric in objective.metrics.items()}

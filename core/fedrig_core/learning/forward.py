@@ -1,11 +1,15 @@
 """Runs a model on a batch, in the same way for training and for evaluation."""
 
+import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
-from fedrig_core.learning.randomness import RandomStream
+from fedrig_core.learning.randomness import GENERATOR_LOCK, RandomStream
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.own.draws import Draws
 
@@ -17,13 +21,26 @@ def forward(
     with convolutions, nullcontext() if traits.runs_alone else draws.drawing():
         outputs: Tensor = module(inputs)
     if len(inputs) == 1 and traits.output_shape is not None:
-        return outputs.reshape(1, *traits.output_shape)  # `squeeze()` takes the batch's axis away too
+        return with_batch_axis(outputs, traits.output_shape)
     return outputs
 
 
+def with_batch_axis(lone_outputs: Tensor, output_shape: tuple[int, ...]) -> Tensor:
+    """Gives one sample's outputs back the batch's axis, which `squeeze()` takes away too."""
+    return lone_outputs if lone_outputs.ndim > len(output_shape) else lone_outputs.reshape(1, *output_shape)
+
+
 def seeded_throughout(module: nn.Module, bits: int) -> AbstractContextManager[object]:
-    """Seeds the global generators for a model that runs alone. Any other draws only inside `forward`."""
-    return Draws(bits).drawing() if traits_of(module).runs_alone else nullcontext()
+    """Seeds the global generators for a model that is not plain. No other thread may be running one."""
+    return nullcontext() if traits_of(module).is_plain else Draws(bits).drawing()
+
+
+def global_generator_states() -> object:
+    """Threads cannot each seed these, so work during which they change is done again on one thread."""
+    with GENERATOR_LOCK:
+        numpy_state: Any = np.random.get_state()
+        torch_state = torch.get_rng_state().numpy().tobytes()
+        return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:], torch_state
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Computes the loss over many batches, as if all their samples were one batch."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -25,8 +26,13 @@ class LossTotal:
         if most_samples is None:
             self._sum += float(self._objective.summed_loss(outputs, targets))
             return
-        self._waiting.append((outputs.clone(), targets))  # the model may fill the same tensor again
-        self._waiting_samples += len(targets)
+        # A limit of 1 is for a loss that reads the last forward pass, and so needs that batch whole.
+        parts = 1 if most_samples == 1 else math.ceil(len(targets) / most_samples)
+        for part, own in zip(outputs.tensor_split(parts), targets.tensor_split(parts), strict=True):
+            if self._waiting_samples + len(own) > most_samples:
+                self._add_waiting()
+            self._waiting.append((part.clone(), own))  # the model may fill the same tensor again
+            self._waiting_samples += len(own)
         if self._waiting_samples >= most_samples:
             self._add_waiting()
 
@@ -37,16 +43,34 @@ class LossTotal:
     def _add_waiting(self) -> None:
         if not self._waiting:
             return
-        whole = self._summed(*map(torch.cat, zip(*self._waiting, strict=True)))
-        if len(self._waiting) > 1 and min(len(targets) for _, targets in self._waiting) > 1:
+        batches, self._waiting, self._waiting_samples = self._waiting, [], 0
+        outputs, targets = joined(batches)
+        sizes = [len(own) for _, own in batches]
+        if any(part.shape[1:] != outputs.shape[1:] for part, _ in batches):
+            by_batch = sum(self._summed(*batch) for batch in batches)
+            padded = sum(map(self._summed, outputs.split(sizes), targets.split(sizes)))
+            skips_padding = math.isclose(padded, by_batch, rel_tol=10 * _ROUNDING)
+            self._sum += self._summed(outputs, targets) if skips_padding else by_batch
+            return
+        whole = self._summed(outputs, targets)
+        if len(batches) > 1 and min(sizes) > 1:
             # Where the two agree, the batches' sum keeps the rounding that stored runs have.
-            by_batch = sum(self._summed(*batch) for batch in self._waiting)
+            by_batch = sum(self._summed(*batch) for batch in batches)
             whole = by_batch if math.isclose(by_batch, whole, rel_tol=_ROUNDING) else whole
         self._sum += whole
-        self._waiting, self._waiting_samples = [], 0
 
     def _summed(self, outputs: Tensor, targets: Tensor) -> float:
         return float(self._objective.loss(outputs, targets) * len(targets))
+
+
+def joined(batches: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """The outputs and targets of all batches. Outputs that are shorter in some batches are padded with 0."""
+    outputs, targets = zip(*batches, strict=True)
+    shape = [max(sizes) for sizes in zip(*{part.shape[1:] for part in outputs}, strict=True)]
+    whole, first = outputs[0].new_zeros(sum(map(len, outputs)), *shape), 0
+    for part in outputs:
+        whole[(slice(first, first := first + len(part)), *map(slice, part.shape[1:]))] = part
+    return whole, torch.cat(targets)
 
 
 def in_full_precision(outputs: Tensor) -> Tensor:

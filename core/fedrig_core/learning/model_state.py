@@ -4,11 +4,13 @@ One module trains many devices in turn, and which ones depends on the fleet. Wha
 as a counter or a hidden state, would reach the next device.
 """
 
+import argparse
+import io
 import operator
 import random
 import sys
 import types
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +20,8 @@ from torch import Tensor, nn
 
 BOOKKEEPING_PREFIX = "_fedrig_"  # of the attributes that fedrig itself gives a module
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy"}
+_HOLDERS = nn.Module, types.SimpleNamespace, argparse.Namespace, UserDict, UserList, ChainMap
+_SCALARS = {bool, int, float, str, bytes, type(None)}
 _TENSOR_TABLES = "_parameters", "_buffers", "_modules"
 
 
@@ -31,7 +35,8 @@ class SavedModelState:
 
     def __init__(self, module: nn.Module, skipped: Collection[Tensor] = ()) -> None:
         self._seen = {id(tensor) for tensor in skipped}
-        self._saved = list(self._save("", module))
+        self.iterators: list[str] = []  # by name. They cannot be put back.
+        self._saved = [*self._save("", module), _save_what_trains(module)]
 
     def changed(self) -> list[str]:
         return [name for each in self._saved for name in each.changes()]
@@ -43,7 +48,7 @@ class SavedModelState:
                 each.restore()
 
     def _save(self, name: str, value: Any) -> Iterator[_Saved]:
-        if id(value) in self._seen:
+        if type(value) in _SCALARS or id(value) in self._seen:
             return
         self._seen.add(id(value))
         if isinstance(value, dict):
@@ -55,6 +60,8 @@ class SavedModelState:
                 yield from self._save(name, item)
         elif saved := _save_values(name, value):
             yield saved
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            self.iterators.append(name)
         elif _has_attributes_of_its_own(value):
             yield from self._save_dict(name, vars(value))
 
@@ -66,7 +73,7 @@ class SavedModelState:
             return name if key in _TENSOR_TABLES else f"{name}.{key}".lstrip(".")
 
         def changed_keys() -> list[Any]:
-            if table.keys() == keys and all(table[key] is item for key, item in before.items()):
+            if _are_same(table, keys) and _are_same(table.values(), items):
                 return []
             now = current()
             return [key for key in before | now if now.get(key, table) is not before.get(key, table)]
@@ -78,7 +85,7 @@ class SavedModelState:
                 else:
                     del table[key]
 
-        before, keys = current(), set(table)
+        before, keys, items = current(), list(table), list(table.values())
         yield _Saved(lambda: [name_of(key) for key in changed_keys()], restore)
         for key, item in before.items():
             yield from self._save(name_of(key), item)
@@ -91,8 +98,18 @@ def _save_items(name: str, items: list[Any] | deque[Any] | set[Any]) -> _Saved:
         items.clear()
         (items.update if isinstance(items, set) else items.extend)(before)
 
+    return _Saved(lambda: [] if _are_same(items, before) else [name], restore)
+
+
+def _are_same(items: Collection[Any], before: list[Any]) -> bool:
+    return len(items) == len(before) and all(map(operator.is_, items, before))
+
+
+def _save_what_trains(module: nn.Module) -> _Saved:
+    before = [(name, value, value.requires_grad) for name, value in module.named_parameters()]
     return _Saved(
-        lambda: [] if len(items) == len(before) and all(map(operator.is_, items, before)) else [name], restore
+        lambda: [f"{name}.requires_grad" for name, value, trains in before if value.requires_grad != trains],
+        lambda: [value.requires_grad_(trains) for _, value, trains in before],
     )
 
 
@@ -132,6 +149,4 @@ def _put_values(tensor: Tensor, values: Tensor) -> None:
 def _has_attributes_of_its_own(value: object) -> bool:
     """A library's objects, such as a logger, lead on to the state of the whole process."""
     is_librarys = type(value).__module__.partition(".")[0] in _LIBRARIES or isinstance(value, type)
-    return isinstance(value, nn.Module | types.SimpleNamespace) or (
-        not is_librarys and hasattr(value, "__dict__")
-    )
+    return isinstance(value, _HOLDERS) or (not is_librarys and hasattr(value, "__dict__"))

@@ -1,7 +1,7 @@
 """Runs a model over all the test data, in batches that give what each device would get alone.
 
 Batches that mix devices are much faster, and are used where a sample's output does not depend on the rest of
-its batch. That is known of a plain model, and checked on every batch of any other.
+its batch. That is known of a plain model. Any other has to pass its trial, and a check on every batch.
 """
 
 import copy
@@ -21,7 +21,7 @@ from fedrig_core.data.federated import Split
 from fedrig_core.errors import InputError
 from fedrig_core.learning.convolution import fast_convolutions
 from fedrig_core.learning.cores import Crew, one_thread
-from fedrig_core.learning.forward import forward, seeded_throughout
+from fedrig_core.learning.forward import forward, global_generator_states, seeded_throughout
 from fedrig_core.learning.loss_total import LossTotal, in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
 from fedrig_core.learning.randomness import RandomStream
@@ -75,7 +75,16 @@ class Predictor:
             return self._predict(bounds)
         self._layout = Layout(module)
         self._weights = self._layout.read(module)
-        if self._samples >= (least := 2 * _CHECKED_SAMPLES):
+        if self._crew.size > 1:
+            generators, found = global_generator_states(), self._predict_with_care(size)
+            if global_generator_states() == generators:
+                return found
+            self._crew = Crew(1)
+        with seeded_throughout(module, self._bits(0)):
+            return self._predict_with_care(size)
+
+    def _predict_with_care(self, size: int) -> Predictions:
+        if traits_of(self._modules[0]).may_mix_devices and self._samples >= (least := 2 * _CHECKED_SAMPLES):
             for each in self._modules:
                 self._reset(each)
             bounds = [*range(0, self._samples - least + 1, max(size, least)), self._samples]
@@ -119,7 +128,7 @@ class Predictor:
             return summed_loss, batch if has_own_loss or objective.metrics else None
 
         own_loss, sums = LossTotal(objective), []
-        with seeded_throughout(self._modules[0], self._bits(0)), torch.no_grad():
+        with torch.no_grad():
             for group in _grouped(bounds, objective.most_loss_samples or self._samples):
                 for summed_loss, batch in self._crew.map(predict, group):
                     sums.append(summed_loss)
@@ -153,6 +162,8 @@ class Predictor:
             raise _DependsOnItsBatchError from error
         outputs, targets = self._outputs(module, places)
         together = torch.cat([outputs[:_CHECKED_SAMPLES], outputs[-_CHECKED_SAMPLES:]])
+        if any(each.shape[1:] != outputs.shape[1:] for each in ends):
+            raise _DependsOnItsBatchError
         rounding = 1e-5 * float(together.nan_to_num(0, 0, 0).abs().median())
         if not torch.allclose(torch.cat(ends), together, rtol=1e-5, atol=rounding, equal_nan=True):
             raise _DependsOnItsBatchError

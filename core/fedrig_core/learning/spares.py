@@ -55,15 +55,17 @@ class _Trial:
     @one_thread()
     def spare_that_keeps_apart(self, module: nn.Module, build: Callable[[], nn.Module]) -> nn.Module | None:
         self._weights = self._layout.read(module)
+        other = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
         try:
+            self._layout.write(module, self._weights)
             alone = [self._step(module, *batch, _Turn()) for batch in self._batches]
             spare = build()
             if _trained_tensors(module) & _trained_tensors(spare):
                 return None
-            with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as other:
-                ours, theirs = _Turn.pair()
-                second = other.submit(self._step, spare, *self._batches[1], theirs)
-                together = [self._step(module, *self._batches[0], ours), second.result()]
+            self._layout.write(spare, self._weights)  # slow the first time, so not while the other waits
+            ours, theirs = _Turn.pair()
+            second = other.submit(self._step, spare, *self._batches[1], theirs)
+            together = [self._step(module, *self._batches[0], ours), second.result()]
             torch.testing.assert_close(together, alone, rtol=1e-4, atol=1e-7, equal_nan=True)
         except Exception:  # copies that disturb each other may fail in any way
             return None
@@ -71,11 +73,12 @@ class _Trial:
             self._layout.write(spare, self._weights)
             return spare
         finally:
+            other.shutdown(wait=False)  # Ctrl-C must not wait for a model that is stuck
             module.zero_grad()
             self._layout.write(module, self._weights)
 
     def _step(self, module: nn.Module, inputs: Tensor, targets: Tensor, turn: "_Turn") -> list[Tensor | None]:
-        with turn:
+        with torch.enable_grad(), turn:  # a turn that times out may leave gradients off
             self._layout.write(module, self._weights)
             module.train()
             loss = self._objective.loss(module(inputs.clone()), targets)

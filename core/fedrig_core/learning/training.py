@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fedrig_core import seeds
 from fedrig_core.data.federated import Shard
+from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment, Training
 from fedrig_core.learning.convolution import fast_convolutions
 from fedrig_core.learning.descent import Descent
@@ -102,6 +103,7 @@ class Trainer:
         self._experiment = experiment
         self._objective = objective
         self._parameters: list[Tensor] = [value for value in module.parameters() if value.requires_grad]
+        self._frozen = {name: value for name, value in module.named_parameters() if not value.requires_grad}
         self._processor = self._parameters[0].device
         # Adam would magnify the rounding that a spectrum leaves where a gradient is exactly zero.
         is_adam = experiment.training.optimizer == "adam"
@@ -113,10 +115,14 @@ class Trainer:
         shard: Shard,
         job: Job,
         on_progress: Callable[[float], None] = lambda share_done: None,
+        beside_others: bool = False,
     ) -> Trained:
-        """`on_progress` hears the share of the work done before each piece. It may wait, or raise."""
+        """`on_progress` hears the share of the work done before each piece. It may wait, or raise.
+
+        `beside_others` says that other threads train too, so the global generators cannot be seeded.
+        """
         bits = seeds.draw_bits(self._experiment.seed, "model in training", job.round_number, job.device)
-        with seeded_throughout(self._module, bits):
+        with nullcontext() if beside_others else seeded_throughout(self._module, bits):
             return self._train(problem, shard, job, on_progress)
 
     def _train(
@@ -163,8 +169,17 @@ class Trainer:
                 loss.backward()  # `autograd.grad` would skip some hooks, and fail in a reentrant checkpoint
             descent.step(_take_gradients(self._parameters))
         del descent  # its buffers need not outlast the steps
+        self._check_frozen_got_no_gradient()
         mean_gradient = None if gradient_sum is None else gradient_sum.div_(job.steps).cpu()
         return Trained(layout.read(self._module), loss_before, mean_gradient, tally.rms if tally else None)
+
+    def _check_frozen_got_no_gradient(self) -> None:
+        for name, value in self._frozen.items():
+            if value.grad is not None:
+                raise InputError(
+                    f"The model unfreezes {name!r} as it trains, but devices send only what is trainable at "
+                    "first. Build it trainable, and freeze it in forward() until it should train."
+                )
 
     def _forward(self, shard: Shard, rows: NDArray[np.int64], draws: RandomStream) -> tuple[Tensor, Tensor]:
         inputs, targets = (values.to(self._processor) for values in shard.batch(rows))

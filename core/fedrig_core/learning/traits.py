@@ -22,8 +22,9 @@ class Traits:
 
     # It keeps no state, survives `copy.deepcopy`, and scores each sample apart from the rest of its batch.
     is_plain: bool = True
-    # It has one copy in a process, which runs on one thread with all the global generators seeded.
+    # It has one copy in a process, which runs on one thread and draws from the global generators directly.
     runs_alone: bool = False
+    may_mix_devices: bool = True  # in a test batch
     allows_spectral_convolution: bool = True
     travelling: tuple[str, ...] = ()  # frozen parameters and extra state that are sent as buffers are
     constant_buffers: tuple[str, ...] = ()  # which need not be sent

@@ -13,6 +13,7 @@ from fedrig_core.errors import InputError
 from fedrig_core.learning.model_state import BOOKKEEPING_PREFIX, SavedModelState
 from fedrig_core.learning.traits import traits_of
 
+_GLANCED_VALUES = 4_096
 _RESET = BOOKKEEPING_PREFIX + "reset"
 
 
@@ -34,7 +35,7 @@ class Layout:
         self._sizes = [math.prod(shape) for shape in self.shapes.values()]
         self.parameter_count = sum(self._sizes)
         traits = traits_of(module)
-        saved = module.state_dict().keys() - traits.constant_buffers
+        saved = saved_tensors(module).keys() - traits.constant_buffers
         self.buffer_names = [name for name, _ in module.named_buffers() if name in saved]
         self.buffer_names += traits.travelling
 
@@ -72,30 +73,38 @@ class _Reset:
     def __init__(self, module: nn.Module, travelling: Collection[str]) -> None:
         restored = {*traits_of(module).changing_frozen, *travelling}
         self._frozen = {name: value for name, value in module.named_parameters() if name not in restored}
-        self._checksums = self._sum_frozen()
+        self._checksums = {name: checksum(value) for name, value in self._frozen.items()}
+        self._glances = {name: _glance(value) for name, value in self._frozen.items()}
         tensors = dict([*module.named_parameters(), *module.named_buffers()])
         written = [tensors[name] for name in travelling if name in tensors]
         self._state = SavedModelState(module, [*written, *self._frozen.values()])
 
     def run(self) -> None:
         self._state.restore()
-        if changed := [name for name, _ in self._sum_frozen().items() - self._checksums.items()]:
-            raise InputError(
-                f"The model has changed its frozen parameter {min(changed)!r}, which it did not do in the "
-                "trial before the run. Register that tensor as a buffer, so that devices send it."
-            )
+        for name, value in self._frozen.items():
+            if (glance := _glance(value)) != self._glances[name] and checksum(value) != self._checksums[name]:
+                raise InputError(
+                    f"The model has changed its frozen parameter {name!r}, which it did not do in the "
+                    "trial before the run. Register that tensor as a buffer, so that devices send it."
+                )
+            self._glances[name] = glance
 
-    def _sum_frozen(self) -> dict[str, int]:
-        return {name: checksum(value) for name, value in self._frozen.items()}
+
+def _glance(tensor: Tensor) -> tuple[int, int]:
+    """PyTorch counts every write but those through `.data`, for which a sample of the values stands in."""
+    return tensor._version, checksum(tensor.detach().reshape(-1)[:: tensor.numel() // _GLANCED_VALUES | 1])
 
 
 def checksum(tensor: Tensor) -> int:
-    return zlib.crc32(_bytes_of(tensor))
+    return zlib.crc32(_bytes_of(tensor.clone()))  # a tensor that NumPy has seen can never be resized
 
 
 def saved_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """The module's state dict, without any extra state that is no tensor."""
-    return {name: value for name, value in module.state_dict().items() if isinstance(value, Tensor)}
+    """The module's state dict, without what safetensors cannot hold: sparse tensors, and other objects."""
+    entries = module.state_dict().items()
+    return {
+        name: value for name, value in entries if isinstance(value, Tensor) and value.layout == torch.strided
+    }
 
 
 def _bytes_of(tensor: Tensor) -> memoryview:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedrig_core.data.federated import has_labels
@@ -14,13 +16,14 @@ from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.traits import with_traits
 from fedrig_core.own.draws import Draws
-from fedrig_core.own.judges import PROBE_SAMPLES, fit_objective
+from fedrig_core.own.judges import PROBE_SAMPLES, compares_pairs, fit_objective
 from fedrig_core.own.task import Task
 from fedrig_core.own.trial import Findings, Trial
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
 
 _MOST_LABELS = 100_000
+_MOST_PAIRED_SAMPLES, _PAIRS_PROBE_SAMPLES = 5_000, 500
 Build = Callable[[], nn.Module]
 
 
@@ -38,6 +41,7 @@ def fit_task(path: Path, task: Task, models: Mapping[str, Build], folder_name: s
         name: _fit_model(task, build, inputs, targets, highest) for name, build in models.items()
     }
     _, objective, findings = next(iter(fitted_models.values()))
+    objective = _limited_for_pairs(objective, data.test.y if len(data.test.y) else data.train.y)
     notes = [*findings.notes, *_loss_notes(objective, len(data.test.x))]
     fitted = LearningTask(
         # A file called celeba.py must not get the step times that were measured for that benchmark.
@@ -78,6 +82,16 @@ def _fit_model(
     if findings.loss_reads_last_pass:
         objective = replace(objective, most_loss_samples=1)
     return lambda: with_traits(_materialised(build, inputs), findings.traits), objective, findings
+
+
+def _limited_for_pairs(objective: Objective, all_targets: NDArray[Any]) -> Objective:
+    """Many targets are needed, since a loss may pair only those of a rare class with the rest."""
+    if objective.probe is None or (objective.most_loss_samples or 0) <= _MOST_PAIRED_SAMPLES:
+        return objective
+    rows = np.linspace(0, len(all_targets) - 1, _PAIRS_PROBE_SAMPLES).astype(np.int64)
+    if compares_pairs(objective.loss, objective.probe[0], torch.from_numpy(all_targets[rows])):
+        return replace(objective, most_loss_samples=_MOST_PAIRED_SAMPLES)
+    return objective
 
 
 def _loss_notes(objective: Objective, test_samples: int) -> Iterator[str]:

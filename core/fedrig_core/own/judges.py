@@ -15,10 +15,11 @@ from torch.overrides import TorchFunctionMode
 
 from fedrig_core.learning.loss_total import in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
+from fedrig_core.own.draws import Draws
 from fedrig_core.own.task import Task
 
 PROBE_SAMPLES = 7
-_MOST_LOSS_VALUES, _MOST_PAIRED_SAMPLES = 50_000_000, 5_000
+_MOST_LOSS_VALUES = 50_000_000
 Function = Callable[[Tensor, Tensor], Any]
 
 
@@ -57,18 +58,22 @@ def fit_objective(task: Task, outputs: Tensor, targets: Tensor, highest_label: i
         if torch.as_tensor(_quietly(metric, outputs, targets)).numel() != 1:
             raise ValueError(f"the metric {name!r} should return one number for all the samples")
     is_known_mean = task.loss is None or (loss is functional.cross_entropy and scores_classes)
-    most_samples = None if is_known_mean else _most_loss_samples(loss, outputs, targets)
+    most_samples = None if is_known_mean else max(1, _MOST_LOSS_VALUES // max(1, outputs[0].numel()))
     return Objective(loss, correct, metrics=metrics, most_loss_samples=most_samples, probe=(outputs, targets))
 
 
-def _most_loss_samples(loss: Function, outputs: Tensor, targets: Tensor) -> int:
-    """How many samples the loss may see at once. One that compares all pairs needs far more memory."""
-    with _ResultShapes() as results:
-        loss(outputs, targets)
-    square = 1 + max(1, outputs.shape.count(len(targets)))
-    has_pairs = any(shape.count(len(targets)) >= square for shape in results.shapes)
-    most = max(1, _MOST_LOSS_VALUES // max(1, outputs[0].numel()))
-    return min(most, _MOST_PAIRED_SAMPLES) if has_pairs else most
+def compares_pairs(loss: Function, outputs: Tensor, targets: Tensor) -> bool:
+    """Whether the loss's memory grows with the square of the samples. `outputs` are repeated as needed."""
+    largest: list[int] = []
+    for times in (1, 2):
+        rows = torch.arange(len(targets)).repeat(times)
+        try:
+            with torch.no_grad(), Draws(0).drawing(), _LargestResult() as result:
+                loss(outputs[rows % len(outputs)], targets[rows])
+        except Exception:  # these outputs do not fit these targets, as sequences of other lengths would not
+            return False
+        largest.append(result.values)
+    return largest[1] > 3 * largest[0]
 
 
 def _is_finite(outputs: Tensor) -> Tensor:
@@ -129,15 +134,15 @@ def _check_is_mean(loss: Function, outputs: Tensor, targets: Tensor) -> None:
         )
 
 
-class _ResultShapes(TorchFunctionMode):
+class _LargestResult(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.shapes: set[tuple[int, ...]] = set()
+        self.values = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor):
-            self.shapes.add(tuple(result.shape))
+            self.values = max(self.values, result.numel())
         return result
 
 

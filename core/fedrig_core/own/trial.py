@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from fedrig_core.learning.convolution import SpectralConvolutions, has_large_kernels
-from fedrig_core.learning.forward import lone_sample
+from fedrig_core.learning.forward import lone_sample, with_batch_axis
 from fedrig_core.learning.model_state import SavedModelState
 from fedrig_core.learning.objective import Judge
 from fedrig_core.learning.traits import Traits, is_made_of_plain_layers
 from fedrig_core.learning.weights import Layout, Weights, checksum, saved_tensors
+from fedrig_core.own.batch_mixing import treats_samples_apart
 from fedrig_core.own.draws import Draws
 
 _NUDGE = 1e-3  # of each weight, in place of a step whose size would depend on the gradient's
@@ -42,6 +43,7 @@ class _Changes:
     saved_in_training: set[str]  # entries of the state dict
     saved_at_all: set[str]
     unsaved: list[str]
+    not_finite: set[str]  # buffers, after training
 
 
 class Trial:
@@ -50,9 +52,13 @@ class Trial:
     def __init__(self, module: nn.Module, inputs: Tensor, targets: Tensor) -> None:
         self._module = module
         self._inputs = inputs
-        self._targets = targets
+        self._given_targets = targets
         self._start = SavedModelState(module)
         self._first_checksums = _checksums(module)
+
+    @property
+    def _targets(self) -> Tensor:
+        return self._given_targets.clone()  # a loss may write to them
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -86,23 +92,31 @@ class Trial:
             draws_elsewhere or is_compiled or loss_reads_weights or loss_reads_last_pass or not repeats
         )
         one_sample_error = self._one_sample_error(loss, output_shape)
+        with self.attempt():
+            module.eval()
+            may_mix_devices = not is_compiled and treats_samples_apart(self._outputs)
+        constant_buffers = self._buffers_that_stay(changes)
         spectra_agree = not is_compiled and self._spectra_agree(loss)
-        sent = changes.saved_in_training | (self._differences_from(build) if repeats else set())
+        warnings = tuple(self._warnings(loss, repeats))
+        sent = changes.saved_in_training | (
+            self._differences_from(build, constant_buffers) if repeats else set()
+        )
         frozen = [name for name, value in module.named_parameters() if not value.requires_grad]
         extra_state = [name for name in self._first_checksums if name.endswith("_extra_state")]
         traits = Traits(
             is_plain=not runs_alone and is_made_of_plain_layers(module),
             runs_alone=runs_alone,
+            may_mix_devices=may_mix_devices,
             allows_spectral_convolution=spectra_agree,
             travelling=tuple(name for name in (*frozen, *extra_state) if name in sent),
-            constant_buffers=self._buffers_not_finite(changes),
+            constant_buffers=constant_buffers,
             changing_frozen=tuple(name for name in frozen if name in changes.saved_at_all),
             one_sample_error=one_sample_error,
             output_shape=output_shape,
             trial_inputs=self._inputs,
         )
         notes = tuple(self._notes([] if sent.intersection(extra_state) else changes.unsaved))
-        return Findings(traits, loss_reads_last_pass, notes, () if repeats else (_UNREPEATABLE,))
+        return Findings(traits, loss_reads_last_pass, notes, warnings)
 
     def _outputs(self, rows: slice = slice(None)) -> Tensor:
         outputs: Tensor = self._module(self._inputs[rows].clone())  # a model may write to its inputs
@@ -127,7 +141,7 @@ class Trial:
             if value.grad is not None:
                 value.data.sub_(value.grad.to_dense().sign().nan_to_num(), alpha=_NUDGE)
         self._outputs()
-        in_training = self._changed_entries(module)
+        in_training, not_finite = self._changed_entries(module), _buffers_not_finite(module)
         # Weight norm and pruning compute a weight afresh in each pass, from tensors that are saved.
         unsaved = [
             name for name in self._start.changed() if not {name, f"{name}_orig", f"{name}_g"} & set(saved)
@@ -135,7 +149,7 @@ class Trial:
         module.eval()
         with torch.no_grad():
             self._outputs()
-        return _Changes(in_training, in_training | self._changed_entries(module), unsaved)
+        return _Changes(in_training, in_training | self._changed_entries(module), unsaved, not_finite)
 
     def _changed_entries(self, module: nn.Module) -> set[str]:
         return {name for name, _ in _checksums(module).items() - self._first_checksums.items()}
@@ -169,7 +183,7 @@ class Trial:
     def _one_sample_error(self, loss: Judge, output_shape: tuple[int, ...]) -> str | None:
         try:
             with self.attempt(), lone_sample(self._module):
-                loss(self._outputs(slice(1)).reshape(1, *output_shape), self._targets[:1])
+                loss(with_batch_axis(self._outputs(slice(1)), output_shape), self._targets[:1])
         except Exception as error:
             return str(error).strip().partition("\n")[0] or type(error).__name__
         return None
@@ -190,14 +204,15 @@ class Trial:
         # Rounding puts a few ReLUs on the other side of 0, which shows in the gradients alone.
         return _are_close(spectral[:1], direct[:1], 1e-4) and _are_close(spectral[1:], direct[1:], 1e-2)
 
-    def _differences_from(self, build: Callable[[], nn.Module]) -> set[str]:
+    def _differences_from(self, build: Callable[[], nn.Module], unsent: Collection[str]) -> set[str]:
         """The saved entries that another build draws otherwise. Nothing else may differ."""
         with self.attempt(), torch.no_grad():
             self._module.eval()
             ours = self._outputs().clone()
         other = build()
         differing = self._changed_entries(other)
-        other.load_state_dict(saved_tensors(self._module), strict=False)
+        sent = {name: value for name, value in saved_tensors(self._module).items() if name not in unsent}
+        other.load_state_dict(sent, strict=False)
         with self.attempt(), torch.no_grad():
             other.eval()
             if not _are_close([other(self._inputs.clone())], [ours], 1e-4):
@@ -208,16 +223,30 @@ class Trial:
                 )
         return differing
 
-    def _buffers_not_finite(self, changes: _Changes) -> tuple[str, ...]:
-        """An update that is not finite is rejected, so these stay behind. They are usually masks."""
-        buffers = dict(self._module.named_buffers())
-        names = [name for name in Layout(self._module).buffer_names if not buffers[name].isfinite().all()]
-        if changing := changes.saved_at_all.intersection(names):
+    def _buffers_that_stay(self, changes: _Changes) -> tuple[str, ...]:
+        """No update may be complex or infinite. Such buffers are usually constant masks or tables."""
+        names = changes.not_finite | {
+            name for name, value in self._module.named_buffers() if value.is_complex()
+        }
+        if changing := changes.saved_at_all & names:
             raise ValueError(
-                f"the model's buffer {min(changing)!r} changes as it runs, and starts with values that are "
-                "not finite, which cannot be averaged. Give it finite first values"
+                f"the model's buffer {min(changing)!r} changes as it runs, and holds values that are complex "
+                "or not finite, which cannot be averaged. Keep finite real values in it"
             )
-        return tuple(names)
+        return tuple(sorted(names))
+
+    def _warnings(self, loss: Judge, repeats: bool) -> Iterator[str]:
+        if not repeats:
+            yield _UNREPEATABLE
+        elif self._start.iterators:
+            yield (
+                f"The model's {self._start.iterators[0]} is an iterator, which cannot be reset. "
+                "If it affects the outputs, fleets will disagree. Count with a number instead."
+            )
+        with self.attempt():
+            trained = _trained_by(loss(self._outputs().detach().clone(), self._targets))
+        if trained - set(map(id, self._module.parameters())):
+            yield "The loss has parameters of its own, and they do not train. Put them in the model."
 
     def _notes(self, unsaved: list[str]) -> Iterator[str]:
         if unsaved:
@@ -228,9 +257,24 @@ class Trial:
             )
         if left_out := self._module.state_dict().keys() - self._first_checksums.keys():
             yield (
-                f"The model's {min(left_out)} is no tensor, so devices do not send it and the saved model "
-                "lacks it. Load that model with strict=False."
+                f"The model's {min(left_out)} is no dense tensor, so devices do not send it and the saved "
+                "model lacks it. Load that model with strict=False."
             )
+
+
+def _buffers_not_finite(module: nn.Module) -> set[str]:
+    buffers = dict(module.named_buffers())
+    return {name for name in buffers.keys() & saved_tensors(module) if not buffers[name].isfinite().all()}
+
+
+def _trained_by(value: Tensor) -> set[int]:
+    """The ids of the tensors to which `value` would give a gradient."""
+    steps, seen = [value.grad_fn], set()
+    while steps:
+        if (step := steps.pop()) and step not in seen:
+            seen.add(step)
+            steps += [earlier for earlier, _ in step.next_functions]
+    return {id(step.variable) for step in seen if hasattr(step, "variable")}
 
 
 def _checksums(module: nn.Module) -> dict[str, int]:

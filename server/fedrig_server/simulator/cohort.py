@@ -10,6 +10,7 @@ from fedrig_core.data.federated import Split
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import Crew
+from fedrig_core.learning.forward import global_generator_states
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import CPU
 from fedrig_core.learning.training import Job, LocalProblem, Trained, Trainer
@@ -78,14 +79,26 @@ class CohortTrainer:
         # Longest first: the cores end together, and a stack's jobs are alike.
         ordered, size = sorted(jobs, key=lambda job: -job.steps), self._stack_size
 
-        def train_stack(seat: int, stack: list[Job]) -> None:
-            problems = [problem_of(job) for job in stack]
-            for job, problem, trained in zip(
-                stack, problems, self._train(seat, problems, stack), strict=True
-            ):
+        unseeded: list[tuple[list[Job], list[LocalProblem] | None]] = []
+        is_watched = self._crew.size > 1 and not self._batched and not traits_of(self._modules[0]).is_plain
+
+        def train_stack(seat: int, stack: list[Job], problems: list[LocalProblem] | None = None) -> None:
+            problems = problems or [problem_of(job) for job in stack]
+            generators = global_generator_states() if is_watched else None
+            results = self._train(seat, problems, stack)
+            if is_watched and global_generator_states() != generators:
+                unseeded.append((stack, problems))
+                return
+            for job, problem, trained in zip(stack, problems, results, strict=True):
                 deliver(job, self._corruption.apply(job, problem, trained))
 
-        self._crew.map(train_stack, [ordered[first : first + size] for first in range(0, len(ordered), size)])
+        self._crew.map(
+            lambda seat, stack: unseeded.append((stack, None)) if unseeded else train_stack(seat, stack),
+            [ordered[first : first + size] for first in range(0, len(ordered), size)],
+        )
+        if unseeded:  # the model draws now and then, which its trial did not show
+            self._crew, is_watched = Crew(1), False
+            self._crew.map(lambda seat, work: train_stack(seat, *work), unseeded)
 
     def _train(self, seat: int, problems: list[LocalProblem], jobs: list[Job]) -> list[Trained]:
         if self._batched:
@@ -96,5 +109,7 @@ class CohortTrainer:
             self._trainers[seat] = Trainer(module.to(self._processor), self._experiment, self._objective)
         (problem,), (job,) = problems, jobs
         return [
-            self._trainers[seat].train(problem, self._data.shard(job.device), job, self._crew.check_wanted)
+            self._trainers[seat].train(
+                problem, self._data.shard(job.device), job, self._crew.check_wanted, self._crew.size > 1
+            )
         ]
