@@ -158,6 +158,35 @@ def test_devices_do_not_share_the_statistics_of_a_test_batch(run, fleet):
     assert run(BATCH_STATISTICS, *settings, fleet=fleet)["accuracy"] == 1
 
 
+@pytest.mark.parametrize(
+    "scale",
+    [
+        "x[:, 0].max()",
+        "x[:, 0].max().item()",
+        "1 + ((x[:, :1] < 0).cumsum(0) > 2) * (x[:, :1] < 0)",
+    ],
+)
+def test_a_model_that_mixes_only_some_samples_is_tested_on_each_device_apart(run, tmp_path, scale):
+    mixing = f"""
+class Net(Base):
+    def forward(self, x):
+        return super().forward(x) * ({scale})
+
+def marked(mark, seed):
+    inputs, labels = points(2 if seed == 3 else 6, seed)
+    inputs[:, 0] = mark
+    return inputs, labels
+
+test_data = lambda: dict(a=marked(2, 1), b=marked(-1, 3), c=marked(-1, 2), d=marked(2, 4))
+data = lambda: dict(a=points(9, 1), b=points(9, 2), c=points(9, 3), d=points(9, 4))
+"""
+    summary, task = run(mixing), runpy.run_path(tmp_path / "task.py")["task"]
+    (model := task.model()).load_state_dict(load_file(tmp_path / "run/model.safetensors"))
+    inputs, labels = ([*map(torch.tensor, each)] for each in zip(*task.test_data().values(), strict=True))
+    loss = functional.cross_entropy(torch.cat([*map(model, inputs)]), torch.cat(labels))
+    assert summary["loss"] == pytest.approx(loss.item())
+
+
 @pytest.mark.parametrize("size", [2500, 5000])
 def test_a_weighted_test_loss_is_that_of_all_the_samples(run, size):
     summary = run(CLASS_WEIGHTS.replace("SIZE", str(size)), "rounds=1", "training.learning_rate=1e-9")
