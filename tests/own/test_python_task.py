@@ -182,7 +182,8 @@ def test_a_listed_package_is_installed_beside_the_data(simulate, tmp_path, monke
         task = fedrig.Task(model=lambda: nn.Linear(4, rig_widths.WIDTH), data=lambda: (X, LABELS))
     """
     assert weights_of(simulate(code))["bias"].shape == (5,)
-    assert [path.name for path in data_root.glob("packages/*/*-info")] == ["rig_widths-1.0.dist-info"]
+    (installed,) = data_root.glob("packages/*/rig_widths-1.0.dist-info")
+    assert list(installed.parent.glob("*-info")) == [installed]
     with pytest.raises(InputError, match=r"cannot be installed.*rig-widths"):
         simulate(code.replace(">=1", ">=2"))
 

@@ -116,10 +116,11 @@ def test_a_data_frame_may_mix_numbers_and_dummies(simulate):
             def model():
                 net = nn.Linear(4, 2)
                 net.register_buffer('mask', nn.Transformer.generate_square_subsequent_mask(4))
+                net.register_forward_hook(lambda net, inputs, outputs: (net.mask.add_(1), outputs)[1])
                 return net
             task = fedrig.Task(model=model, data=lambda: (X, LABELS))
             """,
-            "'mask'.*persistent=False",
+            "'mask' changes as it runs, and holds values that are complex or not finite",
         ),
     ],
     ids=["axes", "mask"],

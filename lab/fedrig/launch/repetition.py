@@ -16,7 +16,10 @@ from fedrig_server.run_opening import data_sha256
 
 def repeated_run(source: str) -> RunCreated | None:
     """Returns the first event of the run whose saved experiment `source` is, if it is one."""
-    path = locate(source)[0]
+    try:
+        path = locate(source)[0]
+    except InputError:  # on a SuperLink, `source` names a file in the app's folder
+        return None
     return _first_event(path.parent) if path.name == FILE_NAME and has_begun(path.parent) else None
 
 
