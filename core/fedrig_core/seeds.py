@@ -85,11 +85,14 @@ def draw_uniform_for(seed: int, purpose: str, round_number: int, devices: NDArra
     ]
 
 
+_share_below = lru_cache(1024)(_STANDARD_NORMAL.cdf)  # a run has few distributions, and draws from them often
+
+
 def positive_normal(mean: float, sd: float, quantile: float) -> float:
     """The value at `quantile` of a normal distribution that is drawn again whenever it is not positive."""
     if sd == 0:
         return mean
-    negative_share = _STANDARD_NORMAL.cdf(-mean / sd)
+    negative_share = _share_below(-mean / sd)
     value = mean + sd * _STANDARD_NORMAL.inv_cdf(negative_share + quantile * (1 - negative_share))
     return max(value, mean * 1e-9)  # rounding can reach zero at the very edge
 

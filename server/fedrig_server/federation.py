@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +73,11 @@ class Federation:
         return f"The memory limit of {classes} is not enforced, so no device runs out: {problem}."
 
     def samples_used(self, device: int) -> int:
-        return self.experiment.training.samples_used(self.population.train_counts.item(device))
+        return self._samples_used(self.population.train_counts.item(device))
+
+    @cached_property
+    def _samples_used(self) -> Callable[[int], int]:
+        return cache(self.experiment.training.samples_used)
 
     def class_samples(self) -> dict[str, int]:
         totals = dict.fromkeys(self.population.classes, 0)

@@ -135,9 +135,7 @@ def test_a_gpu_that_fails_a_trial_step_is_left_aside_with_a_warning(tmp_path, mo
     for name, value in {"is_available": True, "current_device": 0}.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     summary = run(tmp_path, "fleet.gpu=true").summary
-    assert any(
-        "failed there (RuntimeError: CUDA error: no kernel" in each for each in summary["warnings"]
-    )
+    assert any("failed there (RuntimeError: CUDA error: no kernel" in each for each in summary["warnings"])
     assert summary["model_sha256"] == run(tmp_path).summary["model_sha256"]
 
 

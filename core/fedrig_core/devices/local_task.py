@@ -1,6 +1,6 @@
 """A device's half of an algorithm for one task: the same code in a worker and in the simulator."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fedrig_core.aggregation.screening import Fault
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State
@@ -10,8 +10,7 @@ from fedrig_core.own.checked_algorithm import CheckedAlgorithm
 from fedrig_core.own.hook_values import WrongReplyError
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     """What a device has after training."""
 
     reply: Reply

@@ -9,20 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedrig_core.learning.randomness import GENERATOR_LOCK, RandomStream
-from fedrig_core.learning.traits import traits_of
+from fedrig_core.learning.randomness import CPU, GENERATOR_LOCK, RandomStream
+from fedrig_core.learning.traits import draws_nothing, traits_of
 from fedrig_core.own.draws import Draws
 
 
-def forward(
-    module: nn.Module, inputs: Tensor, draws: RandomStream, convolutions: AbstractContextManager[object]
-) -> Tensor:
-    traits = traits_of(module)
-    with convolutions, nullcontext() if traits.runs_alone else draws.drawing():
-        outputs: Tensor = module(inputs)
-    if len(inputs) == 1 and traits.output_shape is not None:
-        return with_batch_axis(outputs, traits.output_shape)
-    return outputs
+class Forward:
+    """Runs models that are built like `module`."""
+
+    def __init__(self, module: nn.Module, convolutions: AbstractContextManager[object]) -> None:
+        traits = traits_of(module)
+        self._convolutions, self._output_shape = convolutions, traits.output_shape
+        self._needs_stream = not (traits.runs_alone or draws_nothing(module))
+
+    def stream(self, bits: int, processor: torch.device = CPU) -> RandomStream | None:
+        return RandomStream(bits, processor) if self._needs_stream else None
+
+    def __call__(self, module: nn.Module, inputs: Tensor, draws: RandomStream | None) -> Tensor:
+        with self._convolutions, draws.drawing() if draws else nullcontext():
+            outputs: Tensor = module(inputs)
+        if self._output_shape is not None and inputs.shape[0] == 1:
+            return with_batch_axis(outputs, self._output_shape)
+        return outputs
 
 
 def with_batch_axis(lone_outputs: Tensor, output_shape: tuple[int, ...]) -> Tensor:

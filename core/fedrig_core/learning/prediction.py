@@ -21,10 +21,9 @@ from fedrig_core.data.federated import Split
 from fedrig_core.errors import InputError
 from fedrig_core.learning.convolution import fast_convolutions
 from fedrig_core.learning.cores import Crew, one_thread
-from fedrig_core.learning.forward import forward, global_generator_states, seeded_throughout
+from fedrig_core.learning.forward import Forward, global_generator_states, seeded_throughout
 from fedrig_core.learning.loss_total import LossTotal, in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
-from fedrig_core.learning.randomness import RandomStream
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
 
@@ -60,6 +59,7 @@ class Predictor:
         objective: Objective,
     ) -> None:
         self._modules = [module, *spares]
+        self._forward = Forward(module, fast_convolutions(module))
         self._test = test
         self._crew = crew
         self._seed = seed
@@ -172,9 +172,7 @@ class Predictor:
     def _outputs(self, module: nn.Module, places: slice) -> tuple[Tensor, Tensor]:
         inputs, targets = self._test.take(places)
         try:
-            outputs = forward(
-                module, inputs, RandomStream(self._bits(places.start)), fast_convolutions(module)
-            )
+            outputs = self._forward(module, inputs, self._forward.stream(self._bits(places.start)))
         except Exception as error:
             if len(targets) > 1 or not traits_of(module).one_sample_error:
                 raise

@@ -15,7 +15,7 @@ from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment, Training
 from fedrig_core.learning.convolution import fast_convolutions
 from fedrig_core.learning.descent import Descent
-from fedrig_core.learning.forward import forward, lone_sample, seeded_throughout
+from fedrig_core.learning.forward import Forward, lone_sample, seeded_throughout
 from fedrig_core.learning.loss_total import LossTotal
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import RandomStream
@@ -107,7 +107,7 @@ class Trainer:
         self._processor = self._parameters[0].device
         # Adam would magnify the rounding that a spectrum leaves where a gradient is exactly zero.
         is_adam = experiment.training.optimizer == "adam"
-        self._convolutions = nullcontext() if is_adam else fast_convolutions(module)
+        self._run_model = Forward(module, nullcontext() if is_adam else fast_convolutions(module))
 
     def train(
         self,
@@ -131,9 +131,9 @@ class Trainer:
         training, layout, processor = self._experiment.training, self.layout, self._processor
         layout.write(self._module, problem.start)
 
-        def stream(purpose: str) -> RandomStream:
+        def stream(purpose: str) -> RandomStream | None:
             bits = seeds.draw_bits(self._experiment.seed, purpose, job.round_number, job.device)
-            return RandomStream(bits, processor)
+            return self._run_model.stream(bits, processor)
 
         def parts(vector: Tensor | None) -> list[Tensor]:
             return [] if vector is None else layout.split(vector.to(processor))
@@ -181,9 +181,11 @@ class Trainer:
                     "first. Build it trainable, and freeze it in forward() until it should train."
                 )
 
-    def _forward(self, shard: Shard, rows: NDArray[np.int64], draws: RandomStream) -> tuple[Tensor, Tensor]:
+    def _forward(
+        self, shard: Shard, rows: NDArray[np.int64], draws: RandomStream | None
+    ) -> tuple[Tensor, Tensor]:
         inputs, targets = (values.to(self._processor) for values in shard.batch(rows))
-        return forward(self._module, inputs, draws, self._convolutions), targets
+        return self._run_model(self._module, inputs, draws), targets
 
     def _batches(self, job: Job, samples_held: int) -> Iterator[NDArray[np.int64]]:
         training = self._experiment.training
@@ -193,7 +195,9 @@ class Trainer:
             yield order[epoch, batch * training.batch_size : (batch + 1) * training.batch_size]
 
     @torch.no_grad()
-    def _mean_loss(self, shard: Shard, draws: RandomStream, on_progress: Callable[[float], None]) -> float:
+    def _mean_loss(
+        self, shard: Shard, draws: RandomStream | None, on_progress: Callable[[float], None]
+    ) -> float:
         training = self._experiment.training
         self._module.eval()
         total = LossTotal(self._objective)
@@ -211,7 +215,7 @@ def _take_gradients(parameters: Sequence[Tensor]) -> list[Tensor | None]:
     for value in parameters:
         gradient, value.grad = value.grad, None
         if gradient is not None:
-            gradient = gradient.to_dense()
+            gradient = gradient if gradient.layout == torch.strided else gradient.to_dense()
             address = gradient.untyped_storage().data_ptr()
             gradient = gradient.clone() if address in seen or 0 in gradient.stride() else gradient
             seen.add(address)

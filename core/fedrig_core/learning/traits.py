@@ -38,7 +38,7 @@ _OWN_MODELS = Traits()
 
 
 class PlainModule(nn.Module):
-    """The base of fedrig's own layers that may be part of a user's task."""
+    """The base of fedrig's own layers that may be part of a user's task. They draw no random numbers."""
 
 
 def traits_of(module: nn.Module) -> Traits:
@@ -53,6 +53,12 @@ def with_traits(module: nn.Module, traits: Traits) -> nn.Module:
 
 def is_made_of_plain_layers(module: nn.Module) -> bool:
     return not has_hooks(module) and all(map(_is_plain_layer, module.modules()))
+
+
+def draws_nothing(module: nn.Module) -> bool:
+    return is_made_of_plain_layers(module) and not any(
+        type(layer) is nn.Dropout for layer in module.modules()
+    )
 
 
 def _is_plain_layer(layer: nn.Module) -> bool:

@@ -1,5 +1,6 @@
 """Trains a user's model for a few steps before a run, to learn its `Traits`. Faults raise ValueError."""
 
+import cProfile
 import random
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -324,3 +325,5 @@ def _generator_calls() -> Iterator[list[object]]:
         yield calls
     finally:
         sys.setprofile(before if callable(before) else None)
+        if isinstance(before, cProfile.Profile):
+            before.enable()
