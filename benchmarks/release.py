@@ -8,13 +8,17 @@ import statistics
 import subprocess
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.report import Check, finish
 from benchmarks.simulator_runs import ROOT, Run, simulate
 
 RELEASE = "5f204a8"
 REPEATS = 5
+STRETCHES = 20  # a shared machine's speed changes within a run
 MOST_RATIO = 1.05  # above 1 by what two measurements of the same code differ
 _CNN = "model=cnn", "rounds=6", "population.scenario=U", "training.max_samples=60"
 WORKLOADS = {
@@ -27,14 +31,20 @@ WORKLOADS = {
 }
 
 
+def undisturbed_round_s(repeats: Sequence[Run]) -> float:
+    """The mean time of a round, taking each stretch of rounds from the repeat that played it fastest."""
+    ends_s = np.array([run.round_ends_s() for run in repeats])
+    places = np.unique(np.linspace(0, ends_s.shape[1] - 1, STRETCHES + 1).astype(int))
+    return float(np.diff(ends_s[:, places]).min(0).sum() / places[-1])
+
+
 def compare(name: str, scratch: Path, released_code: Path) -> list[Check]:
     pairs: list[tuple[Run, Run]] = [
         (simulate(scratch, *WORKLOADS[name]), simulate(scratch, *WORKLOADS[name], code=released_code))
         for _ in range(REPEATS)
     ]
     now, then = zip(*pairs, strict=True)
-    # The fastest of several is the one that other processes disturbed least.
-    now_s, then_s = (min(run.round_s() for run in runs) for runs in (now, then))
+    now_s, then_s = undisturbed_round_s(now), undisturbed_round_s(then)
     now_mb, then_mb = (statistics.median(run.peak_bytes for run in runs) / 1e6 for runs in (now, then))
     return [
         Check(f"{name}: {what}", ratio, f"at most {MOST_RATIO}", ratio <= MOST_RATIO)

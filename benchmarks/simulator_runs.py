@@ -36,8 +36,11 @@ class Run:
         return json.loads((self.folder / "summary.json").read_text())
 
     def round_s(self) -> float:
+        return _mean_round_s(self.round_ends_s())
+
+    def round_ends_s(self) -> list[float]:
         with (self.folder / "events.jsonl").open() as lines:
-            return _mean_round_s([json.loads(line)["wall_s"] for line in lines if '"round_ended"' in line])
+            return [json.loads(line)["wall_s"] for line in lines if '"round_ended"' in line]
 
 
 def simulate(scratch: Path, preset: str, *overrides: str, code: Path = ROOT) -> Run:
