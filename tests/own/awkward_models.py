@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
-from torch.nn.utils import parametrizations, prune
+from torch.nn.utils import parametrizations, parametrize, prune
 from torch.utils.checkpoint import checkpoint
 
 import fedrig
@@ -160,6 +160,16 @@ def parametrised():
     return around(
         parametrizations.spectral_norm(nn.Linear(8, 8)), parametrizations.orthogonal(nn.Linear(8, 8))
     )
+
+
+@awkward
+class CachesAParametrisation(Net):
+    def extend(self):
+        self.middle = parametrizations.weight_norm(nn.Linear(8, 8))
+
+    def hidden(self, x):
+        with parametrize.cached():
+            return self.middle(self.middle(self.first(x)).tanh())
 
 
 @awkward
@@ -398,6 +408,28 @@ class RangeThatStartsInfinite(Net):
         if self.training:
             self.lowest = self.lowest.minimum(x.min())
         return self.first(x + self.lowest.nan_to_num(posinf=0))
+
+
+@awkward
+class EncoderWithPadding(Net):
+    def extend(self):
+        layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 1)
+
+    def hidden(self, x):
+        is_padding = torch.arange(4) >= torch.where(x[:, :1] > 1, 4, 2)
+        return self.first(self.encoder(x.view(-1, 4, 4), src_key_padding_mask=is_padding).flatten(1))
+
+
+@awkward
+class ExtraStateThatChangesLate(RunningScaleAsExtraState):
+    steps = 0
+
+    def hidden(self, x):
+        self.steps += self.training
+        if self.training and self.steps == 4:
+            self.scale.mul_(1.5)
+        return self.first(x) / self.scale.clone()
 
 
 # Draws

@@ -388,3 +388,49 @@ Net, more["loss"], test_data = Base, loss, lambda: dict(a=points(5500, 4), b=poi
 """
     assert run(pairs, "rounds=1")["loss"] > 0
     assert "parts of about 5,000 samples" in notices_of(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "model.left.square().mean().clamp(min=1.1)",  # constant for the untrained model
+        "nn.functional.cross_entropy(model.left[:, :3], labels)",
+    ],
+)
+def test_a_loss_may_read_what_the_forward_pass_left(run, tmp_path, term):
+    reading = f"""
+newest = []
+class Net(Base):
+    def forward(self, x):
+        newest[:], self.left = [self], self.first(x)
+        return self.last(self.left)
+
+def loss(outputs, labels):
+    (model,) = newest
+    return nn.functional.cross_entropy(outputs, labels) + {term}
+
+more["loss"] = loss
+test_data = lambda: dict(a=points(6000, 4), b=(3 * points(9, 5)[0], points(9, 5)[1]), c=points(6000, 6))
+"""
+    summary, task = run(reading), runpy.run_path(tmp_path / "task.py")["task"]
+    (model := task.model()).load_state_dict(load_file(tmp_path / "run/model.safetensors"))
+    inputs, labels = (
+        torch.cat([*map(torch.tensor, each)]) for each in zip(*task.test_data().values(), strict=True)
+    )
+    assert summary["loss"] == pytest.approx(task.loss(model(inputs), labels).item(), rel=1e-3)
+    assert "The test loss is the mean over its batches" in notices_of(tmp_path)
+
+
+def test_an_infinite_buffer_that_changes_after_the_trial_ends_the_run(run):
+    tracking = """
+class Net(Base):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("lowest", torch.tensor(torch.inf))
+    def forward(self, x):
+        if len(x) > 10:
+            self.lowest = x.min()
+        return super().forward(x)
+"""
+    with pytest.raises(InputError, match="changed its buffer 'lowest'"):
+        run(tracking)

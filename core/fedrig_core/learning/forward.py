@@ -20,17 +20,27 @@ class Forward:
     def __init__(self, module: nn.Module, convolutions: AbstractContextManager[object]) -> None:
         traits = traits_of(module)
         self._convolutions, self._output_shape = convolutions, traits.output_shape
+        self._has_encoder = bool(_encoders(module))
         self._needs_stream = not (traits.runs_alone or draws_nothing(module))
 
     def stream(self, bits: int, processor: torch.device = CPU) -> RandomStream | None:
         return RandomStream(bits, processor) if self._needs_stream else None
 
     def __call__(self, module: nn.Module, inputs: Tensor, draws: RandomStream | None) -> Tensor:
-        with self._convolutions, draws.drawing() if draws else nullcontext():
+        # In evaluation mode an encoder gives 0 for padding, but only while nothing intercepts its functions.
+        may_intercept = not self._has_encoder or all(each.training for each in _encoders(module))
+        with (
+            self._convolutions if may_intercept else nullcontext(),
+            draws.drawing(lends=may_intercept) if draws else nullcontext(),
+        ):
             outputs: Tensor = module(inputs)
         if self._output_shape is not None and inputs.shape[0] == 1:
             return with_batch_axis(outputs, self._output_shape)
         return outputs
+
+
+def _encoders(module: nn.Module) -> list[nn.Module]:
+    return [layer for layer in module.modules() if isinstance(layer, nn.TransformerEncoder)]
 
 
 def with_batch_axis(lone_outputs: Tensor, output_shape: tuple[int, ...]) -> Tensor:

@@ -6,7 +6,7 @@ with its own stream, and lends it out only during heavy functions that are known
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -34,10 +34,10 @@ class RandomStream(TorchFunctionMode):
         ]
 
     @contextmanager
-    def drawing(self) -> Iterator[None]:
+    def drawing(self, lends: bool = True) -> Iterator[None]:
         try:
             self._hold()
-            with self:
+            with self if lends else nullcontext():
                 yield
             self._release()
         finally:

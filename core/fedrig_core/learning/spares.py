@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
 from fedrig_core.learning.cores import one_thread
@@ -28,6 +29,8 @@ def build_with_spares(
     module = build()
     traits = traits_of(module)
     if traits.is_plain or traits.runs_alone or threads < 2:
+        return module, []
+    if any(map(parametrize.is_parametrized, module.modules())):  # PyTorch has one cache for all threads
         return module, []
     assert traits.trial_inputs is not None and objective.probe is not None
     trial = _Trial(Layout(module), objective, traits.trial_inputs, objective.probe[1])

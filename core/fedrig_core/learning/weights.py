@@ -61,7 +61,7 @@ class Layout:
         if not traits.is_plain:
             if _RESET not in vars(module):
                 vars(module)[_RESET] = _Reset(module, tensors)
-            vars(module)[_RESET].run()
+            vars(module)[_RESET].run(module)
             # `set_extra_state` may keep the very tensor that it is given.
             tensors |= {name: tensors[name].clone() for name in traits.travelling}
         module.load_state_dict(tensors, strict=False)
@@ -76,10 +76,17 @@ class _Reset:
         self._checksums = {name: checksum(value) for name, value in self._frozen.items()}
         self._glances = {name: _glance(value) for name, value in self._frozen.items()}
         tensors = dict([*module.named_parameters(), *module.named_buffers()])
+        self._constants = {name: checksum(tensors[name]) for name in traits_of(module).constant_buffers}
         written = [tensors[name] for name in travelling if name in tensors]
         self._state = SavedModelState(module, [*written, *self._frozen.values()])
 
-    def run(self) -> None:
+    def run(self, module: nn.Module) -> None:
+        for name, first in self._constants.items():
+            if checksum(module.get_buffer(name)) != first:
+                raise InputError(
+                    f"The model has changed its buffer {name!r}, which it did not do in the trial before the "
+                    "run. Give it finite real values from the start, so that devices send it."
+                )
         self._state.restore()
         for name, value in self._frozen.items():
             if (glance := _glance(value)) != self._glances[name] and checksum(value) != self._checksums[name]:

@@ -23,7 +23,7 @@ _RANKING_OR_COUNTING = (
     "scatter",
     "index_",
 )
-_HARMLESS_ON_THE_BATCH = {"masked_fill", "masked_fill_"}
+_HARMLESS_ON_THE_BATCH = {"masked_fill", "masked_fill_", "index_select"}
 _ASKING_FOR_FORM = {
     "__get__",
     "__len__",
@@ -75,7 +75,7 @@ class _Calls(TorchFunctionMode):
         given = [*_tensors_in([args, [*(kwargs or {}).values()]])]
         picks_by_value = (
             (name not in _HARMLESS_ON_THE_BATCH and any(part in name for part in _RANKING_OR_COUNTING))
-            or (name == "__getitem__" and len(given) > 1)
+            or (name == "__getitem__" and any(each.dtype == torch.bool for each in given[1:]))
             or (name == "where" and len(args) == 1)
         )
         result_sizes = [each.numel() for each in _tensors_in(result)]

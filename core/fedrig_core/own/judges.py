@@ -126,7 +126,11 @@ def _check_is_mean(loss: Function, outputs: Tensor, targets: Tensor) -> None:
         raise ValueError("the loss should return the batch's mean, as a tensor of one number")
     try:
         doubled = loss(torch.cat([outputs, outputs]), torch.cat([targets, targets]))
-    except RuntimeError:  # it reads what the forward pass left in the model, for just these samples
+    except (
+        RuntimeError,
+        ValueError,
+        IndexError,
+    ):  # it reads what the forward pass left in the model, for just these samples
         return
     if value != 0 and torch.isclose(doubled, 2 * value, rtol=1e-3, atol=0):
         raise ValueError(

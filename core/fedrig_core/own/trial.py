@@ -109,7 +109,7 @@ class Trial:
             runs_alone=runs_alone,
             may_mix_devices=may_mix_devices,
             allows_spectral_convolution=spectra_agree,
-            travelling=tuple(name for name in (*frozen, *extra_state) if name in sent),
+            travelling=(*(name for name in frozen if name in sent), *extra_state),
             constant_buffers=constant_buffers,
             changing_frozen=tuple(name for name in frozen if name in changes.saved_at_all),
             one_sample_error=one_sample_error,
@@ -179,6 +179,11 @@ class Trial:
                     is_same = _are_close([loss(outputs, self._targets).detach()], [value.detach()], 1e-6)
             except Exception:  # what it reads now has another shape
                 is_same = False
+        # A term that is constant at first, such as a clamped one, shows in the loss's graph alone.
+        with self.attempt():
+            with torch.no_grad():
+                outputs = self._outputs().clone()
+            is_same &= len(_graph_of(loss(outputs, self._targets))) == len(_graph_of(value))
         return value.requires_grad, not is_same
 
     def _one_sample_error(self, loss: Judge, output_shape: tuple[int, ...]) -> str | None:
@@ -234,7 +239,7 @@ class Trial:
                 f"the model's buffer {min(changing)!r} changes as it runs, and holds values that are complex "
                 "or not finite, which cannot be averaged. Keep finite real values in it"
             )
-        return tuple(sorted(names))
+        return tuple(sorted(names & self._first_checksums.keys()))
 
     def _warnings(self, loss: Judge, repeats: bool) -> Iterator[str]:
         if not repeats:
@@ -245,7 +250,8 @@ class Trial:
                 "If it affects the outputs, fleets will disagree. Count with a number instead."
             )
         with self.attempt():
-            trained = _trained_by(loss(self._outputs().detach().clone(), self._targets))
+            steps = _graph_of(loss(self._outputs().detach().clone(), self._targets))
+        trained = {id(step.variable) for step in steps if hasattr(step, "variable")}
         if trained - set(map(id, self._module.parameters())):
             yield "The loss has parameters of its own, and they do not train. Put them in the model."
 
@@ -268,14 +274,14 @@ def _buffers_not_finite(module: nn.Module) -> set[str]:
     return {name for name in buffers.keys() & saved_tensors(module) if not buffers[name].isfinite().all()}
 
 
-def _trained_by(value: Tensor) -> set[int]:
-    """The ids of the tensors to which `value` would give a gradient."""
+def _graph_of(value: Tensor) -> set[Any]:
+    """The steps of its backward pass. One that gives a tensor its gradient has that as its `variable`."""
     steps, seen = [value.grad_fn], set()
     while steps:
         if (step := steps.pop()) and step not in seen:
             seen.add(step)
             steps += [earlier for earlier, _ in step.next_functions]
-    return {id(step.variable) for step in seen if hasattr(step, "variable")}
+    return seen
 
 
 def _checksums(module: nn.Module) -> dict[str, int]:
