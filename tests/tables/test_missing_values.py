@@ -39,15 +39,6 @@ LOG = "end;start;device\n21.03.2024 12:00;21.03.2024 10:20;u1\n23.03.2024 06:30;
 LOG_EDGES_S = [37200, 43200, 151200, 196200]
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def saved(text, name="data.csv"):
-        (tmp_path / name).write_text(text, encoding="utf-8")
-        return tmp_path / name
-
-    return saved
-
-
 def table_with(gap, column):
     """30 rows, whose fifth has `gap` in `column`."""
     rows = [

@@ -15,6 +15,7 @@ _DELIMITERS = ",;\t|"
 # Lines are cut one at a time: splitlines() or a StringIO would take several times the file's size.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]")
+_POSTGRES_FRAME = re.compile(r"\(\d+ rows?\)|-+(\+-+)+|\\\.")  # psql's count and rule, and COPY's end
 _DIGIT = re.compile(r"\d")
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -88,6 +89,8 @@ class CsvTable:
                 line, next_line = next_line, self.header_line + reader.line_num + 1
                 if _is_blank(cells) or self._repeats_header(cells):
                     continue
+                if len(cells) == 1 < width and _POSTGRES_FRAME.fullmatch(cells[0]):
+                    continue
                 if "#" in cells[0] and self._is_comment(line, cells):
                     continue
                 yield line, cells if len(cells) == width else self._fitted(line, cells, needed)
@@ -153,6 +156,8 @@ class CsvTable:
             mend = f"Separate its cells with {self.delimiter!r}, or start it with '# ' if it is a note."
         elif "".join(cells[width:]).strip():
             mend = f"Write numbers like 1234.5, and put text that holds a {self.delimiter!r} in quotes."
+            if len(cells) == width + 1 and cells[0].isdecimal():
+                mend += " If R saved it, save it again with row.names = FALSE."
         else:
             return cells[:width] + [""] * (width - len(cells))
         raise line_error(self.path, line, f"the header has {width} cells, and this row {len(cells)}. {mend}")

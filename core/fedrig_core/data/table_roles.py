@@ -78,9 +78,17 @@ def why_left_out(column: Column) -> str | None:
         return "dates or times"
     rows = len(column.cells)
     counts = any(all(str(first + row) in cells for row in range(rows)) for first in (0, 1))
-    if counts and (rows >= _ROWS_TO_JUDGE_BY or not words):
+    if (counts and (rows >= _ROWS_TO_JUDGE_BY or not words)) or _has_row_names(column, r"\.\.\.\d+"):
         return "row numbers"
     return "text that seldom repeats" if _is_free_text(column) else None
+
+
+def _has_row_names(column: Column, heading: str) -> bool:
+    """R gives a heading of its own to the row numbers that it once saved. A sample of them has gaps."""
+    if not re.fullmatch(heading, column.heading):
+        return False
+    cells = column.spellings()
+    return len(cells) == len(column.cells) and all(map(str.isdecimal, cells))
 
 
 def _is_free_text(column: Column) -> bool:
@@ -108,6 +116,8 @@ def refuse_doubtful(table: CsvTable, columns: Sequence[Column], owners: NDArray[
             raise table.error("a column has values but no heading. Give it one, or remove it.")
         if key in TARGET_HEADINGS and key != "y":
             doubt = "is headed like a second target"
+        elif len(column.cells) >= _ROWS_TO_JUDGE_BY and _has_row_names(column, r"X(\.\d+)?|V1"):
+            doubt = "may hold R's row numbers"
         elif column.numbers:
             values = column.numbers.values
             steps = np.diff(values[order])[same_device]
