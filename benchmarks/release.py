@@ -23,6 +23,7 @@ MOST_RATIO = 1.05  # above 1 by what two measurements of the same code differ
 _CNN = "model=cnn", "rounds=6", "population.scenario=U", "training.max_samples=60"
 WORKLOADS = {
     "Synthetic, 9,367 devices": ("synthetic", "rounds=500"),
+    "Synthetic, training alone": ("synthetic", "rounds=200", "population.scenario=U", "evaluate_every=200"),
     "Synthetic under SCAFFOLD": ("synthetic", "rounds=200", "algorithm.name=scaffold"),
     "Synthetic under FedBuff": ("synthetic", "rounds=300", "algorithm.name=fedbuff"),
     "the CNN on digits": ("demo", *_CNN),

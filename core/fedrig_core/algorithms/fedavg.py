@@ -39,9 +39,12 @@ class Reply:
         tensors = [*self.vectors.values()]
         if self.model is not None:
             tensors += [self.model.parameters, *self.model.buffers.values()]
-        return math.isfinite(self.loss_before or 0) and all(
-            np.isfinite(each.numpy()).all() for each in tensors
-        )
+        return math.isfinite(self.loss_before or 0) and all(map(_is_finite, tensors))
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    values = tensor.numpy()
+    return np.count_nonzero(np.isfinite(values)) == values.size  # for a small model, much faster than `all`
 
 
 @dataclass(frozen=True)

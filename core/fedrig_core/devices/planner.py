@@ -38,6 +38,7 @@ class Planner:
         self._steps_per_epoch = cache(experiment.training.steps_per_epoch)
         self._cutoff_s = lru_cache(1)(experiment.cutoff_s)
         self._measures_loss = measures_loss
+        self._follows_trace = experiment.population.follows_trace
         self._counted_round = self._counted_outages = 0
         # Ids are never reused, even by a run that repeats a round.
         self._id_prefix = uuid.uuid4().hex[:8]
@@ -118,8 +119,9 @@ class Planner:
         asked_s = download_s + (head + steps) * step_s + upload_s
         stop_s = math.inf if (cutoff_s := self._cutoff_s(round_number)) is None else cutoff_s
         is_real = device in self._population.real
-        outages = self._outages(device, start_s, stop_s, _BOARD_TASK_S if is_real else asked_s)
-        dropped_s = math.inf
+        outages, dropped_s = _NO_OUTAGES, math.inf
+        if self._follows_trace:
+            outages = self._outages(device, start_s, stop_s, _BOARD_TASK_S if is_real else asked_s)
         if outages.spans and experiment.population.on_offline == "drop":
             dropped_s, outages = outages.spans[0][0], _NO_OUTAGES
         if rules.partial_work == "accept" and not is_real and asked_s > outages.online_s(stop_s):

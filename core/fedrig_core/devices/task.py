@@ -78,7 +78,8 @@ class Report:
 
     @property
     def measured(self) -> Phases:
-        download_s, training_s, upload_s = (*self.phase_ends_s, *[self.phase_ends_s[-1]] * 2)[:3]
+        ends_s = self.phase_ends_s
+        download_s, training_s, upload_s = ends_s if len(ends_s) == 3 else (*ends_s, *[ends_s[-1]] * 2)[:3]
         return Phases(download_s, training_s - download_s, upload_s - training_s)
 
     def cut_off(self, elapsed_s: float) -> "Report":

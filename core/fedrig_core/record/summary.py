@@ -1,6 +1,6 @@
 """`summary.json`, built from a run's events alone."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, get_args
@@ -26,7 +26,7 @@ class Summary:
         self._rounds: Counter[str | None] = Counter()
         self._outcomes: Counter[str] = Counter()
         self._causes: dict[str, Counter[str]] = {}
-        self._counts: Counter[str] = Counter()
+        self._counts: defaultdict[str, int] = defaultdict(int)  # faster than a Counter
         self._energy_j: dict[str, float] = {}
         self._warnings: list[str] = []
         self._last_wall_s = self._earlier_wall_s = 0.0
