@@ -44,7 +44,7 @@ class Reply:
 
 def _is_finite(tensor: Tensor) -> bool:
     values = tensor.numpy()
-    return np.count_nonzero(np.isfinite(values)) == values.size  # for a small model, much faster than `all`
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # faster than `all` for a small model
 
 
 @dataclass(frozen=True)
