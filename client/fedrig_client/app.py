@@ -21,8 +21,8 @@ from fedrig_core.failures import describe_failure
 from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.training import Job, Trainer
 from fedrig_core.net import records
-from fedrig_core.own.checked_algorithm import with_checks
-from fedrig_core.own.lookup import build_algorithm, find_task, forget_files
+from fedrig_core.user_code.checked_algorithm import with_checks
+from fedrig_core.user_code.lookup import build_algorithm, find_task, forget_files
 
 app = ClientApp()
 

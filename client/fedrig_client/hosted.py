@@ -57,7 +57,7 @@ def _load(welcome: Welcome, stack: ExitStack) -> LocalRunner:
 
         return LocalRunner(app, dict(welcome.run_config), states)
     from fedrig_core.net import hugging_face
-    from fedrig_core.own import packages
+    from fedrig_core.user_code import packages
 
     folder = Path(hosting.folder)
     packages.provide(list(hosting.requirements), str(folder / "pyproject.toml"))

@@ -28,9 +28,9 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trainer
 from fedrig_core.net import records
 from fedrig_core.net.garbage import short_collections
-from fedrig_core.own.checked_algorithm import with_checks
-from fedrig_core.own.lookup import build_algorithm
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.checked_algorithm import with_checks
+from fedrig_core.user_code.lookup import build_algorithm
 from fedrig_core.userfiles import Table
 
 SPAN_S = 1.0  # of one reading: ten periods of a CPU quota, which lets a short burst through unslowed

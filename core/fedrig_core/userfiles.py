@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from fedrig_core.errors import InputError
-from fedrig_core.mistakes import describe, with_known_case
+from fedrig_core.validation_messages import describe, with_known_case
 
 MAX_TOML_BYTES = 1_000_000
 MAX_TOML_DEPTH = 32

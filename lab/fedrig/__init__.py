@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fedrig.api import Run, load_run, run
     from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply
     from fedrig_core.learning.training import LocalProblem
-    from fedrig_core.own.task import Task
+    from fedrig_core.user_code.task import Task
 
 __all__ = [
     "Broadcast",
@@ -32,7 +32,7 @@ _HOMES = {
     **dict.fromkeys(("Run", "load_run", "run"), "fedrig.api"),
     **dict.fromkeys(("Broadcast", "FedAvg", "Reply"), "fedrig_core.algorithms.fedavg"),
     "LocalProblem": "fedrig_core.learning.training",
-    "Task": "fedrig_core.own.task",
+    "Task": "fedrig_core.user_code.task",
 }
 
 

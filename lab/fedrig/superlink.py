@@ -25,7 +25,7 @@ def server_app(folder: Path) -> ServerApp:
     @server.main()
     def serve(grid: Grid, context: Context) -> None:
         # A node starts a process for each message, and need not load these.
-        from fedrig.launch.conduct import conduct
+        from fedrig.launch.recorded_run import run_and_report
         from fedrig_server.flower.superlink import run_on_grid
         from fedrig_server.simulator.run import check_simulable
 
@@ -39,7 +39,9 @@ def server_app(folder: Path) -> ServerApp:
                 )
             federation = request.federation(experiment, networked=True)
             check_simulable(federation)
-            conduct(federation, request.claim_folder(), lambda record: run_on_grid(federation, record, grid))
+            run_and_report(
+                federation, request.claim_folder(), lambda record: run_on_grid(federation, record, grid)
+            )
 
     return server
 

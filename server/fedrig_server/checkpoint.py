@@ -32,14 +32,14 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Learnt:
-    """What a learner remembers between rounds."""
+class SavedState:
+    """The tensors and JSON values that a checkpoint stores."""
 
     tensors: dict[str, Tensor] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # as JSON holds them
 
     @classmethod
-    def of(cls, model: Weights, algorithm: Algorithm, **facts: Any) -> "Learnt":
+    def of(cls, model: Weights, algorithm: Algorithm, **facts: Any) -> "SavedState":
         tensors = {_PARAMETERS: model.parameters, **prefixed(_BUFFER, model.buffers)}
         return cls(tensors | prefixed(_SERVER, algorithm.server_state), facts)
 
@@ -56,7 +56,7 @@ class Learnt:
 @dataclass(frozen=True)
 class Checkpoint:
     progress: Progress
-    learnt: Learnt
+    learnt: SavedState
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -95,6 +95,6 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         header = json.loads(metadata["fedrig"])
         if header["format"] > FORMAT:
             raise InputError(f"{path} has format {header['format']}, which needs a newer fedrig.")
-        return Checkpoint(Progress(**header["progress"]), Learnt(tensors, header["facts"]))
+        return Checkpoint(Progress(**header["progress"]), SavedState(tensors, header["facts"]))
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is damaged ({error}). The run has to be repeated.") from error

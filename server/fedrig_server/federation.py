@@ -28,10 +28,10 @@ from fedrig_core.learning.sample_loss import check_sample_losses, wants_loss_rms
 from fedrig_core.learning.spares import build_with_spares
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout, Weights, saved_tensors
-from fedrig_core.own.checked_algorithm import with_checks
-from fedrig_core.own.lookup import build_algorithm, find_task
-from fedrig_core.own.rehearsal import rehearse
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.checked_algorithm import with_checks
+from fedrig_core.user_code.lookup import build_algorithm, find_task
+from fedrig_core.user_code.rehearsal import rehearse
 from fedrig_server.rounds.protocol import minimum_online
 
 DIVERGED_RATIO = 10

@@ -11,7 +11,7 @@ from typing import Protocol
 from fedrig_core.durable import flush
 from fedrig_core.errors import InputError
 from fedrig_core.record import log, summary
-from fedrig_server.checkpoint import Checkpoint, Learnt, Progress, read_checkpoint, write_checkpoint
+from fedrig_server.checkpoint import Checkpoint, Progress, SavedState, read_checkpoint, write_checkpoint
 from fedrig_server.run_lock import RunLock
 
 WORK_NAME = "work"
@@ -53,9 +53,9 @@ def rewind(folder: Path) -> Checkpoint | None:
 
 
 class Resumable(Protocol):
-    def learnt(self) -> Learnt: ...
+    def learnt(self) -> SavedState: ...
 
-    def restore(self, learnt: Learnt) -> None: ...
+    def restore(self, learnt: SavedState) -> None: ...
 
 
 class Checkpoints:

@@ -8,11 +8,11 @@ from fedrig_core import __version__
 from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.files import FILE_NAME, input_digests, save_experiment
-from fedrig_core.own.kept import KeptData
-from fedrig_core.own.lookup import kept_data
 from fedrig_core.record import events
 from fedrig_core.record.environment import changes_since, describe_environment
 from fedrig_core.tasks.benchmark import Benchmark
+from fedrig_core.user_code.kept import KeptData
+from fedrig_core.user_code.lookup import kept_data
 from fedrig_core.userfiles import read_toml
 from fedrig_server.federation import Federation
 

@@ -17,7 +17,7 @@ from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trainer
 from fedrig_core.learning.weights import Layout, Weights
-from fedrig_core.own.lookup import build_algorithm
+from fedrig_core.user_code.lookup import build_algorithm
 
 VECTORS = json.loads((Path(__file__).parents[1] / "data" / "algorithm_vectors.json").read_text())
 CASES = list(VECTORS["cases"])

@@ -9,7 +9,7 @@ import torch
 from fedrig_core.algorithms import fedmed
 from fedrig_core.algorithms.fedavg import Reply, Update
 from fedrig_core.learning.weights import Weights
-from fedrig_core.own.lookup import build_algorithm
+from fedrig_core.user_code.lookup import build_algorithm
 from tests.algorithms.harness import Rig, make_experiment
 
 

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from fedrig_core.algorithms.fedavg import Reply, Update
 from fedrig_core.learning.training import Trained
 from fedrig_core.learning.weights import Weights
-from fedrig_core.own.lookup import build_algorithm
+from fedrig_core.user_code.lookup import build_algorithm
 from tests.algorithms.harness import EVERYONE, VECTORS, Rig, make_experiment, vectors_split
 
 START = torch.tensor(VECTORS["initial_weights"], dtype=torch.float64)

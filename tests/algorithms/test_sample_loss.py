@@ -10,9 +10,9 @@ from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.rules import RoundRules
 from fedrig_core.learning.sample_loss import LossTally, check_sample_losses
 from fedrig_core.learning.training import sample_order
-from fedrig_core.own.judges import fit_objective
-from fedrig_core.own.task import Task
 from fedrig_core.tasks.reddit import PADDING, REDDIT
+from fedrig_core.user_code.loss_adapters import fit_objective
+from fedrig_core.user_code.task import Task
 from tests.algorithms.harness import train_in_turn
 from tests.simulator.test_batched import cohort, train_stacked
 

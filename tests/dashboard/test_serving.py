@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from fedrig.cli import app
 from fedrig.launch import simulated
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_server.dashboard.digest import Digest
 from fedrig_server.dashboard.report import write_report
@@ -95,7 +95,7 @@ def test_a_run_leaves_a_report_however_it_ends(by_hand, tmp_path, ending, status
     request = Request(str(by_hand.file), out=tmp_path / "run")
     federation = request.federation(request.experiment(), networked=False)
     try:
-        assert conduct(federation, request.claim_folder(), run) == 130
+        assert run_and_report(federation, request.claim_folder(), run) == 130
     except FedrigError:
         assert status == "failed"
     assert dict(runs_in(request.out / "report.html")["run"])["run_ended"]["status"] == status

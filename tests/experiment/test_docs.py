@@ -8,9 +8,9 @@ from pathlib import Path
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.devices.profiles import DeviceClass, Link, Profiles
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.own.task import Task
 from fedrig_core.resources import shipped
 from fedrig_core.tasks import TASKS
+from fedrig_core.user_code.task import Task
 
 DOCS = Path(__file__).parents[2] / "docs"
 

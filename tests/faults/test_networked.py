@@ -14,7 +14,7 @@ from flwr.clientapp import ClientApp
 from fedrig import FedrigError
 from fedrig.launch import served
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig_client import app as client
 from fedrig_client import worker
 from fedrig_core.record.events import CohortSelected, RoundEnded, RunResumed, TaskEnded
@@ -48,7 +48,7 @@ def request_for(folder, *overrides):
 def run(request, port, listener=lambda event: None):
     federation = request.federation(request.experiment(), networked=True)
     site = Site(control_port=port)
-    return conduct(
+    return run_and_report(
         federation, request.claim_folder(), lambda record: run_networked(federation, record, site), [listener]
     )
 
@@ -166,11 +166,11 @@ def test_with_every_worker_gone_the_run_ends_by_itself_and_can_be_resumed(tmp_pa
 
 def test_a_restarted_server_resumes_what_it_left_unless_experiment_or_code_changed(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDRIG_RUN_NOTE", str(tmp_path / "note"))
-    stop_at, real_conduct = [2], served.conduct
+    stop_at, real_run = [2], served.run_and_report
 
     def stoppable(federation, folder, work, listeners, **options):
         stop = at_round(stop_at[0], lambda: signal.raise_signal(signal.SIGINT))
-        return real_conduct(federation, folder, work, [*listeners, stop], **options)
+        return real_run(federation, folder, work, [*listeners, stop], **options)
 
     def start(*overrides):
         request = Request("synthetic", request_for(None, *overrides).overrides, runs=tmp_path / "runs")
@@ -180,7 +180,7 @@ def test_a_restarted_server_resumes_what_it_left_unless_experiment_or_code_chang
             for each in (tmp_path / "runs").iterdir()
         )
 
-    monkeypatch.setattr(served, "conduct", stoppable)
+    monkeypatch.setattr(served, "run_and_report", stoppable)
     with one_worker(port := free_port()):
         assert start("seed=2") == [("interrupted", 0)]
         assert start() == [("interrupted", 0)] * 2

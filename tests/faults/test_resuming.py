@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from fedrig import FedrigError, InputError
 from fedrig.cli import app
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.experiment.files import save_experiment
 from fedrig_core.record.events import Evaluated, RoundEnded, RunCreated, TaskEnded
@@ -34,7 +34,9 @@ def run(request, stop_at=lambda event: False):
             signal.raise_signal(signal.SIGINT)
 
     federation = request.federation(request.experiment(), networked=False)
-    return conduct(federation, request.claim_folder(), lambda record: simulate(federation, record), [listen])
+    return run_and_report(
+        federation, request.claim_folder(), lambda record: simulate(federation, record), [listen]
+    )
 
 
 def interrupted(out, *overrides, kind=RoundEnded):

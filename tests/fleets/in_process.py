@@ -3,7 +3,7 @@
 Only the sockets and the clock are left out, so every task takes what it does in the simulator.
 """
 
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig_client import app
 from fedrig_client.runner import LocalRunner
 from fedrig_client.state_store import StateStore
@@ -63,4 +63,4 @@ def run_in_process(request):
         with short_collections():
             kind(federation, fleet, learner, record.log, record.checkpoints).run()
 
-    return conduct(federation, request.claim_folder(), run)
+    return run_and_report(federation, request.claim_folder(), run)

@@ -7,7 +7,7 @@ from pytest import approx
 
 from fedrig.compare import compare_runs
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.errors import InputError
 from fedrig_core.record.events import RoundEnded, TaskEnded
@@ -96,7 +96,7 @@ def test_fedbuff_gives_the_simulators_model_across_a_resume(workers, source, tmp
     def go():
         request = Request(str(source), settings, folder, resume=True)
         federation = request.federation(request.experiment(), networked=True)
-        return conduct(
+        return run_and_report(
             federation, request.claim_folder(), lambda record: run_networked(federation, record, site), [stop]
         )
 

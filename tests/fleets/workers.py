@@ -3,7 +3,7 @@
 import subprocess
 
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.fleets.run import run_networked
 from tests.runs import FEDRIG, SMALL, free_port, summary_of
@@ -39,7 +39,7 @@ class Workers:
         request = Request(str(source), overrides, folder)
         federation = request.federation(request.experiment(), networked=True)
         site = Site(control_port=self.port)
-        status = conduct(
+        status = run_and_report(
             federation,
             request.claim_folder(),
             lambda record: run_networked(federation, record, site),

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.flower_app import read_app
-from fedrig_core.own import packages
+from fedrig_core.user_code import packages
 from fedrig_server.flower.apps.dependencies import install_dependencies
 from tests.flower.apps import PROJECT, write_app
 from tests.flower.quickstarts import QUICKSTARTS, write_quickstart

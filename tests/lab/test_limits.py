@@ -22,9 +22,9 @@ from fedrig_core.errors import InputError
 from fedrig_core.experiment import flower_app
 from fedrig_core.experiment.files import load_experiment
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.own import source
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_core.traces import csv_file, csv_times, recipe
+from fedrig_core.user_code import source
 from fedrig_server.buffering.places import Places
 from tests.runs import events_of
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig_client.app import app
 from fedrig_client.worker import Worker
 from fedrig_core.errors import ExperimentError
@@ -37,7 +37,7 @@ def run_without(tmp_path, monkeypatch):
         request = Request("synthetic", (*SMALL, *own, *one), tmp_path / "run")
         federation = request.federation(request.experiment(), networked=True)
         site = Site(shape_links=True)
-        conduct(
+        run_and_report(
             federation, request.claim_folder(), lambda record: run_networked(federation, record, site, start)
         )
         return tmp_path / "run"

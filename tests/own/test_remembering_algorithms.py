@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import fedrig
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.record.events import RoundEnded
 from fedrig_server.simulator import store
 from fedrig_server.simulator.run import simulate
@@ -76,7 +76,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, monkeypatch, algor
     monkeypatch.setattr(store, "MEMORY_BYTES", memory_bytes)
     request = run.request(f"{algorithm}-simulator", algorithm)
     federation = request.federation(request.experiment(), networked=False)
-    status = conduct(
+    status = run_and_report(
         federation, request.claim_folder(), lambda record: simulate(federation, record), [interrupt]
     )
     assert status == 130

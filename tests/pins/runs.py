@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.record.events import RoundEnded
 from fedrig_server.simulator.run import simulate
@@ -94,7 +94,7 @@ def play(request, stop_round=None):
     federation = request.federation(request.experiment(), networked=False)
     with contextlib.redirect_stdout(io.StringIO()):
         folder = request.claim_folder()
-        return conduct(federation, folder, lambda record: simulate(federation, record), [listen])
+        return run_and_report(federation, folder, lambda record: simulate(federation, record), [listen])
 
 
 def replay(original, out):

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import fedrig
 from fedrig.cli import app
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import warn_of_changes
 from fedrig.launch.simulated import run_simulated
 from fedrig.studies.definition import load_study
@@ -45,7 +45,9 @@ def stopped_after_round_one(folder):
 
     request = Request("demo", SMALL, folder)
     federation = request.federation(request.experiment(), networked=False)
-    assert conduct(federation, request.claim_folder(), lambda each: simulate(federation, each), [interrupt])
+    assert run_and_report(
+        federation, request.claim_folder(), lambda each: simulate(federation, each), [interrupt]
+    )
     return folder
 
 

@@ -10,8 +10,8 @@ from fedrig.launch.common import Request
 from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.data.prepared import Prepared, Samples, save_prepared
 from fedrig_core.learning.training import Job, Trainer
-from fedrig_core.own.lookup import build_algorithm
 from fedrig_core.tasks import TASKS
+from fedrig_core.user_code.lookup import build_algorithm
 
 # Twelve devices of Synthetic's shape, where about half of the rounds fail.
 SMALL = (

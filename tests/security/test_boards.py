@@ -15,12 +15,12 @@ import torch
 
 from fedrig.boards.kit import pack
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError
-from fedrig_core.own.lookup import find_task
 from fedrig_core.record import events
+from fedrig_core.user_code.lookup import find_task
 from fedrig_server.fleets import run
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.metrics import Metrics
@@ -106,7 +106,7 @@ class Lab:
         if federation.experiment.workers:
             self.start("emulator")
         folder = request.claim_folder()
-        conduct(
+        run_and_report(
             federation, folder, lambda record: run.run_networked(federation, record, self.site), listeners
         )
         return summary_of(out)

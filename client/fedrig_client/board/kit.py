@@ -17,14 +17,14 @@ from fedrig_core.data.prepared import is_prepared, open_prepared, save_prepared
 from fedrig_core.durable import flush
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment, names_a_file
-from fedrig_core.own.fitting import fit_task
-from fedrig_core.own.kept import KeptData
-from fedrig_core.own.lookup import find_task, forget_files, path_of
-from fedrig_core.own.python_task import model_builder
-from fedrig_core.own.source import Source, load_source
-from fedrig_core.own.table_task import scaled_task
-from fedrig_core.own.task import Task
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.fitting import fit_task
+from fedrig_core.user_code.kept import KeptData
+from fedrig_core.user_code.lookup import find_task, forget_files, path_of
+from fedrig_core.user_code.python_task import model_builder
+from fedrig_core.user_code.source import Source, load_source
+from fedrig_core.user_code.table_task import scaled_task
+from fedrig_core.user_code.task import Task
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import numpy as np
 from fedrig_core.boards.manifest import Manifest
 from fedrig_core.data.prepared import Prepared, Samples
 from fedrig_core.errors import InputError
-from fedrig_core.own.samples import gather
-from fedrig_core.own.source import Source
-from fedrig_core.own.task import Task
+from fedrig_core.user_code.samples import gather
+from fedrig_core.user_code.source import Source
+from fedrig_core.user_code.task import Task
 
 
 def read_own_data(kit: Manifest, path: Path, code: tuple[Source, Task] | None) -> Prepared:

@@ -18,7 +18,7 @@ from fedrig_core.data import table_roles as roles
 from fedrig_core.data.prepared import Prepared
 from fedrig_core.data.table import MAX_TABLE_BYTES, read_columns, take_split
 from fedrig_core.data.table_cells import Column, settle_numbers
-from fedrig_core.own.samples import gather
+from fedrig_core.user_code.samples import gather
 
 
 def read_own_table(kit: Manifest, path: Path) -> Prepared:

@@ -18,9 +18,9 @@ from fedrig_core.data.federated import Split
 from fedrig_core.data.prepared import Samples
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment, names_a_file
-from fedrig_core.own.kept import digests
-from fedrig_core.own.lookup import kept_data, path_of
-from fedrig_core.own.source import load_source
+from fedrig_core.user_code.kept import digests
+from fedrig_core.user_code.lookup import kept_data, path_of
+from fedrig_core.user_code.source import load_source
 from fedrig_core.userfiles import Format, Table
 
 MANIFEST_FILE, FROZEN_FILE = "kit.json", "frozen.safetensors"

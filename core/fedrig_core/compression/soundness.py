@@ -5,7 +5,7 @@ from fedrig_core.compression.replies import Compressor
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import names_a_file
 from fedrig_core.learning.weights import Weights
-from fedrig_core.own.lookup import find_algorithm
+from fedrig_core.user_code.lookup import find_algorithm
 
 
 def check_compression(algorithm: FedAvg, compressor: Compressor, model: Weights) -> None:

@@ -6,8 +6,8 @@ from fedrig_core.aggregation.screening import Fault
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State
 from fedrig_core.compression.replies import Coded, Compressor
 from fedrig_core.learning.training import Job, LocalProblem, Trained
-from fedrig_core.own.checked_algorithm import CheckedAlgorithm
-from fedrig_core.own.hook_values import WrongReplyError
+from fedrig_core.user_code.checked_algorithm import CheckedAlgorithm
+from fedrig_core.user_code.hook_values import WrongReplyError
 
 
 class Answer(NamedTuple):

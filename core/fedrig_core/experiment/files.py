@@ -13,9 +13,9 @@ from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError, suggest
 from fedrig_core.experiment.flower_app import copy_app
 from fedrig_core.experiment.schema import Experiment, names_a_file
-from fedrig_core.own.kept import digests
-from fedrig_core.own.lookup import copy_algorithm, copy_task
 from fedrig_core.resources import shipped
+from fedrig_core.user_code.kept import digests
+from fedrig_core.user_code.lookup import copy_algorithm, copy_task
 from fedrig_core.userfiles import MAX_TOML_DEPTH, expand_home, parse_toml, read_toml, validate
 
 FILE_NAME = "experiment.toml"

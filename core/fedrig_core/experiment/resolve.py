@@ -5,8 +5,8 @@ from fedrig_core.data.prepared import data_root, open_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.flower_app import resolve_app
 from fedrig_core.experiment.schema import Data, Experiment
-from fedrig_core.own.lookup import find_algorithm, find_task, forget_files
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.lookup import find_algorithm, find_task, forget_files
 from fedrig_core.userfiles import validate
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fedrig_core.learning.randomness import CPU, GENERATOR_LOCK, RandomStream
 from fedrig_core.learning.traits import draws_nothing, traits_of
-from fedrig_core.own.draws import Draws
+from fedrig_core.user_code.draws import Draws
 
 
 class Forward:

@@ -10,8 +10,8 @@ from fedrig_core.boards.manifest import Form, Manifest
 from fedrig_core.data.prepared import Prepared, Samples, data_root, save_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.schema import Experiment, PopulationSettings, names_a_file
-from fedrig_core.own.kept import copy_files
-from fedrig_core.own.lookup import copy_algorithm, find_task, kept_data, path_of
+from fedrig_core.user_code.kept import copy_files
+from fedrig_core.user_code.lookup import copy_algorithm, find_task, kept_data, path_of
 
 
 def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None = None) -> list[str]:

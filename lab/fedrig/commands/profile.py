@@ -82,7 +82,7 @@ def _measure_here(source: str, overrides: Sequence[str] | None, seconds: float) 
     from fedrig_core.boards.places import load_data
     from fedrig_core.data.prepared import data_root
     from fedrig_core.errors import ExperimentError
-    from fedrig_core.own.lookup import find_task
+    from fedrig_core.user_code.lookup import find_task
 
     request = Request(source, overrides or ())
     with request.blamed():

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
 from fedrig.launch.listening import address_for_boards
 from fedrig.launch.live_page import announce, open_dashboard, stay_up
 from fedrig.launch.processes import check_memory_for, child
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import warn_of_changes
 from fedrig_core.errors import ExperimentError, FedrigError
 from fedrig_core.net.shaper import NOT_ASKED
@@ -43,7 +43,7 @@ def run_locally(request: Request, port: int, stay: bool = False, listen: str | N
         folder = request.claim_folder()
         announce(dashboard.url)
         listeners = metrics, warn_of_changes(request.source)
-        status = conduct(federation, folder, run, listeners, digest=dashboard.digest)
+        status = run_and_report(federation, folder, run, listeners, digest=dashboard.digest)
         if stay and status == 0:
             stay_up("The dashboard and the metrics stay")
     return status

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
 from fedrig.launch.live_page import announce, open_dashboard, stay_up
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import warn_of_changes
 from fedrig.studies.release import release
 from fedrig.terminal import Terminal
@@ -56,7 +56,7 @@ def serve(request: Request, site: Site, port: int, stay: bool) -> int:
         _announce(dashboard.url)
         run = partial(run_networked, federation, site=site)
         listeners = metrics, warn_of_changes(request.source)
-        status = conduct(federation, folder, run, listeners, digest=dashboard.digest)
+        status = run_and_report(federation, folder, run, listeners, digest=dashboard.digest)
         if note is not None and status == 0:
             note.unlink(missing_ok=True)
         if stay and status == 0:

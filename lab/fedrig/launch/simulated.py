@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from fedrig.launch.common import Request
-from fedrig.launch.conduct import conduct
 from fedrig.launch.live_page import announce, stay_up
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import repeated_run, warn_of_changes
 from fedrig.launch.resumption import beginning
 from fedrig.terminal import Terminal
@@ -54,7 +54,7 @@ def run_simulated(
     with ExitStack() as stack:
         if dashboard := None if port is None else _dashboard_near(port):
             stack.enter_context(dashboard)
-        status = conduct(
+        status = run_and_report(
             federation,
             folder,
             run,

@@ -11,7 +11,7 @@ from fedrig_core.learning.evaluation import Scores
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net import records
 from fedrig_core.net.wire import MalformedMessageError
-from fedrig_core.own.lookup import kept_data
+from fedrig_core.user_code.lookup import kept_data
 from fedrig_server.boards.roster import OFF_THE_CLOCK, Roster
 from fedrig_server.boards.scores import Part, join, one_device
 from fedrig_server.federation import Federation

@@ -20,7 +20,7 @@ from fedrig_core.record.log import EventLog
 from fedrig_server.buffering.learner import BufferLearner
 from fedrig_server.buffering.loop import BufferLoop
 from fedrig_server.buffering.places import Places
-from fedrig_server.checkpoint import Learnt
+from fedrig_server.checkpoint import SavedState
 from fedrig_server.federation import Federation
 from fedrig_server.interrupts import uninterrupted
 from fedrig_server.resuming import Checkpoints
@@ -52,11 +52,11 @@ class BufferCoordinator(BufferLoop):
         self._to_repeat: list[tuple[int, float, int, int]] = []
         self._at_the_close: dict[str, Any] = {}
 
-    def learnt(self) -> Learnt:
+    def learnt(self) -> SavedState:
         learnt = self._learner.learnt()
-        return Learnt(learnt.tensors, learnt.facts | self._at_the_close)
+        return SavedState(learnt.tensors, learnt.facts | self._at_the_close)
 
-    def restore(self, learnt: Learnt) -> None:
+    def restore(self, learnt: SavedState) -> None:
         self._learner.restore(learnt)
         self._places, self._online = Places(**learnt.facts["places"]), learnt.facts["online"]
         self._to_repeat, self._placeless = learnt.facts["tasks"], set(learnt.facts["buffered"])

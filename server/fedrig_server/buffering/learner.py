@@ -8,7 +8,7 @@ from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.algorithms.fedbuff import Buffered, FedBuff
 from fedrig_core.devices.task import Task
 from fedrig_core.learning.weights import Weights
-from fedrig_server.checkpoint import Learnt, prefixed, unprefixed
+from fedrig_server.checkpoint import SavedState, prefixed, unprefixed
 from fedrig_server.federation import Federation
 from fedrig_server.simulator.store import TensorStore
 
@@ -49,7 +49,7 @@ class BufferLearner(ABC):
 
         if self._federation.data is not None:
             model = self._algorithm.aggregate_buffer(self.model, map(buffered, accepted))
-            self._store.put(self._version, Learnt.of(self.model, self._algorithm).tensors)
+            self._store.put(self._version, SavedState.of(self.model, self._algorithm).tensors)
             self._earlier.add(self._version)
             self.model = model
         self._version += 1
@@ -59,14 +59,14 @@ class BufferLearner(ABC):
             self._earlier.remove(version)
             self._store.remove(version)
 
-    def learnt(self) -> Learnt:
+    def learnt(self) -> SavedState:
         files = {str(version): self._store.pin(version) for version in self._earlier}
-        learnt = Learnt.of(self.model, self._algorithm, version=self._version, version_files=files)
+        learnt = SavedState.of(self.model, self._algorithm, version=self._version, version_files=files)
         for version in (version for version, file_name in files.items() if file_name is None):
             learnt.tensors.update(prefixed(f"version {version}/", self._store.get(int(version))))
         return learnt
 
-    def restore(self, learnt: Learnt) -> None:
+    def restore(self, learnt: SavedState) -> None:
         self.model, self._version = learnt.model, learnt.facts["version"]
         for version, file_name in learnt.facts["version_files"].items():
             self._earlier.add(int(version))
@@ -80,4 +80,4 @@ class BufferLearner(ABC):
         self._store.tidy()
 
     def _model_at(self, version: int) -> Weights:
-        return self.model if version == self._version else Learnt(dict(self._store.get(version))).model
+        return self.model if version == self._version else SavedState(dict(self._store.get(version))).model

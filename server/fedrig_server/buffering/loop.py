@@ -10,7 +10,7 @@ from fedrig_server.federation import Federation
 from fedrig_server.resuming import Checkpoints
 from fedrig_server.rounds.interfaces import Fleet
 from fedrig_server.rounds.loop import RoundLoop
-from fedrig_server.rounds.protocol import Verdict, judge_missing
+from fedrig_server.rounds.protocol import Verdict, classify_missing_update
 from fedrig_server.rounds.script import Script
 
 
@@ -42,7 +42,7 @@ class BufferLoop(RoundLoop):
         if report.ending is Ending.CUT_OFF:
             self._judge(report, ("discarded", "run_ended"))
         elif report.ending is not Ending.ARRIVED:
-            self._judge(report, judge_missing(report))
+            self._judge(report, classify_missing_update(report))
         elif cap is not None and self._model_version - report.task.model_version > cap:
             self._judge(report, ("discarded", "stale"))
         else:

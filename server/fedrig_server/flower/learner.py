@@ -10,7 +10,7 @@ from fedrig_core.devices.task import Payload, Task
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net import records
 from fedrig_core.net.wire import MalformedMessageError
-from fedrig_server.checkpoint import Learnt
+from fedrig_server.checkpoint import SavedState
 from fedrig_server.federation import Federation
 from fedrig_server.flower.nodes import Nodes
 from fedrig_server.flower.strategy import AlgorithmStrategy
@@ -118,15 +118,15 @@ class StrategyLearner(Mailroom):
         self._arrays = arrays
         return dict(self._strategy.algorithm.diagnostics)
 
-    def learnt(self) -> Learnt:
+    def learnt(self) -> SavedState:
         """The devices' state is in the workers' files, under the ids of the tasks that made it."""
         strategy = self._strategy
         accepted = strategy.last_accepted if strategy.algorithm.state_vectors else {}
-        return Learnt.of(
+        return SavedState.of(
             self.model, strategy.algorithm, last_accepted=accepted, state_epoch=strategy.state_epoch
         )
 
-    def restore(self, learnt: Learnt) -> None:
+    def restore(self, learnt: SavedState) -> None:
         strategy = self._strategy
         self._arrays = records.to_record(self._federation.layout.named(learnt.restore(strategy.algorithm)))
         strategy.last_accepted = {

@@ -41,7 +41,7 @@ def stopped_in(report: Report) -> PhaseName | None:
     return None if report.ending is Ending.ARRIVED else PHASES[len(report.phase_ends_s) - 1]
 
 
-def judge_missing(report: Report) -> Verdict:
+def classify_missing_update(report: Report) -> Verdict:
     """Of a task whose update never came, though the server waited for it."""
     task = report.task
     if task.is_real and report.ending is not Ending.STOPPED:
@@ -131,7 +131,7 @@ class Round:
         if report.ending is Ending.CUT_OFF:
             return "discarded", "round_closed"
         if report.ending is not Ending.ARRIVED:
-            return judge_missing(report)
+            return classify_missing_update(report)
         if report.task.id in rejections:
             return "rejected", rejections[report.task.id]
         return ("accepted", None) if succeeded else ("discarded", "round_failed")

@@ -8,7 +8,7 @@ from fedrig_core.algorithms.fedavg import Broadcast, Reply, State, Update, model
 from fedrig_core.devices.task import Task
 from fedrig_core.learning.weights import Weights
 from fedrig_server.buffering.learner import BufferLearner
-from fedrig_server.checkpoint import Learnt
+from fedrig_server.checkpoint import SavedState
 from fedrig_server.federation import Federation
 from fedrig_server.simulator import store
 from fedrig_server.simulator.exchange import Exchange
@@ -45,12 +45,12 @@ class SimulatedBufferLearner(BufferLearner):
         id_of = {task.job.device: task.id for task in tasks}
 
         def keep(device: int, update: Update, pending: State) -> None:
-            self._trained.put(id_of[device], Learnt.of(model_of(update.reply), self._algorithm).tensors)
+            self._trained.put(id_of[device], SavedState.of(model_of(update.reply), self._algorithm).tensors)
             self._sound.add(id_of[device])
 
         causes = exchange.run([task.job for task in tasks], broadcast, lambda device: {}, keep)
         return {id_of[device]: cause for device, cause in causes.items()}
 
     def _update_of(self, task: Task, start: Weights) -> Update:
-        trained = Learnt(dict(self._trained.get(task.id))).model
+        trained = SavedState(dict(self._trained.get(task.id))).model
         return Update(Reply(trained), self._federation.samples_used(task.job.device))

@@ -8,7 +8,7 @@ import torch
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, State, Update
 from fedrig_core.devices.task import Payload, Task
 from fedrig_core.learning.weights import Weights
-from fedrig_server.checkpoint import Learnt, prefixed, unprefixed
+from fedrig_server.checkpoint import SavedState, prefixed, unprefixed
 from fedrig_server.federation import Federation
 from fedrig_server.rounds.interfaces import Screening
 from fedrig_server.simulator import store
@@ -77,7 +77,7 @@ class SimulatedLearner:
                 self._committed_round[device] = self._round_number
         return dict(self._algorithm.diagnostics)
 
-    def learnt(self) -> Learnt:
+    def learnt(self) -> SavedState:
         """States in memory are stacked by name. Those on disk stay where they are."""
         files: dict[str, str] = {}
         stacks: dict[str, dict[int, torch.Tensor]] = {}
@@ -87,13 +87,13 @@ class SimulatedLearner:
                 continue
             for name, value in self.state_of(device).items():
                 stacks.setdefault(name, {})[device] = value
-        learnt = Learnt.of(self.model, self._algorithm, state_files=files)
+        learnt = SavedState.of(self.model, self._algorithm, state_files=files)
         for name, rows in stacks.items():
             learnt.tensors[_STATES + name] = torch.stack([*rows.values()])
             learnt.tensors[_OWNERS + name] = torch.tensor([*rows])
         return learnt
 
-    def restore(self, learnt: Learnt) -> None:
+    def restore(self, learnt: SavedState) -> None:
         self.model = learnt.restore(self._algorithm)
         states: dict[int, dict[str, torch.Tensor]] = {}
         for name, stack in unprefixed(_STATES, learnt.tensors).items():

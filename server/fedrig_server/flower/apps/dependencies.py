@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from fedrig_core.experiment.flower_app import BUILT_FOR_ONE_TORCH, FlowerApp, unpinned
-from fedrig_core.own import packages
+from fedrig_core.user_code import packages
 from fedrig_server.run_folder import RunRecord
 
 

@@ -12,10 +12,10 @@ from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trained
 from fedrig_core.learning.weights import Weights
-from fedrig_core.own.checked_algorithm import CheckedAlgorithm
-from fedrig_core.own.hook_variables import SERVER_MEMBERS
-from fedrig_core.own.lookup import build_algorithm, path_of
-from fedrig_core.own.source import load_source
+from fedrig_core.user_code.checked_algorithm import CheckedAlgorithm
+from fedrig_core.user_code.hook_variables import SERVER_MEMBERS
+from fedrig_core.user_code.lookup import build_algorithm, path_of
+from fedrig_core.user_code.source import load_source
 
 
 def rehearse(experiment: Experiment, model: Weights) -> None:

@@ -18,8 +18,8 @@ from fedrig_core.learning.model_state import SavedModelState
 from fedrig_core.learning.objective import Judge
 from fedrig_core.learning.traits import Traits, is_made_of_plain_layers
 from fedrig_core.learning.weights import Layout, Weights, checksum, saved_tensors
-from fedrig_core.own.batch_mixing import treats_samples_apart
-from fedrig_core.own.draws import Draws
+from fedrig_core.user_code.batch_mixing import treats_samples_apart
+from fedrig_core.user_code.draws import Draws
 
 _NUDGE = 1e-3  # of each weight, in place of a step whose size would depend on the gradient's
 _MOST_NAMED = 3

@@ -8,14 +8,14 @@ from torch import nn
 
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import InputError
-from fedrig_core.own.draws import Draws
-from fedrig_core.own.fitting import fit_task
-from fedrig_core.own.initial_weights import convert_weights, load_weights
-from fedrig_core.own.kept import KeptData, digests, keep
-from fedrig_core.own.samples import gather
-from fedrig_core.own.source import Source, load_source
-from fedrig_core.own.task import Task
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.draws import Draws
+from fedrig_core.user_code.fitting import fit_task
+from fedrig_core.user_code.initial_weights import convert_weights, load_weights
+from fedrig_core.user_code.kept import KeptData, digests, keep
+from fedrig_core.user_code.samples import gather
+from fedrig_core.user_code.source import Source, load_source
+from fedrig_core.user_code.task import Task
 
 _WEIGHTS_NAME = "initial.safetensors"
 

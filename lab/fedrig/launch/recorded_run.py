@@ -1,4 +1,4 @@
-"""Recording a run in this process, and showing it as it goes."""
+"""Runs an experiment, shows progress and writes its report."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 from fedrig_server.run_folder import RunRecord
 
 
-def conduct(
+def run_and_report(
     federation: Federation,
     folder: Path,
     run: Callable[[RunRecord], None],

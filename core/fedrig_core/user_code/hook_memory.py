@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from fedrig_core.algorithms.fedavg import FedAvg
-from fedrig_core.own import hook_draws
-from fedrig_core.own.hook_variables import HookVariables, Variable
-from fedrig_core.own.lookup import path_of
-from fedrig_core.own.source import load_source
+from fedrig_core.user_code import hook_draws
+from fedrig_core.user_code.hook_variables import HookVariables, Variable
+from fedrig_core.user_code.lookup import path_of
+from fedrig_core.user_code.source import load_source
 
 
 class HookMemory:

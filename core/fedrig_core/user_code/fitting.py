@@ -15,12 +15,12 @@ from fedrig_core.data.prepared import data_root, open_prepared
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.traits import with_traits
-from fedrig_core.own.draws import Draws
-from fedrig_core.own.judges import PROBE_SAMPLES, compares_pairs, fit_objective
-from fedrig_core.own.task import Task
-from fedrig_core.own.trial import Findings, Trial
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.draws import Draws
+from fedrig_core.user_code.loss_adapters import PROBE_SAMPLES, compares_pairs, fit_objective
+from fedrig_core.user_code.task import Task
+from fedrig_core.user_code.trial import Findings, Trial
 
 _MOST_LABELS = 100_000
 _MOST_PAIRED_SAMPLES, _PAIRS_PROBE_SAMPLES = 5_000, 500

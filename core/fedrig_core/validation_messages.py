@@ -1,4 +1,4 @@
-"""Pydantic's findings about a TOML file, in words that say how to mend it."""
+"""Turns Pydantic's errors into messages that suggest a fix."""
 
 import json
 import re

@@ -11,13 +11,13 @@ from fedrig_core.algorithms.fedbuff import FedBuff
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment, names_a_file
 from fedrig_core.experiment.table import TableSettings
-from fedrig_core.own.draws import Draws
-from fedrig_core.own.kept import NOTE_NAME, KeptData, copy_files
-from fedrig_core.own.python_task import python_task
-from fedrig_core.own.source import load_source
-from fedrig_core.own.table_task import table_task
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.draws import Draws
+from fedrig_core.user_code.kept import NOTE_NAME, KeptData, copy_files
+from fedrig_core.user_code.python_task import python_task
+from fedrig_core.user_code.source import load_source
+from fedrig_core.user_code.table_task import table_task
 
 _IN_PYTHON = re.compile(r"(.*\.py)(?::(.*))?", re.IGNORECASE)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")

@@ -14,11 +14,11 @@ from fedrig_core.data.prepared import data_root, open_prepared
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.learning.traits import PlainModule
-from fedrig_core.own.fitting import fit_task
-from fedrig_core.own.kept import KeptData, digests, keep
-from fedrig_core.own.samples import gather
-from fedrig_core.own.task import Task
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.fitting import fit_task
+from fedrig_core.user_code.kept import KeptData, digests, keep
+from fedrig_core.user_code.samples import gather
+from fedrig_core.user_code.task import Task
 
 HIDDEN = 64
 

@@ -22,16 +22,16 @@ from fedrig_core.learning.randomness import GENERATOR_LOCK
 from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net.app_code import seeded
-from fedrig_core.own.hook_memory import HookMemory
-from fedrig_core.own.hook_values import (
+from fedrig_core.user_code.hook_memory import HookMemory
+from fedrig_core.user_code.hook_values import (
     HookValues,
     WrongReplyError,
     copy_argument,
     copy_diagnostics,
     copy_tensors,
 )
-from fedrig_core.own.hook_variables import DEVICE_HOOKS, SERVER_HOOKS, SERVER_MEMBERS, Variable
-from fedrig_core.own.lookup import path_of
+from fedrig_core.user_code.hook_variables import DEVICE_HOOKS, SERVER_HOOKS, SERVER_MEMBERS, Variable
+from fedrig_core.user_code.lookup import path_of
 
 _DECLARATIONS = (
     *("name", "label", "reply_vectors", "state_vectors"),

@@ -1,4 +1,4 @@
-"""Fitting a user's loss and metrics to their model's outputs, by trying them on a few samples.
+"""Wraps a user's loss and metrics so that shapes match, having tried them on a few samples.
 
 A model often gives a column where the targets are a row. PyTorch then compares every output with every
 target, and the loss is wrong without any error. So each function is called in a form that does not do that.
@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 
 from fedrig_core.learning.loss_total import in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
-from fedrig_core.own.draws import Draws
-from fedrig_core.own.task import Task
+from fedrig_core.user_code.draws import Draws
+from fedrig_core.user_code.task import Task
 
 PROBE_SAMPLES = 7
 _MOST_LOSS_VALUES = 50_000_000
