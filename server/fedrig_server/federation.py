@@ -21,7 +21,8 @@ from fedrig_core.devices.population import Population
 from fedrig_core.devices.step_time import StepTimes
 from fedrig_core.devices.task import Payload
 from fedrig_core.errors import ExperimentError
-from fedrig_core.experiment.schema import Experiment, names_a_file
+from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import Crew, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
 from fedrig_core.learning.sample_loss import check_sample_losses, wants_loss_rms

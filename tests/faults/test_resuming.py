@@ -16,7 +16,7 @@ from fedrig.launch.simulated import run_simulated
 from fedrig_core.experiment.files import save_experiment
 from fedrig_core.record.events import Evaluated, RoundEnded, RunCreated, TaskEnded
 from fedrig_server import resuming
-from fedrig_server.simulator import store
+from fedrig_server import tensor_store as store
 from fedrig_server.simulator.run import simulate
 from tests.runs import ALGORITHMS, events_of, for_algorithm, summary_of
 

@@ -12,11 +12,11 @@ from fedrig_core.net import flower_internals, wire
 from fedrig_core.net.garbage import short_collections
 from fedrig_core.net.state_files import draft_path, state_path
 from fedrig_server.buffering.coordinator import BufferCoordinator
+from fedrig_server.fleets.simulated import SimulatedFleet
 from fedrig_server.flower.buffered import StrategyBufferLearner
 from fedrig_server.flower.learner import StrategyLearner
 from fedrig_server.network.turn import SpooledReply
 from fedrig_server.rounds.coordinator import Coordinator
-from fedrig_server.simulator.fleet import SimulatedFleet
 
 
 class WorkerFleet(SimulatedFleet):

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from fedrig_core.record import events
-from fedrig_server.rounds.oort import Oort
+from fedrig_core.selection.oort import Oort
 from tests.rounds.rig import mix
 
 

@@ -16,7 +16,8 @@ from fedrig_core.data.federated import Shard, Split
 from fedrig_core.data.prepared import is_prepared, open_prepared, save_prepared
 from fedrig_core.durable import flush
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.schema import Experiment, names_a_file
+from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.user_code.fitting import fit_task
 from fedrig_core.user_code.kept import KeptData

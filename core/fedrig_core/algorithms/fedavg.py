@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedrig_core.context import Context
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
@@ -27,6 +28,7 @@ class Broadcast:
     model: Weights | None
     vectors: Mapping[str, Tensor] = field(default_factory=dict)
     wants_model: bool = True
+    context: Context | None = None  # set for a device's hooks
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg
 from fedrig_core.compression.replies import Compressor
 from fedrig_core.errors import ExperimentError
-from fedrig_core.experiment.schema import names_a_file
+from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.learning.weights import Weights
 from fedrig_core.user_code.lookup import find_algorithm
 

@@ -11,8 +11,9 @@ import tomli_w
 
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError, suggest
+from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.flower_app import copy_app
-from fedrig_core.experiment.schema import Experiment, names_a_file
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.resources import shipped
 from fedrig_core.user_code.kept import digests
 from fedrig_core.user_code.lookup import copy_algorithm, copy_task

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from fedrig_core.experiment.choices import Choice
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
 from fedrig_core.userfiles import Table
 
@@ -23,7 +24,9 @@ class RoundRules(Table):
     over_select: Annotated[float, Field(ge=1, le=1e6)] = 1.0
     fit_work: bool = False
     adapt_min_select: bool = False
-    selection: Literal["uniform", "oort"] = "uniform"
+    selection: Choice = "uniform"
+    schedule: Literal["cohorts", "buffer"] | None = None
+    late_updates: Literal["drop", "keep"] = "drop"
 
     @field_validator("deadline_schedule", mode="before")
     @classmethod

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     ValidationError,
@@ -17,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from fedrig_core.experiment.choices import Choice, names_a_file
 from fedrig_core.experiment.compression import CompressionSettings
 from fedrig_core.experiment.flower import FlowerSettings
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
@@ -25,18 +25,11 @@ from fedrig_core.experiment.rules import RoundRules
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.userfiles import Format, Table
 
-# One of fedrig's own names, in any letter case, or else a path.
-Choice = Annotated[str, AfterValidator(lambda name: name if names_a_file(name) else name.lower())]
 Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 DEFAULT_WORKERS = 8
 BOARD_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 BOARD_NAME_RULE = "up to 63 letters, digits, dots, dashes and underscores, with a letter or a digit first"
-
-
-def names_a_file(name: str) -> bool:
-    """A bare word is one of fedrig's own names."""
-    return any(mark in name for mark in "./\\")
 
 
 class Data(Table):
@@ -56,6 +49,15 @@ class AlgorithmSettings(Table):
     skip_probability: ProperShare = 0.0
     buffer: Count = 10
     max_staleness: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    staleness: Choice = "polynomial"
+    staleness_exponent: Annotated[float, Field(ge=0, le=100)] = 0.5
+    combiner: Choice | None = None
+    trim_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.1
+    krum_faults: Annotated[int, Field(ge=0, le=10**6)] | None = None
+    server_optimizer: Choice | None = None
+    server_momentum: ProperShare = 0.9
+    server_beta2: ProperShare = 0.99
+    server_epsilon: Positive = 1e-3
     options: dict[str, int | float | str] = Field(default={})
 
 
@@ -189,8 +191,13 @@ class Experiment(Table):
         return min(math.ceil(self.select * self.round.over_select - 1e-9), self.data.devices)
 
     @property
+    def schedule(self) -> str:
+        """The name of the schedule, which `algorithm.name` chooses unless `round.schedule` does."""
+        return self.round.schedule or ("buffer" if self.algorithm.name == "fedbuff" else "cohorts")
+
+    @property
     def is_asynchronous(self) -> bool:
-        return self.algorithm.name == "fedbuff"
+        return self.schedule == "buffer"
 
     @property
     def workers(self) -> int:

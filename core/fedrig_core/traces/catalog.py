@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedrig_core import resources, seeds
 from fedrig_core.errors import InputError, suggest
-from fedrig_core.experiment.schema import names_a_file
+from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.traces.csv_file import MAX_CSV_BYTES, read_csv
 from fedrig_core.traces.formats import find_format
 from fedrig_core.traces.generator import generate

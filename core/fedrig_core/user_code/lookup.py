@@ -4,12 +4,14 @@ import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from fedrig_core import seeds
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.algorithms.fedbuff import FedBuff
 from fedrig_core.errors import ExperimentError, suggest
-from fedrig_core.experiment.schema import Experiment, names_a_file
+from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
@@ -18,6 +20,8 @@ from fedrig_core.user_code.kept import NOTE_NAME, KeptData, copy_files
 from fedrig_core.user_code.python_task import python_task
 from fedrig_core.user_code.source import load_source
 from fedrig_core.user_code.table_task import table_task
+
+T = TypeVar("T")
 
 _IN_PYTHON = re.compile(r"(.*\.py)(?::(.*))?", re.IGNORECASE)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -31,18 +35,26 @@ def find_task(experiment: Experiment) -> LearningTask:
     return TASKS[experiment.task]
 
 
+def find_class(name: str, base: type[T]) -> type[T]:
+    """Returns the subclass of `base` that "FILE.py:Name" names. A file with only one needs no name."""
+    if not (spec := _IN_PYTHON.fullmatch(name)):
+        raise ExperimentError(f"'{name}' should name a class in a Python file, as in mine.py:Name.")
+    source = load_source(Path(spec[1]))
+    kind: type[T] = source.find(
+        spec[2] or "",
+        f"subclass of fedrig.{base.__name__}",
+        lambda value: isinstance(value, type) and issubclass(value, base) and source.owns(value),
+    )
+    return kind
+
+
 def find_algorithm(experiment: Experiment) -> type[Algorithm]:
     name = experiment.algorithm.name
-    if not (spec := _IN_PYTHON.fullmatch(name)):
+    if not _IN_PYTHON.fullmatch(name):
         if name not in ALGORITHMS:
             raise ExperimentError(f"algorithm.name = '{name}' is unknown. {suggest(name, ALGORITHMS)}")
         return ALGORITHMS[name]
-    source = load_source(Path(spec[1]))
-    kind: type[Algorithm] = source.find(
-        spec[2] or "",
-        "subclass of fedrig.FedAvg",
-        lambda value: isinstance(value, type) and issubclass(value, Algorithm) and source.owns(value),
-    )
+    kind = find_class(name, Algorithm)
     if issubclass(kind, FedBuff):
         raise ExperimentError(
             f"{kind.label} extends FedBuff, and your own algorithm runs in whole rounds, without a buffer. "

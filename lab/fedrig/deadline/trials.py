@@ -17,9 +17,9 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import events
 from fedrig_core.record.log import EventLog
 from fedrig_server.federation import assemble
+from fedrig_server.fleets.simulated import SimulatedFleet
 from fedrig_server.resuming import Checkpoints
 from fedrig_server.rounds.coordinator import Coordinator
-from fedrig_server.simulator.fleet import SimulatedFleet
 from fedrig_server.simulator.learner import SimulatedLearner
 from fedrig_server.simulator.run import check_simulable
 

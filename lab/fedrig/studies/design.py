@@ -16,10 +16,11 @@ from fedrig.studies.records import Plan, Trial
 from fedrig.studies.settings import Settings
 from fedrig_core import seeds
 from fedrig_core.errors import InputError
+from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.files import load_values, parse_override
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.run_setup import Platform, RunSetup, values_by_key
-from fedrig_core.experiment.schema import Experiment, names_a_file
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.userfiles import expand_home, validate
 
 MOST_TRIALS = 200_000

@@ -10,7 +10,7 @@ from fedrig_core.devices.task import Task
 from fedrig_core.learning.weights import Weights
 from fedrig_server.checkpoint import SavedState, prefixed, unprefixed
 from fedrig_server.federation import Federation
-from fedrig_server.simulator.store import TensorStore
+from fedrig_server.tensor_store import TensorStore
 
 VERSIONS_MEMORY_BYTES = 32_000_000  # every checkpoint holds these again, where a file is written once
 

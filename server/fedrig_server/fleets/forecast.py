@@ -11,8 +11,8 @@ from fedrig_server.buffering.coordinator import LOSSES_PER_UPDATE
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.pooled import turn_wall_s
+from fedrig_server.fleets.simulated import intended_report
 from fedrig_server.rounds import protocol
-from fedrig_server.simulator.fleet import intended_report
 
 _REHEARSED_TASKS = 2000
 _TURN_OVERHEAD_S = 0.04  # shaping the link, connecting, and winding down

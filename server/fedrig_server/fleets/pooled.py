@@ -9,8 +9,8 @@ from fedrig_core.devices.task import Ending, Report, Task
 from fedrig_core.errors import FedrigError
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
+from fedrig_server.fleets.queue_fleet import QueueFleet
 from fedrig_server.network.turn import TurnResult
-from fedrig_server.rounds.queue_fleet import QueueFleet
 from fedrig_server.waiting import wait_for_futures
 
 LONGEST_OUTAGE_S = (

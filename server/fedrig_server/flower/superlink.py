@@ -18,11 +18,11 @@ from fedrig_core.learning.weights import Weights
 from fedrig_core.net import records
 from fedrig_core.record import events
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.simulated import SimulatedFleet
 from fedrig_server.flower.strategy import AlgorithmStrategy
 from fedrig_server.rounds.coordinator import Coordinator
 from fedrig_server.rounds.interfaces import Screening
 from fedrig_server.run_folder import RunRecord
-from fedrig_server.simulator.fleet import SimulatedFleet
 
 JOIN_TIMEOUT_S = 300  # without any new node
 _LOOK_EVERY_S = 0.5

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from fedrig_core.record import events
 from fedrig_core.record.log import EventLog, Listener
+from fedrig_core.selection.oort import Oort
 from fedrig_server.federation import Federation
 from fedrig_server.interrupts import uninterrupted
 from fedrig_server.resuming import Checkpoints
@@ -13,7 +14,6 @@ from fedrig_server.rounds import protocol
 from fedrig_server.rounds.adaptation import AdaptedMinimum, WorkFitter
 from fedrig_server.rounds.interfaces import Fleet, Learner, Screening
 from fedrig_server.rounds.loop import RoundLoop, Score
-from fedrig_server.rounds.oort import Oort
 from fedrig_server.rounds.script import Script
 
 Policy = TypeVar("Policy", bound=Listener)

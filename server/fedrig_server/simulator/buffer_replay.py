@@ -5,10 +5,10 @@ from fedrig_core.record.log import EventLog
 from fedrig_server.buffering.learner import BufferLearner
 from fedrig_server.buffering.loop import BufferLoop
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.simulated import SimulatedFleet, intended_report
 from fedrig_server.interrupts import uninterrupted
 from fedrig_server.resuming import Checkpoints
 from fedrig_server.rounds.script import Script
-from fedrig_server.simulator.fleet import SimulatedFleet, intended_report
 
 
 class BufferReplay(BufferLoop):

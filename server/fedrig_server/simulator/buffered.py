@@ -7,10 +7,10 @@ from pathlib import Path
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, State, Update, model_of
 from fedrig_core.devices.task import Task
 from fedrig_core.learning.weights import Weights
+from fedrig_server import tensor_store as store
 from fedrig_server.buffering.learner import BufferLearner
 from fedrig_server.checkpoint import SavedState
 from fedrig_server.federation import Federation
-from fedrig_server.simulator import store
 from fedrig_server.simulator.exchange import Exchange
 
 

@@ -8,10 +8,10 @@ import torch
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, State, Update
 from fedrig_core.devices.task import Payload, Task
 from fedrig_core.learning.weights import Weights
+from fedrig_server import tensor_store as store
 from fedrig_server.checkpoint import SavedState, prefixed, unprefixed
 from fedrig_server.federation import Federation
 from fedrig_server.rounds.interfaces import Screening
-from fedrig_server.simulator import store
 from fedrig_server.simulator.exchange import Exchange
 
 _PARAMETERS, _BUFFER, _VECTOR = "parameters", "buffer/", "vector/"

@@ -10,6 +10,7 @@ from fedrig_core.learning.randomness import CPU
 from fedrig_core.record import events
 from fedrig_server.buffering.coordinator import BufferCoordinator
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.simulated import SimulatedFleet
 from fedrig_server.rounds.coordinator import Coordinator
 from fedrig_server.rounds.loop import RoundLoop
 from fedrig_server.rounds.script import Script
@@ -18,7 +19,6 @@ from fedrig_server.simulator.buffer_replay import BufferReplay
 from fedrig_server.simulator.buffered import SimulatedBufferLearner
 from fedrig_server.simulator.cohort import CohortTrainer
 from fedrig_server.simulator.exchange import Exchange
-from fedrig_server.simulator.fleet import SimulatedFleet
 from fedrig_server.simulator.gpu import gpu_problem
 from fedrig_server.simulator.learner import SimulatedLearner
 

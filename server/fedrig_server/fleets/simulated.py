@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from fedrig_core.devices.task import Ending, Report, Task
-from fedrig_server.rounds.queue_fleet import QueueFleet
+from fedrig_server.fleets.queue_fleet import QueueFleet
 
 
 class SimulatedFleet(QueueFleet):

@@ -1,0 +1,1 @@
+"""The one loop that plays rounds, and the interfaces of the parts that it joins."""
