@@ -23,7 +23,7 @@ from fedrig_core.devices.task import Payload
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.learning.cores import Crew, usable_cores
+from fedrig_core.learning.cores import ThreadPool, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
 from fedrig_core.learning.sample_loss import check_sample_losses, wants_loss_rms
 from fedrig_core.learning.spares import build_with_spares
@@ -58,9 +58,11 @@ class Federation:
     spare_modules: Sequence[nn.Module] = field(default=(), kw_only=True)  # for the crew's other threads
 
     @cached_property
-    def crew(self) -> Crew:
+    def crew(self) -> ThreadPool:
         is_plain = traits_of(self.module).is_plain
-        return Crew(usable_cores(self.experiment.fleet.cores) if is_plain else 1 + len(self.spare_modules))
+        return ThreadPool(
+            usable_cores(self.experiment.fleet.cores) if is_plain else 1 + len(self.spare_modules)
+        )
 
     @property
     def memory_bytes(self) -> dict[str, int]:

@@ -23,7 +23,7 @@ from fedrig_core.record import events, flower_warnings, log, summary
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener
 from fedrig_core.record.user_packages import describe_packages
-from fedrig_core.user_code.kept import SAMPLES_NAME
+from fedrig_core.user_code.data_manifest import SAMPLES_NAME
 from fedrig_server import checkpoint, resuming, run_opening
 from fedrig_server.federation import Federation
 from fedrig_server.interrupts import uninterrupted

@@ -11,7 +11,7 @@ from fedrig_core.experiment.files import FILE_NAME, input_digests, save_experime
 from fedrig_core.record import events
 from fedrig_core.record.environment import changes_since, describe_environment
 from fedrig_core.tasks.benchmark import Benchmark
-from fedrig_core.user_code.kept import KeptData
+from fedrig_core.user_code.data_manifest import DataManifest
 from fedrig_core.user_code.lookup import kept_data
 from fedrig_core.userfiles import read_toml
 from fedrig_server.federation import Federation
@@ -65,7 +65,7 @@ def data_sha256(federation: Federation) -> str | None:
     return task.data_sha256(federation.experiment.data.devices, data_root())
 
 
-def _own_samples(federation: Federation) -> KeptData | None:
+def _own_samples(federation: Federation) -> DataManifest | None:
     """Returns the data of a user's Python task. A table's can be made again from the copy of its file."""
     experiment = federation.experiment
     if not experiment.has_own_task or experiment.has_flower_app:

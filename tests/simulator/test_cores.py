@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from fedrig_core.learning.cores import Crew, quota_cores, usable_cores
+from fedrig_core.learning.cores import ThreadPool, quota_cores, usable_cores
 
 
 @pytest.mark.parametrize(
@@ -31,16 +31,16 @@ def test_a_limit_only_lowers():
     assert (usable_cores(1), usable_cores(10**6)) == (1, usable_cores())
 
 
-@pytest.mark.parametrize("failing_seat", [0, 2])
-def test_a_failure_stops_every_seat(failing_seat):
-    crew, together = Crew(3), threading.Barrier(3)
+@pytest.mark.parametrize("failing_thread", [0, 2])
+def test_a_failure_stops_every_thread(failing_thread):
+    pool, together = ThreadPool(3), threading.Barrier(3)
 
-    def work(seat, piece):
+    def work(thread, piece):
         together.wait()
-        while seat != failing_seat:
-            crew.check_wanted()
+        while thread != failing_thread:
+            pool.check_wanted()
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        crew.map(work, range(9))
-    assert crew.map(lambda seat, piece: piece * 2, range(4)) == [0, 2, 4, 6]
+        pool.map(work, range(9))
+    assert pool.map(lambda thread, piece: piece * 2, range(4)) == [0, 2, 4, 6]

@@ -19,8 +19,8 @@ from fedrig_core.errors import InputError
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.data_manifest import DataManifest
 from fedrig_core.user_code.fitting import fit_task
-from fedrig_core.user_code.kept import KeptData
 from fedrig_core.user_code.lookup import find_task, forget_files, path_of
 from fedrig_core.user_code.python_task import model_builder
 from fedrig_core.user_code.source import Source, load_source
@@ -109,6 +109,6 @@ def _read_frozen(path: Path) -> dict[str, Tensor]:
 
 
 def _table_task(path: Path, kit: Manifest, samples_folder: Path, frozen: dict[str, Tensor]) -> LearningTask:
-    kept = KeptData(str(samples_folder), "", {}, kit.label_names, kit.feature_names)
+    kept = DataManifest(str(samples_folder), "", {}, kit.label_names, kit.feature_names)
     inputs, target = ((frozen[f"{each}_mean"], frozen[f"{each}_sd"]) for each in ("input", "target"))
     return scaled_task(path, kept, inputs, target)

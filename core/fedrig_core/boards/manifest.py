@@ -19,7 +19,7 @@ from fedrig_core.data.prepared import Samples
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.user_code.kept import digests
+from fedrig_core.user_code.data_manifest import digests
 from fedrig_core.user_code.lookup import kept_data, path_of
 from fedrig_core.user_code.source import load_source
 from fedrig_core.userfiles import Format, Table

@@ -15,7 +15,7 @@ from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.flower_app import copy_app
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.resources import shipped
-from fedrig_core.user_code.kept import digests
+from fedrig_core.user_code.data_manifest import digests
 from fedrig_core.user_code.lookup import copy_algorithm, copy_task
 from fedrig_core.userfiles import MAX_TOML_DEPTH, expand_home, parse_toml, read_toml, validate
 

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.flower import Scalar, flatten
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.user_code.kept import copy_files
+from fedrig_core.user_code.data_manifest import copy_files
 from fedrig_core.user_code.packages import clashing_version, is_needed, own_version
 from fedrig_core.userfiles import read_toml, validate
 

@@ -14,7 +14,7 @@ import torch
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-_STOP_WAIT_S = 2.0  # for the other seats to end their steps, since the user's code may be stuck in one
+_STOP_WAIT_S = 2.0  # for the other threads to end their steps, since the user's code may be stuck in one
 _CHECK_EVERY_S = 0.2  # Windows cannot interrupt a longer wait
 
 
@@ -62,30 +62,30 @@ def one_thread() -> Iterator[None]:
             torch.set_num_threads(before)
 
 
-class Crew:
-    """The calling thread and its helpers, in seats 0, 1, ... PyTorch frees the interpreter as it computes."""
+class ThreadPool:
+    """Shares work among `size` threads, numbered from 0. Thread 0 is the caller's own."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._helpers = ThreadPoolExecutor(max(1, size - 1), "crew", torch.set_num_threads, (1,))
+        self._helpers = ThreadPoolExecutor(max(1, size - 1), "pool", torch.set_num_threads, (1,))
         self._stopping = threading.Event()
 
     def map(self, work: Callable[[int, Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
-        """`work(seat, piece)` for each piece, begun in order. A seat works on one piece at a time."""
+        """`work(thread, piece)` for each piece, begun in order. A thread works on one piece at a time."""
         results: dict[int, Result] = {}
         waiting, turn = enumerate(pieces), threading.Lock()
 
-        def take_pieces(seat: int) -> None:
+        def take_pieces(thread: int) -> None:
             try:
                 while not self._stopping.is_set():
                     with turn:
                         taken = next(waiting, None)
                     if taken is None:
                         return
-                    results[taken[0]] = work(seat, taken[1])
+                    results[taken[0]] = work(thread, taken[1])
             except BaseException as error:
                 if isinstance(error, CancelledError) and self._stopping.is_set():
-                    return  # another seat failed, and raises its own error
+                    return  # another thread failed, and raises its own error
                 self._stopping.set()
                 raise
 
@@ -93,8 +93,8 @@ class Crew:
         helping = []
         with one_thread():
             try:
-                for seat in range(1, min(self.size, len(pieces))):
-                    helping.append(self._helpers.submit(take_pieces, seat))
+                for thread in range(1, min(self.size, len(pieces))):
+                    helping.append(self._helpers.submit(take_pieces, thread))
                 take_pieces(0)
                 running = set(helping)
                 while running:

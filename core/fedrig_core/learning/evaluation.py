@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedrig_core.data.federated import Split
-from fedrig_core.learning.cores import Crew
+from fedrig_core.learning.cores import ThreadPool
 from fedrig_core.learning.loss_total import joined
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.prediction import Predictor
@@ -41,7 +41,7 @@ def jain_index(values: NDArray[np.float64]) -> float | None:
 def evaluate(
     module: nn.Module,
     test: Split,
-    crew: Crew | None = None,
+    pool: ThreadPool | None = None,
     seed: int = 0,
     objective: Objective = CLASSIFICATION,
     spares: Sequence[nn.Module] = (),
@@ -49,7 +49,7 @@ def evaluate(
     """Devices without test data are left out. `seed` is for a model that draws even when it is tested."""
     if test.offsets[-1] == 0:
         return Scores(None, None, None, None, 0, [0] * HISTOGRAM_BINS)
-    found = Predictor(module, spares, test, crew or Crew(1), seed, objective).run()
+    found = Predictor(module, spares, test, pool or ThreadPool(1), seed, objective).run()
     loss, metrics = _finite(found.loss), _metrics(objective, found.batches)
     starts = test.offsets[:-1][test.counts > 0]
     right, counts = np.add.reduceat(found.correct, starts), np.add.reduceat(found.counts, starts)

@@ -20,7 +20,7 @@ from fedrig_core import seeds
 from fedrig_core.data.federated import Split
 from fedrig_core.errors import InputError
 from fedrig_core.learning.convolution import fast_convolutions
-from fedrig_core.learning.cores import Crew, one_thread
+from fedrig_core.learning.cores import ThreadPool, one_thread
 from fedrig_core.learning.forward import Forward, global_generator_states, seeded_throughout
 from fedrig_core.learning.loss_total import LossTotal, in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
@@ -47,21 +47,21 @@ class _DependsOnItsBatchError(Exception):
 
 
 class Predictor:
-    """`spares` are further copies of a model that is not plain, one for each of the crew's other threads."""
+    """`spares` are further copies of a model that is not plain, one for each of the pool's other threads."""
 
     def __init__(
         self,
         module: nn.Module,
         spares: Sequence[nn.Module],
         test: Split,
-        crew: Crew,
+        pool: ThreadPool,
         seed: int,
         objective: Objective,
     ) -> None:
         self._modules = [module, *spares]
         self._forward = Forward(module, fast_convolutions(module))
         self._test = test
-        self._crew = crew
+        self._pool = pool
         self._seed = seed
         self._objective = objective
         self._samples, self._sample_values = int(test.offsets[-1]), math.prod(test.x.shape[1:])
@@ -71,15 +71,15 @@ class Predictor:
         module, size = self._modules[0], self._batch_size()
         if traits_of(module).is_plain:
             bounds = [*range(0, self._samples, size), self._samples]
-            self._modules = [_twin(module.eval()) for _ in range(min(self._crew.size, len(bounds) - 1))]
+            self._modules = [_twin(module.eval()) for _ in range(min(self._pool.size, len(bounds) - 1))]
             return self._predict(bounds)
         self._layout = Layout(module)
         self._weights = self._layout.read(module)
-        if self._crew.size > 1:
+        if self._pool.size > 1:
             generators, found = global_generator_states(), self._predict_with_care(size)
             if global_generator_states() == generators:
                 return found
-            self._crew = Crew(1)
+            self._pool = ThreadPool(1)
         with seeded_throughout(module, self._bits(0)):
             return self._predict_with_care(size)
 
@@ -119,8 +119,8 @@ class Predictor:
         has_own_loss = objective.most_loss_samples is not None
 
         @torch.no_grad()
-        def predict(seat: int, places: slice) -> tuple[float, tuple[Tensor, Tensor] | None]:
-            module = self._modules[seat]
+        def predict(thread: int, places: slice) -> tuple[float, tuple[Tensor, Tensor] | None]:
+            module = self._modules[thread]
             if reset_for_each:
                 self._reset(module)
             batch = self._checked_outputs(module, places) if check_batches else self._outputs(module, places)
@@ -130,7 +130,7 @@ class Predictor:
         own_loss, sums = LossTotal(objective), []
         with torch.no_grad():
             for group in _grouped(bounds, objective.most_loss_samples or self._samples):
-                for summed_loss, batch in self._crew.map(predict, group):
+                for summed_loss, batch in self._pool.map(predict, group):
                     sums.append(summed_loss)
                     if batch and has_own_loss:
                         own_loss.add(*batch)

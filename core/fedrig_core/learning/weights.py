@@ -13,7 +13,7 @@ from fedrig_core.errors import InputError
 from fedrig_core.learning.model_state import BOOKKEEPING_PREFIX, SavedModelState
 from fedrig_core.learning.traits import traits_of
 
-_GLANCED_VALUES = 4_096
+_SAMPLED_VALUES = 4_096
 _RESET = BOOKKEEPING_PREFIX + "reset"
 
 
@@ -74,7 +74,7 @@ class _Reset:
         restored = {*traits_of(module).changing_frozen, *travelling}
         self._frozen = {name: value for name, value in module.named_parameters() if name not in restored}
         self._checksums = {name: checksum(value) for name, value in self._frozen.items()}
-        self._glances = {name: _glance(value) for name, value in self._frozen.items()}
+        self._fingerprints = {name: _fingerprint(value) for name, value in self._frozen.items()}
         tensors = dict([*module.named_parameters(), *module.named_buffers()])
         self._constants = {name: checksum(tensors[name]) for name in traits_of(module).constant_buffers}
         written = [tensors[name] for name in travelling if name in tensors]
@@ -89,17 +89,19 @@ class _Reset:
                 )
         self._state.restore()
         for name, value in self._frozen.items():
-            if (glance := _glance(value)) != self._glances[name] and checksum(value) != self._checksums[name]:
+            if (fingerprint := _fingerprint(value)) != self._fingerprints[name] and checksum(
+                value
+            ) != self._checksums[name]:
                 raise InputError(
                     f"The model has changed its frozen parameter {name!r}, which it did not do in the "
                     "trial before the run. Register that tensor as a buffer, so that devices send it."
                 )
-            self._glances[name] = glance
+            self._fingerprints[name] = fingerprint
 
 
-def _glance(tensor: Tensor) -> tuple[int, int]:
+def _fingerprint(tensor: Tensor) -> tuple[int, int]:
     """PyTorch counts every write but those through `.data`, for which a sample of the values stands in."""
-    return tensor._version, checksum(tensor.detach().reshape(-1)[:: tensor.numel() // _GLANCED_VALUES | 1])
+    return tensor._version, checksum(tensor.detach().reshape(-1)[:: tensor.numel() // _SAMPLED_VALUES | 1])
 
 
 def checksum(tensor: Tensor) -> int:

@@ -15,8 +15,8 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.data_manifest import NOTE_NAME, DataManifest, copy_files
 from fedrig_core.user_code.draws import Draws
-from fedrig_core.user_code.kept import NOTE_NAME, KeptData, copy_files
 from fedrig_core.user_code.python_task import python_task
 from fedrig_core.user_code.source import load_source
 from fedrig_core.user_code.table_task import table_task
@@ -89,7 +89,7 @@ def forget_files() -> None:
     _own_task.cache_clear()
 
 
-def kept_data(experiment: Experiment) -> KeptData:
+def kept_data(experiment: Experiment) -> DataManifest:
     return _own_task(experiment.task, experiment.table.model_dump_json())[1]
 
 
@@ -111,7 +111,7 @@ def path_of(name: str) -> Path:
 
 
 @cache
-def _own_task(name: str, table_json: str) -> tuple[LearningTask, KeptData]:
+def _own_task(name: str, table_json: str) -> tuple[LearningTask, DataManifest]:
     path = path_of(name)
     if spec := _IN_PYTHON.fullmatch(name):
         task, kept = python_task(path, spec[2] or "")

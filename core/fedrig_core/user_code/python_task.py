@@ -9,10 +9,10 @@ from torch import nn
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import InputError
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.data_manifest import DataManifest, digests, store_data
 from fedrig_core.user_code.draws import Draws
 from fedrig_core.user_code.fitting import fit_task
 from fedrig_core.user_code.initial_weights import convert_weights, load_weights
-from fedrig_core.user_code.kept import KeptData, digests, keep
 from fedrig_core.user_code.samples import gather
 from fedrig_core.user_code.source import Source, load_source
 from fedrig_core.user_code.task import Task
@@ -20,14 +20,14 @@ from fedrig_core.user_code.task import Task
 _WEIGHTS_NAME = "initial.safetensors"
 
 
-def python_task(path: Path, name: str) -> tuple[LearningTask, KeptData]:
+def python_task(path: Path, name: str) -> tuple[LearningTask, DataManifest]:
     source = load_source(path)
     task: Task = source.find(name, "fedrig.Task", lambda value: isinstance(value, Task))
-    kept = KeptData.beside(source.folder, name)
+    manifest = DataManifest.beside(source.folder, name)
     try:
-        folder_name = kept.folder_name if kept else _prepare(source, task)
+        folder_name = manifest.folder_name if manifest else _prepare(source, task)
     except InputError as error:
-        if (noted := KeptData.noted_in(source.folder)) is None or noted.settings != name:
+        if (noted := DataManifest.noted_in(source.folder)) is None or noted.settings != name:
             raise
         if changed := noted.changed_files(source.folder):
             why = f"{changed[0]} is not as it was in the run, so the run's prepared data is not used."
@@ -38,10 +38,10 @@ def python_task(path: Path, name: str) -> tuple[LearningTask, KeptData]:
     build = model_builder(source, task, weights if task.initial_weights else None)
     with source.running():
         fitted = fit_task(path, task, {"own": build}, folder_name)
-    if kept is None:
-        kept = KeptData(folder_name, name, digests(source.folder, source.files))
-        kept.check_against_note(source.folder)
-    return fitted, kept
+    if manifest is None:
+        manifest = DataManifest(folder_name, name, digests(source.folder, source.files))
+        manifest.check_against_note(source.folder)
+    return fitted, manifest
 
 
 def _prepare(source: Source, task: Task) -> str:
@@ -51,7 +51,7 @@ def _prepare(source: Source, task: Task) -> str:
             extras[_WEIGHTS_NAME] = convert_weights(Path(task.initial_weights).absolute())
     with source.running(keep_what_it_reads=False), source.draws.drawing():
         data = gather(task.data(), task.test_data() if task.test_data else None, task.test_share)
-    return keep(data, extras)
+    return store_data(data, extras)
 
 
 def model_builder(source: Source, task: Task, weights: Path | None) -> Callable[[], nn.Module]:

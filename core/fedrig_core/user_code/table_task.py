@@ -15,8 +15,8 @@ from fedrig_core.errors import InputError
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.learning.traits import PlainModule
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.data_manifest import DataManifest, digests, store_data
 from fedrig_core.user_code.fitting import fit_task
-from fedrig_core.user_code.kept import KeptData, digests, keep
 from fedrig_core.user_code.samples import gather
 from fedrig_core.user_code.task import Task
 
@@ -40,19 +40,19 @@ class TableModel(PlainModule):
         return outputs * self.target_sd + self.target_mean
 
 
-def table_task(path: Path, settings: TableSettings) -> tuple[LearningTask, KeptData]:
-    kept = KeptData.beside(path.parent, _identity(path, settings)) or _prepare(path, settings)
-    train = open_prepared(data_root() / kept.folder_name).train
-    target = (torch.zeros(()), torch.ones(())) if kept.label_names else _mean_and_sd(train.y)
-    return scaled_task(path, kept, _mean_and_sd(train.x), target), kept
+def table_task(path: Path, settings: TableSettings) -> tuple[LearningTask, DataManifest]:
+    manifest = DataManifest.beside(path.parent, _identity(path, settings)) or _prepare(path, settings)
+    train = open_prepared(data_root() / manifest.folder_name).train
+    target = (torch.zeros(()), torch.ones(())) if manifest.label_names else _mean_and_sd(train.y)
+    return scaled_task(path, manifest, _mean_and_sd(train.x), target), manifest
 
 
 def scaled_task(
-    path: Path, kept: KeptData, inputs: tuple[Tensor, Tensor], target: tuple[Tensor, Tensor]
+    path: Path, manifest: DataManifest, inputs: tuple[Tensor, Tensor], target: tuple[Tensor, Tensor]
 ) -> LearningTask:
     """Given the means and standard deviations, since a board must use the server's."""
-    train = open_prepared(data_root() / kept.folder_name).train
-    features, classes = train.x.shape[1], len(kept.label_names)
+    train = open_prepared(data_root() / manifest.folder_name).train
+    features, classes = train.x.shape[1], len(manifest.label_names)
 
     def mlp() -> nn.Module:
         layers = nn.Linear(features, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, classes or 1)
@@ -67,15 +67,15 @@ def scaled_task(
             loss=lambda outputs, targets: mse_loss(outputs, targets) / variance,
             metrics={"rmse": lambda outputs, targets: mse_loss(outputs, targets).sqrt(), "mae": l1_loss},
         )
-    fitted = fit_task(path, task, models, kept.folder_name)
-    return replace(fitted, label_names=tuple(kept.label_names), notes=(*kept.notes, *fitted.notes))
+    fitted = fit_task(path, task, models, manifest.folder_name)
+    return replace(fitted, label_names=tuple(manifest.label_names), notes=(*manifest.notes, *fitted.notes))
 
 
 def _identity(path: Path, settings: TableSettings) -> str:
     return f"{path.name} {settings.model_dump_json(exclude_defaults=True)}"
 
 
-def _prepare(path: Path, settings: TableSettings) -> KeptData:
+def _prepare(path: Path, settings: TableSettings) -> DataManifest:
     from fedrig_core.data.table import read_table  # which workers can do without
 
     table = read_table(path, settings)
@@ -98,9 +98,11 @@ def _prepare(path: Path, settings: TableSettings) -> KeptData:
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from error
     names = table.label_names, table.feature_names, table.notes
-    kept = KeptData(keep(data, {}), _identity(path, settings), digests(path.parent, [path]), *names)
-    kept.check_against_note(path.parent)
-    return kept
+    manifest = DataManifest(
+        store_data(data, {}), _identity(path, settings), digests(path.parent, [path]), *names
+    )
+    manifest.check_against_note(path.parent)
+    return manifest
 
 
 def _mean_and_sd(values: NDArray[Any]) -> tuple[Tensor, Tensor]:

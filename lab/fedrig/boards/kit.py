@@ -11,7 +11,7 @@ from fedrig_core.data.prepared import Prepared, Samples, data_root, save_prepare
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment, PopulationSettings
-from fedrig_core.user_code.kept import copy_files
+from fedrig_core.user_code.data_manifest import copy_files
 from fedrig_core.user_code.lookup import copy_algorithm, find_task, kept_data, path_of
 
 

@@ -12,7 +12,7 @@ from fedrig_core.data.prepared import open_prepared
 from fedrig_core.experiment.files import input_digests, save_experiment
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.user_code.kept import digests
+from fedrig_core.user_code.data_manifest import digests
 
 _ID_DIGITS = 16
 _SAME_EVERYWHERE = ("digits", "mnist", "synthetic")  # the others are made from whatever files the user has

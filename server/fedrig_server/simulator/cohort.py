@@ -9,7 +9,7 @@ from torch import nn
 from fedrig_core.data.federated import Split
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.learning.cores import Crew
+from fedrig_core.learning.cores import ThreadPool
 from fedrig_core.learning.forward import global_generator_states
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import CPU
@@ -31,7 +31,7 @@ class CohortTrainer:
         module: nn.Module,
         experiment: Experiment,
         data: Split,
-        crew: Crew,
+        pool: ThreadPool,
         processor: torch.device = CPU,
         objective: Objective = CLASSIFICATION,
         spares: Sequence[nn.Module] = (),
@@ -46,8 +46,8 @@ class CohortTrainer:
         self._corruption = Corruption(experiment)
         self._data = data
         self._processor = processor
-        self._crew = crew if processor == CPU else Crew(1)
-        self._trainers: dict[int, Trainer] = {}  # by seat
+        self._pool = pool if processor == CPU else ThreadPool(1)
+        self._trainers: dict[int, Trainer] = {}  # by thread
         self._batched: BatchedTrainer | None = None
         self._stack_size = 1
         if not objective.is_cross_entropy or experiment.training.max_gradient_norm is not None:
@@ -75,41 +75,41 @@ class CohortTrainer:
         problem_of: Callable[[Job], LocalProblem],
         deliver: Callable[[Job, Trained], None],
     ) -> None:
-        """Both functions are called from the crew's threads, so that only the work in hand is in memory."""
+        """Both functions are called from the pool's threads, so that only the work in hand is in memory."""
         # Longest first: the cores end together, and a stack's jobs are alike.
         ordered, size = sorted(jobs, key=lambda job: -job.steps), self._stack_size
 
         unseeded: list[tuple[list[Job], list[LocalProblem] | None]] = []
-        is_watched = self._crew.size > 1 and not self._batched and not traits_of(self._modules[0]).is_plain
+        is_watched = self._pool.size > 1 and not self._batched and not traits_of(self._modules[0]).is_plain
 
-        def train_stack(seat: int, stack: list[Job], problems: list[LocalProblem] | None = None) -> None:
+        def train_stack(thread: int, stack: list[Job], problems: list[LocalProblem] | None = None) -> None:
             problems = problems or [problem_of(job) for job in stack]
             generators = global_generator_states() if is_watched else None
-            results = self._train(seat, problems, stack)
+            results = self._train(thread, problems, stack)
             if is_watched and global_generator_states() != generators:
                 unseeded.append((stack, problems))
                 return
             for job, problem, trained in zip(stack, problems, results, strict=True):
                 deliver(job, self._corruption.apply(job, problem, trained))
 
-        self._crew.map(
-            lambda seat, stack: unseeded.append((stack, None)) if unseeded else train_stack(seat, stack),
+        self._pool.map(
+            lambda thread, stack: unseeded.append((stack, None)) if unseeded else train_stack(thread, stack),
             [ordered[first : first + size] for first in range(0, len(ordered), size)],
         )
         if unseeded:  # the model draws now and then, which its trial did not show
-            self._crew, is_watched = Crew(1), False
-            self._crew.map(lambda seat, work: train_stack(seat, *work), unseeded)
+            self._pool, is_watched = ThreadPool(1), False
+            self._pool.map(lambda thread, work: train_stack(thread, *work), unseeded)
 
-    def _train(self, seat: int, problems: list[LocalProblem], jobs: list[Job]) -> list[Trained]:
+    def _train(self, thread: int, problems: list[LocalProblem], jobs: list[Job]) -> list[Trained]:
         if self._batched:
-            return self._batched.train(problems, jobs, self._crew.check_wanted)
-        if seat not in self._trainers:
+            return self._batched.train(problems, jobs, self._pool.check_wanted)
+        if thread not in self._trainers:
             is_plain = traits_of(self._modules[0]).is_plain
-            module = copy.deepcopy(self._modules[0]) if is_plain else self._modules[seat]
-            self._trainers[seat] = Trainer(module.to(self._processor), self._experiment, self._objective)
+            module = copy.deepcopy(self._modules[0]) if is_plain else self._modules[thread]
+            self._trainers[thread] = Trainer(module.to(self._processor), self._experiment, self._objective)
         (problem,), (job,) = problems, jobs
         return [
-            self._trainers[seat].train(
-                problem, self._data.shard(job.device), job, self._crew.check_wanted, self._crew.size > 1
+            self._trainers[thread].train(
+                problem, self._data.shard(job.device), job, self._pool.check_wanted, self._pool.size > 1
             )
         ]

@@ -24,7 +24,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class KeptData:
+class DataManifest:
     folder_name: str
     settings: str  # what else chose the data
     file_sha256: dict[str, str]  # by path from the task's folder
@@ -39,22 +39,26 @@ class KeptData:
         if not (path := folder / NOTE_NAME).is_file():
             return None
         try:
-            kept = cls(**json.loads(path.read_bytes()))
-            if not all(isinstance(name, str) for name in (kept.folder_name, *kept.file_sha256.keys())):
+            manifest = cls(**json.loads(path.read_bytes()))
+            if not all(
+                isinstance(name, str) for name in (manifest.folder_name, *manifest.file_sha256.keys())
+            ):
                 raise TypeError("a name is not text")
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{path} is damaged ({error}). Delete it to have the data read again."
             ) from error
-        return kept
+        return manifest
 
     @classmethod
     def beside(cls, folder: Path, settings: str) -> Self | None:
         """Returns the note in `folder`, unless the files have changed since, or its data cannot be had."""
-        kept = cls.noted_in(folder)
-        if kept is None or kept.changed_files(folder) or kept.settings != settings:
+        manifest = cls.noted_in(folder)
+        if manifest is None or manifest.changed_files(folder) or manifest.settings != settings:
             return None
-        return kept if is_prepared(data_root() / kept.folder_name) or kept._restore(folder) else None
+        return (
+            manifest if is_prepared(data_root() / manifest.folder_name) or manifest._restore(folder) else None
+        )
 
     def changed_files(self, folder: Path) -> list[str]:
         found = digests(folder, filter(Path.is_file, (folder / name for name in self.file_sha256)))
@@ -99,7 +103,7 @@ class KeptData:
         extras = {path.name: path.read_bytes() for path in sorted(samples.glob("[!.]*.safetensors"))}
         if _folder_name(data, extras) != self.folder_name:
             raise InputError(f"{samples} is not the data that its run used. Copy the run's folder again.")
-        keep(data, extras)
+        store_data(data, extras)
         return True
 
     def copy(self, source: Path, target: Path) -> None:
@@ -108,7 +112,7 @@ class KeptData:
         (target / NOTE_NAME).write_bytes(note.encode())  # Windows must give the digest that a container does
 
 
-def keep(data: Prepared, extras: Mapping[str, bytes]) -> str:
+def store_data(data: Prepared, extras: Mapping[str, bytes]) -> str:
     """The name of a prepared folder that holds just this."""
     name = _folder_name(data, extras)
     if not is_prepared(data_root() / name):
