@@ -235,7 +235,7 @@ def test_a_replay_warns_only_of_keys_that_differ_from_the_replayed_runs(simulate
 
 def test_the_terminal_shows_the_reason_once(simulate, capsys):
     simulate("algorithm.name=fedmed algorithm.server_learning_rate=0.5")
-    reason = "it is for scaffold and fedbuff, and the algorithm is FedMed."
+    reason = "FedMed uses it only where algorithm.server_optimizer is set."
     assert (
         capsys.readouterr().out.count(f"Warning: algorithm.server_learning_rate has no effect: {reason}") == 1
     )

@@ -37,6 +37,14 @@ def _only_for(algorithms: tuple[str, ...], *names: str) -> Rule:
     )
 
 
+def _option_of(part: str, words: tuple[str, ...], name: str) -> Rule:
+    return Rule(
+        _keys("algorithm", name),
+        lambda run: getattr(run.experiment.algorithm, part) not in words,
+        f"it is for algorithm.{part} = " + " or ".join(f'"{word}"' for word in words),
+    )
+
+
 def _set_by_replay(name: str) -> Rule:
     return Rule(
         _keys("round", name),
@@ -47,11 +55,23 @@ def _set_by_replay(name: str) -> Rule:
     )
 
 
+def _has_buffer(run: RunSetup) -> bool:
+    return run.experiment.schedule == "buffer"
+
+
+def _has_no_late_task(run: RunSetup) -> bool:
+    return run.experiment.cutoff_s(1) is None and run.experiment.round.over_select == 1
+
+
+def _has_no_stale_update(run: RunSetup) -> bool:
+    return not _has_buffer(run) and (run.experiment.round.late_updates == "drop" or _has_no_late_task(run))
+
+
 def _has_no_straggler(run: RunSetup) -> bool:
     """Under U, any share above 0 also brings the deadline into force."""
     experiment, population = run.experiment, run.experiment.population
     is_nobody = math.floor(population.stragglers * experiment.invited + 0.5) == 0
-    is_drawn_by_round = not experiment.is_asynchronous and run.replayed is None
+    is_drawn_by_round = not _has_buffer(run) and run.replayed is None
     return population.stragglers > 0 and is_nobody and is_drawn_by_round and population.scenario != "U"
 
 
@@ -63,7 +83,7 @@ _CORRUPTION = _keys("corruption", "share", "kind", "scale")
 ALWAYS_USED = (
     *("format", "task", "model", "seed", "rounds", "data.partition", "data.devices", "algorithm.name"),
     *_keys("training", "epochs", "batch_size", "max_samples"),
-    *("round.over_select", "population.scenario", "compression.kind"),
+    *("round.over_select", "round.schedule", "population.scenario", "compression.kind"),
     *_keys("fleet", "cores", "timing_only", "boards"),
     *_keys("flower", "config", "accuracy_metric"),  # refused without a Flower app
 )
@@ -74,6 +94,8 @@ RULES = (
         (
             "evaluate_every",
             *_keys("algorithm", "weighting", "mu", "q", "server_learning_rate", "eta"),
+            *_keys("algorithm", "staleness", "staleness_exponent", "combiner", "trim_share", "krum_faults"),
+            *_keys("algorithm", "server_optimizer", "server_momentum", "server_beta2", "server_epsilon"),
             *_keys("training", "optimizer", "learning_rate", "momentum", "nesterov", "weight_decay"),
             *_keys("training", "loss_reduction", "max_gradient_norm"),
             *_CORRUPTION,
@@ -145,10 +167,26 @@ RULES = (
         lambda run: run.strategy,
         "Flower's {flower.strategy} has a q of its own, among its options",
     ),
-    _only_for(("scaffold", "fedbuff"), "server_learning_rate"),
+    Rule(
+        ("algorithm.server_learning_rate",),
+        lambda run: not run.extends("scaffold", "fedbuff") and not run.experiment.algorithm.server_optimizer,
+        "{run.algorithm.label} uses it only where algorithm.server_optimizer is set",
+    ),
     _only_for(("fedpd", "fedpd_faithful"), "eta"),
     _only_for(("fedpd_faithful",), "skip_probability"),
-    _only_for(("fedbuff",), "buffer", "max_staleness"),
+    Rule(("algorithm.buffer",), lambda run: not _has_buffer(run), 'it is for round.schedule = "buffer"'),
+    Rule(
+        _keys("algorithm", "staleness", "staleness_exponent", "max_staleness"),
+        _has_no_stale_update,
+        "no update is stale unless the schedule is a buffer, or a late task runs on under "
+        'round.late_updates = "keep"',
+    ),
+    _option_of("staleness", ("polynomial",), "staleness_exponent"),
+    _option_of("combiner", ("trimmed_mean",), "trim_share"),
+    _option_of("combiner", ("krum",), "krum_faults"),
+    _option_of("server_optimizer", ("momentum", "adagrad", "adam", "yogi"), "server_momentum"),
+    _option_of("server_optimizer", ("adam", "yogi"), "server_beta2"),
+    _option_of("server_optimizer", ("adagrad", "adam", "yogi"), "server_epsilon"),
     Rule(
         ("algorithm.options",),
         lambda run: not run.has_own_algorithm,
@@ -201,8 +239,13 @@ RULES = (
     ),
     Rule(
         (*_MINIMA, "round.update_fraction"),
-        lambda run: run.experiment.is_asynchronous,
-        "FedBuff has no cohorts, and ends a round when its buffer is full",
+        _has_buffer,
+        "a buffer has no cohorts, and ends a round when it is full",
+    ),
+    Rule(
+        ("round.late_updates",),
+        _has_no_late_task,
+        "without a deadline or over-selection, no round closes before its tasks have ended",
     ),
     Rule(
         (*_MINIMA, "round.update_fraction"),
@@ -225,7 +268,11 @@ RULES = (
     ),
     Rule(
         ("round.selection",),
-        lambda run: run.experiment.invited == run.experiment.data.devices,
+        lambda run: (
+            run.experiment.invited == run.experiment.data.devices
+            and run.experiment.round.selection == "oort"  # a user's selector may leave devices out
+            and not _has_buffer(run)
+        ),
         "a round invites every device that is online",
     ),
     *map(_set_by_replay, ("window_s", "select", "min_select", "adapt_min_select", "selection")),
@@ -302,7 +349,7 @@ RULES = (
 def why_ignored(run: RunSetup, key: str) -> str | None:
     """Returns why `key` has no effect, or None if it may have one."""
     rule = next((rule for rule in RULES if key in rule.keys and rule.holds(run)), None)
-    if rule is None or run.own_algorithm_reads(key):
+    if rule is None or run.own_part_reads(key):
         return None
     return rule.reason.format(run=run, **dict(run.experiment))
 

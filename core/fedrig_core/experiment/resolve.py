@@ -3,6 +3,7 @@
 from fedrig_core.boards.places import newcomers
 from fedrig_core.data.prepared import data_root, open_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
+from fedrig_core.experiment.choices import PART_WORDS, names_a_file, value_of
 from fedrig_core.experiment.flower_app import resolve_app
 from fedrig_core.experiment.schema import Data, Experiment
 from fedrig_core.tasks.base import LearningTask
@@ -12,6 +13,7 @@ from fedrig_core.userfiles import validate
 
 def resolve(experiment: Experiment) -> Experiment:
     """This reads the user's own files, and prepares their data."""
+    _check_words(experiment)
     if experiment.has_flower_app:
         return resolve_app(experiment)
     if idle := [key for key in ("config", "slowdown", "accuracy_metric") if getattr(experiment.flower, key)]:
@@ -30,6 +32,12 @@ def resolve(experiment: Experiment) -> Experiment:
         return validate(Experiment, values, lambda key: "")  # now that the number of devices is known
     except InputError as error:
         raise ExperimentError(str(error).removeprefix(": ")) from error
+
+
+def _check_words(experiment: Experiment) -> None:
+    for key, words in PART_WORDS.items():
+        if (name := value_of(experiment, key)) not in (None, *words) and not names_a_file(name):
+            raise ExperimentError(f"{key} = '{name}' is unknown. {suggest(name, [*words, 'FILE.py:Name'])}")
 
 
 def _check_takes_everyone(experiment: Experiment) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.devices.profiles import Profiles, default_links, load_profiles
-from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.choices import PART_KEYS, names_a_file, value_of
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.user_code.lookup import find_algorithm, kept_data, path_of
 from fedrig_core.user_code.source import MAX_SOURCE_BYTES, load_source
@@ -124,11 +124,10 @@ class RunSetup:
         value = getattr(self.experiment.round, name)
         return self.replayed is not None and self.replayed["round"].get(name) != value
 
-    def own_algorithm_reads(self, key: str) -> bool:
-        """A user's algorithm sees the whole experiment, so any key whose name it reads may count."""
-        if not self.has_own_algorithm:
-            return False
-        files = load_source(path_of(self.experiment.algorithm.name)).files
+    def own_part_reads(self, key: str) -> bool:
+        """Returns whether a user's algorithm or other part names `key`, which may then count."""
+        names = filter(names_a_file, (value_of(self.experiment, each) or "" for each in PART_KEYS))
+        files = [path for name in names for path in load_source(path_of(name)).files]
         code = "\n".join(read_text(path, MAX_SOURCE_BYTES) for path in files if path.suffix.lower() == ".py")
         by_name = rf"(?<!\bself)\.{key.rpartition('.')[2]}\b"
         in_bulk = r"\b(getattr|vars|dict)\([\w.]*\b(settings|experiment)\b|\bmodel_dump"
