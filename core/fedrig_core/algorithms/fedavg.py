@@ -65,10 +65,18 @@ class FedAvg:
     weighs_by_loss: ClassVar[bool] = False  # so every reply needs a loss_before that is not negative
     needs_everyone: ClassVar[bool] = False
     defaults: ClassVar[Mapping[str, float | str]] = {}  # of algorithm.options, for a user's algorithm
+    _takes_combiner: ClassVar[bool] = True  # said again by each class that overrides the server's combining
 
     def __init_subclass__(cls) -> None:
         if "label" not in vars(cls):  # or its results would pass for its parent's
             cls.label = cls.__name__
+
+    @classmethod
+    def combines_itself(cls) -> bool:
+        """Returns whether it combines updates in its own way, which `algorithm.combiner` cannot replace."""
+        hooks = "aggregate", "combine", "_takes_combiner"
+        authors = (next(each for each in cls.__mro__ if hook in vars(each)) for hook in hooks)
+        return not all(vars(author).get("_takes_combiner") for author in authors)
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment

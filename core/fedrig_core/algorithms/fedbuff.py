@@ -25,6 +25,7 @@ class Buffered:
 class FedBuff(FedAvg):
     name = "fedbuff"
     label = "FedBuff"
+    _takes_combiner = True
 
     def aggregate_buffer(self, model: Weights, buffer: Iterable[Buffered]) -> Weights:
         x = model.parameters.double()

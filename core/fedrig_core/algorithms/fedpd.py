@@ -18,6 +18,7 @@ class FedPD(FedAvg):
     name = "fedpd"
     label = "FedPD (FedDyn's update)"
     state_vectors = 1
+    _takes_combiner = True
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

@@ -23,6 +23,7 @@ class FaithfulFedPD(FedAvg):
     label = "FedPD (faithful)"
     state_vectors = 3
     needs_everyone = True
+    _takes_combiner = True
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

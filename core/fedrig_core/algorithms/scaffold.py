@@ -19,6 +19,7 @@ class Scaffold(FedAvg):
     label = "SCAFFOLD"
     reply_vectors = ("control_change",)
     state_vectors = 1
+    _takes_combiner = True
 
     def local_problem(self, broadcast: Broadcast, state: State) -> LocalProblem:
         shift = broadcast.vectors["control"] - state.get("control", 0)

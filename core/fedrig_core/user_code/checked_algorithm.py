@@ -35,8 +35,9 @@ from fedrig_core.user_code.lookup import path_of
 
 _DECLARATIONS = (
     *("name", "label", "reply_vectors", "state_vectors"),
-    *("measures_loss", "weighs_by_loss", "needs_everyone"),
+    *("measures_loss", "weighs_by_loss", "needs_everyone", "combines_itself"),
 )
+_SET_BY_FEDRIG = {*SERVER_MEMBERS, "experiment", "settings", "scratch_dir"}
 _EXTRAS = "fedrig: generators and diagnostics"  # JSON, as one more tensor of the server's state
 
 
@@ -52,7 +53,10 @@ class CheckedAlgorithm(FedAvg):
         super().__init__(own.experiment)
         vars(self).update({name: getattr(own, name) for name in _DECLARATIONS})
         self._own, self._model = own, model
-        self._values, self.memory = HookValues(self, model), HookMemory(own)
+        self._values, self.memory = (
+            HookValues(self, model),
+            HookMemory(own, own.settings.name, _SET_BY_FEDRIG),
+        )
         # Where only the server's half differs from FedAvg's, tasks need no checks, which are slow.
         self._has_plain_devices = not own.reply_vectors and all(map(self._is_inherited, DEVICE_HOOKS))
         self._round_number = self._device = 0

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor
 
-from fedrig_core.algorithms.fedavg import FedAvg
 from fedrig_core.user_code import hook_draws
 from fedrig_core.user_code.hook_variables import HookVariables, Variable
 from fedrig_core.user_code.lookup import path_of
@@ -19,12 +19,14 @@ from fedrig_core.user_code.source import load_source
 class HookMemory:
     """Make it before any hook runs, since it keeps a copy of each variable's first value."""
 
-    def __init__(self, algorithm: FedAvg) -> None:
-        source = load_source(path_of(algorithm.settings.name))
+    def __init__(self, owner: object, name: str, unwatched: Set[str]) -> None:
+        """`name` is the "FILE.py:Name" of `owner`'s class. fedrig itself sets the attributes `unwatched`."""
+        source = load_source(path_of(name))
         neighbours = [path for path in source.files if path.suffix == ".py" and path != source.path]
         packages = {path.relative_to(source.folder).parts[0].removesuffix(".py") for path in neighbours}
-        self.variables = HookVariables(algorithm, {type(algorithm).__module__, *packages})
-        self._shared = {id(each): each for each in (algorithm, algorithm.experiment, algorithm.settings)}
+        self.variables = HookVariables(owner, {type(owner).__module__, *packages}, unwatched)
+        settings = [value for value in vars(owner).values() if isinstance(value, BaseModel)]
+        self._shared = {id(each): each for each in (owner, *settings)}
         values = self.variables.read()
         self.cannot_be_copied = {each for each, value in values.items() if not self._can_copy(value)}
         self._first_values = self._copies(values)

@@ -17,7 +17,6 @@ from torch import nn, optim
 DEVICE_HOOKS = ("local_problem", "reply", "state_as_sent")
 SERVER_HOOKS = ("broadcast", "aggregate", "combine", "weight", "skip_aggregation", "reset_state")
 SERVER_MEMBERS = ("server_state", "diagnostics")
-_SET_BY_FEDRIG = {*SERVER_MEMBERS, "experiment", "settings", "scratch_dir"}
 _ABSENT = object()
 
 
@@ -47,8 +46,8 @@ class Variable:
 class HookVariables:
     """Follows an algorithm's methods through the user's modules, whose top-level names are `packages`."""
 
-    def __init__(self, algorithm: object, packages: Collection[str]) -> None:
-        self._algorithm, self._packages = algorithm, packages
+    def __init__(self, algorithm: object, packages: Collection[str], unwatched: Collection[str]) -> None:
+        self._algorithm, self._packages, self._unwatched = algorithm, packages, unwatched
         self._owners: list[tuple[str, object]] = [("self", algorithm)]  # all their attributes count
         self._fixed: set[Variable] = set()
         self._names_used: dict[FunctionType, set[str]] = {}
@@ -64,7 +63,7 @@ class HookVariables:
             Variable(f"{label}.{name}", name, id(owner), owner)
             for label, owner in self._owners
             for name in vars(owner)
-            if name not in _SET_BY_FEDRIG and not (name.startswith("_") and name.endswith("_"))
+            if name not in self._unwatched and not (name.startswith("_") and name.endswith("_"))
         }
         return {each: value for each in variables if (value := each.get()) is not _ABSENT}
 
