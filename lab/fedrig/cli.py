@@ -88,8 +88,8 @@ def run(
 ) -> None:
     """Run an experiment."""
     from fedrig.launch.common import Request
+    from fedrig.launch.start import start_run
     from fedrig_core.experiment.files import FILE_NAME
-    from fedrig_server.interrupts import interruptible
 
     if replay is not None and on is not Where.SIM:
         raise InputError("--replay is for the simulator. Add --on sim.")
@@ -99,24 +99,11 @@ def run(
         experiment = str(out / FILE_NAME)
     source = experiment or (str(replay / FILE_NAME) if replay else "demo")
     request = Request(source, overrides or (), out, resume=resume)
-    with interruptible(), request.blamed():
-        if request.has_finished():
-            status = 0
-        elif on is Where.SIM:
-            from fedrig.launch.simulated import SIMULATION_PORT, run_simulated
-
-            # Unless it is told to, a simulation takes no port that a networked run needs.
-            source_of_port = context.get_parameter_source("port")
-            is_asked = port == 0 or (source_of_port is not None and source_of_port.name == "COMMANDLINE")
-            status = run_simulated(request, replay, port if is_asked else SIMULATION_PORT, stay)
-        elif on is Where.LOCAL:
-            from fedrig.launch.local import run_locally
-
-            status = run_locally(request, port, stay, listen)
-        else:
-            from fedrig.launch.containers import run_in_containers
-
-            status = run_in_containers(request, port, stay, listen)
+    port_source = context.get_parameter_source("port")
+    is_explicit = port_source is not None and port_source.name == "COMMANDLINE"
+    status = start_run(
+        request, on, port, is_port_explicit=is_explicit, stay=stay, replay=replay, listen=listen
+    )
     raise typer.Exit(status)
 
 

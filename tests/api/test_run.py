@@ -56,6 +56,12 @@ def test_a_bad_experiment_raises_and_leaves_no_folder(tmp_path, monkeypatch):
     assert list(tmp_path.glob("runs/*")) == []
 
 
+def test_a_port_variable_that_is_no_port_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDRIG_PORT", "eighty")
+    with pytest.raises(fedrig.InputError, match="FEDRIG_PORT is 'eighty', which is not a port"):
+        fedrig.run(out=tmp_path / "run")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -8,7 +8,6 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from fedrig.cli import app
 from fedrig_core.errors import FedrigError
 from fedrig_core.exiting import exit_process
 from fedrig_core.failures import explained
@@ -25,12 +24,14 @@ def main(order_file: Path, answer_file: Path) -> int:
     folder = None if order["out"] is None else Path(order["out"])
     was_new = not (folder and _has_events(folder))
     try:
-        from fedrig.launch.common import Request
+        from fedrig.launch.common import Request  # slow, so it waits until an interrupt can be caught
+        from fedrig.launch.live_page import parse_port
+        from fedrig.launch.start import start_run
 
+        port = parse_port(os.environ.get("FEDRIG_PORT") or "0", "FEDRIG_PORT")
         folder = folder or Request(order["experiment"]).claim_folder().absolute()
-        arguments = ["run", *order["flags"], f"--out={folder}", "--", order["experiment"]]
         with explained():
-            return int(app(arguments, prog_name="fedrig", standalone_mode=False))
+            return start_run(Request(order["experiment"], order["overrides"], folder), order["on"], port)
     except FedrigError as error:
         answer["error"] = str(error)
         return error.exit_status

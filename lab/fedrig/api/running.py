@@ -39,7 +39,8 @@ def run(
         raise InputError(f"on = {on!r} is unknown. {suggest(str(on), get_args(Where))}")
     order = {
         "experiment": experiment if isinstance(experiment, str) else str(path_of(experiment, "experiment")),
-        "flags": [f"--on={on}", *(f"--set={each}" for each in _settings(overrides))],
+        "on": on,
+        "overrides": list(_settings(overrides)),
         "out": None if out is None else str(path_of(out, "out")),
     }
     status, answer, interrupt = _run_apart(order)
@@ -57,7 +58,7 @@ def run(
 def _run_apart(order: dict[str, Any]) -> tuple[int, dict[str, str], KeyboardInterrupt | None]:
     """The exit status, what `fedrig.api.process` answered, and the interrupt if there was one."""
     # Free ports, so that runs can go side by side.
-    variables = {"FEDRIG_PORT": "0", "FEDRIG_PROMETHEUS_PORT": "0", **os.environ}
+    variables = {"FEDRIG_PROMETHEUS_PORT": "0", **os.environ}
     # Jupyter sets FORCE_COLOR, and would then get a progress bar whose cursor moves it cannot show.
     variables |= {"PYTHONIOENCODING": "utf-8", "TTY_COMPATIBLE": "0"}
     interrupt = None

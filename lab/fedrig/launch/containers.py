@@ -14,7 +14,7 @@ import platformdirs
 from fedrig.launch.common import Request
 from fedrig.launch.compose import ComposeProject, docker, docker_problem, stage
 from fedrig.launch.listening import address_for_boards
-from fedrig.launch.live_page import DEFAULT_PORT, announce, stay_up
+from fedrig.launch.live_page import DEFAULT_PORT, announce, parse_port, stay_up
 from fedrig.launch.processes import check_memory_for, child
 from fedrig.launch.repetition import warn_of_changes
 from fedrig.terminal import Terminal, plain_console, printable
@@ -156,10 +156,8 @@ class _Watcher:
 
 
 def _check_port(port: str, setting: str) -> None:
-    if not port.isdecimal() or int(port) > 65535:
-        raise InputError(f"{setting} is '{port}', which is not a port. Use a number up to 65535.")
     try:
-        socket.create_server(("127.0.0.1", int(port))).close()
+        socket.create_server(("127.0.0.1", parse_port(port, setting))).close()
     except OSError as error:
         raise InputError(
             f"Port {port} is busy ({os.strerror(error.errno or 0)}). "

@@ -9,8 +9,8 @@ from pathlib import Path
 from fedrig.launch.common import Request
 from fedrig.launch.live_page import announce, open_dashboard, stay_up
 from fedrig.launch.recorded_run import run_and_report
+from fedrig.launch.release import release
 from fedrig.launch.repetition import warn_of_changes
-from fedrig.studies.release import release
 from fedrig.terminal import Terminal
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import ExperimentError, InputError

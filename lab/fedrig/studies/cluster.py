@@ -14,10 +14,10 @@ from dataclasses import asdict, replace
 from importlib.util import find_spec
 from typing import Any
 
+from fedrig.launch.release import release
 from fedrig.studies.folder import RESULT
 from fedrig.studies.orders import Order, failure
 from fedrig.studies.records import Result
-from fedrig.studies.release import release
 from fedrig.terminal import plain_console
 from fedrig_core.errors import FedrigError, InputError
 
@@ -139,9 +139,9 @@ def _node_work() -> Callable[[str, str], tuple[str, str, bytes]]:
 
         node = socket.gethostname()
         try:
-            from fedrig.studies.release import release
+            from fedrig.launch.release import release
         except ImportError:
-            return node, "no fedrig, or one without sweeps", b""
+            return node, "no fedrig, or an older one", b""
         if release() != wanted_release:
             return node, release(), b""
 

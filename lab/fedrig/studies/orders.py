@@ -12,6 +12,7 @@ from typing import Any
 import tomli_w
 
 from fedrig.launch.common import Request
+from fedrig.launch.start import start_run
 from fedrig.studies.inputs import Inputs
 from fedrig.studies.records import Result
 from fedrig.studies.tally import Tally
@@ -82,11 +83,7 @@ def _run(order: Order, source: Path, folder: Path, cores: int) -> tuple[Tally, d
             simulate(federation, record)
         return tally, record.figures()
     if not is_finished(folder):
-        from fedrig.cli import app
-
-        arguments = ["run", f"--on={order.on}", "--port=0", "--resume", f"--out={folder}", str(source)]
-        if app(arguments, prog_name="fedrig", standalone_mode=False) not in (0, 130):
-            raise FedrigError(f"the run failed. See {folder}.")
+        start_run(Request(str(source), out=folder, resume=True), order.on, port=0)
     summary = Summary()
     for event in read_events(folder):
         summary(event)
