@@ -1,15 +1,12 @@
 """Runs a model on a batch, in the same way for training and for evaluation."""
 
-import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedrig_core.learning.randomness import CPU, GENERATOR_LOCK, RandomStream
+from fedrig_core.learning.randomness import CPU, RandomStream
 from fedrig_core.learning.traits import draws_nothing, traits_of
 from fedrig_core.user_code.draws import Draws
 
@@ -51,14 +48,6 @@ def with_batch_axis(lone_outputs: Tensor, output_shape: tuple[int, ...]) -> Tens
 def seeded_throughout(module: nn.Module, bits: int) -> AbstractContextManager[object]:
     """Seeds the global generators for a model that is not plain. No other thread may be running one."""
     return nullcontext() if traits_of(module).is_plain else Draws(bits).drawing()
-
-
-def global_generator_states() -> object:
-    """Threads cannot each seed these, so work during which they change is done again on one thread."""
-    with GENERATOR_LOCK:
-        numpy_state: Any = np.random.get_state()
-        torch_state = torch.get_rng_state().numpy().tobytes()
-        return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:], torch_state
 
 
 @contextmanager

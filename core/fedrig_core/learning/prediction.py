@@ -21,9 +21,10 @@ from fedrig_core.data.federated import Split
 from fedrig_core.errors import InputError
 from fedrig_core.learning.convolution import fast_convolutions
 from fedrig_core.learning.cores import ThreadPool, one_thread
-from fedrig_core.learning.forward import Forward, global_generator_states, seeded_throughout
+from fedrig_core.learning.forward import Forward, seeded_throughout
 from fedrig_core.learning.loss_total import LossTotal, in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
+from fedrig_core.learning.randomness import global_generator_states
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
 

@@ -4,11 +4,13 @@ PyTorch draws from one generator for the whole process. So a forward pass holds 
 with its own stream, and lends it out only during heavy functions that are known to draw nothing.
 """
 
+import random
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -21,6 +23,20 @@ _HEAVY_AND_CERTAIN = {
     functional.max_pool1d, functional.max_pool2d, functional.avg_pool2d, functional.relu,
 }  # fmt: skip
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
+
+
+class GeneratorStates(NamedTuple):
+    """Holds the states of the global random generators, in forms that can be compared."""
+
+    python_and_numpy: object
+    pytorch: bytes
+
+
+def global_generator_states() -> GeneratorStates:
+    with GENERATOR_LOCK:
+        numpy_state: Any = np.random.get_state()
+        others = random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
+        return GeneratorStates(others, torch.get_rng_state().numpy().tobytes())
 
 
 class RandomStream(TorchFunctionMode):

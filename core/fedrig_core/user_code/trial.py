@@ -1,14 +1,12 @@
 """Trains a user's model for a few steps before a run, to learn its `Traits`. Faults raise ValueError."""
 
 import cProfile
-import random
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +14,7 @@ from fedrig_core.learning.convolution import SpectralConvolutions, has_large_ker
 from fedrig_core.learning.forward import lone_sample, with_batch_axis
 from fedrig_core.learning.model_state import SavedModelState
 from fedrig_core.learning.objective import Judge
+from fedrig_core.learning.randomness import global_generator_states
 from fedrig_core.learning.traits import Traits, is_made_of_plain_layers
 from fedrig_core.learning.weights import Layout, Weights, checksum, saved_tensors
 from fedrig_core.user_code.batch_mixing import treats_samples_apart
@@ -78,11 +77,11 @@ class Trial:
         module = self._module
         self._check_weights_can_be_set()
         with self.attempt():
-            forms, generators = _forms(module), _other_generators()
+            forms, generators = _forms(module), global_generator_states().python_and_numpy
             first_step, draws_after_forward = self._step(loss)
             changes = self._changes()
             _check_same_forms(forms, _forms(module))
-            draws_elsewhere = draws_after_forward or _other_generators() != generators
+            draws_elsewhere = draws_after_forward or global_generator_states().python_and_numpy != generators
         with self.attempt():
             repeats = _are_close(self._step(loss)[0], first_step, 1e-4)
         loss_reads_weights, loss_reads_last_pass = self._what_the_loss_reads(loss)
@@ -309,11 +308,6 @@ def _are_close(found: Sequence[Tensor], expected: Sequence[Tensor], share: float
     ]
     norm = torch.nn.utils.get_total_norm
     return bool(norm([ours - theirs for ours, theirs in pairs]) <= share * norm([each for _, each in pairs]))
-
-
-def _other_generators() -> object:
-    numpy_state: Any = np.random.get_state()
-    return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
 
 
 @contextmanager

@@ -6,13 +6,11 @@ attached to it, and autograd agrees with the chain on a probe. Any doubt raises 
 
 import math
 import operator
-import random
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.autograd.function import BackwardCFunction
@@ -20,6 +18,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fedrig_core.learning.model_state import BOOKKEEPING_PREFIX
+from fedrig_core.learning.randomness import global_generator_states
 from fedrig_core.learning.traits import has_hooks, traits_of
 from fedrig_core.learning.weights import Layout
 
@@ -74,11 +73,11 @@ def find_chain(module: nn.Module, sample_shape: tuple[int, ...]) -> Chain:
 
 
 def _checked_chain(wrapped: nn.Module, sample_shape: tuple[int, ...]) -> Chain:
-    before = _attributes(wrapped), _random_states()
+    before = _attributes(wrapped), global_generator_states()
     chain = _read(wrapped.train(), sample_shape)
     if _read(wrapped.eval(), sample_shape) != chain:
         raise NotAChain("it differs between training and evaluation")
-    if (_attributes(wrapped), _random_states()) != before:
+    if (_attributes(wrapped), global_generator_states()) != before:
         raise NotAChain("its forward pass keeps state or draws random numbers")
     used = [place for layer in chain if isinstance(layer, Linear) for place in (layer.weight, layer.bias)]
     if sorted(place for place in used if place is not None) != list(range(len([*wrapped.parameters()]))):
@@ -119,11 +118,6 @@ def _attributes(module: nn.Module) -> list[object]:
         for part in module.modules()
     )
     return [frozen(attributes) for attributes in owned]
-
-
-def _random_states() -> object:
-    legacy: Any = np.random.get_state()
-    return random.getstate(), legacy[1].tobytes(), legacy[2:], torch.get_rng_state().tolist()
 
 
 class _Tracer(fx.Tracer):

@@ -10,9 +10,8 @@ from fedrig_core.data.federated import Split
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import ThreadPool
-from fedrig_core.learning.forward import global_generator_states
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
-from fedrig_core.learning.randomness import CPU
+from fedrig_core.learning.randomness import CPU, global_generator_states
 from fedrig_core.learning.training import Job, LocalProblem, Trained, Trainer
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
