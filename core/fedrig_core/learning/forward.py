@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +44,16 @@ def _encoders(module: nn.Module) -> list[nn.Module]:
 def with_batch_axis(lone_outputs: Tensor, output_shape: tuple[int, ...]) -> Tensor:
     """Gives one sample's outputs back the batch's axis, which `squeeze()` takes away too."""
     return lone_outputs if lone_outputs.ndim > len(output_shape) else lone_outputs.reshape(1, *output_shape)
+
+
+def backward_graph(value: Tensor) -> set[Any]:
+    """Returns the steps of `value`'s backward pass. A step that ends at a tensor has it as `variable`."""
+    steps, seen = [value.grad_fn], set()
+    while steps:
+        if (step := steps.pop()) and step not in seen:
+            seen.add(step)
+            steps += [earlier for earlier, _ in step.next_functions]
+    return seen
 
 
 def seeded_throughout(module: nn.Module, bits: int) -> AbstractContextManager[object]:

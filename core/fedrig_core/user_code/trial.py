@@ -5,13 +5,12 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fedrig_core.learning.convolution import SpectralConvolutions, has_large_kernels
-from fedrig_core.learning.forward import lone_sample, with_batch_axis
+from fedrig_core.learning.forward import backward_graph, lone_sample, with_batch_axis
 from fedrig_core.learning.model_state import SavedModelState
 from fedrig_core.learning.objective import Judge
 from fedrig_core.learning.randomness import global_generator_states
@@ -182,7 +181,7 @@ class Trial:
         with self.attempt():
             with torch.no_grad():
                 outputs = self._outputs().clone()
-            is_same &= len(_graph_of(loss(outputs, self._targets))) == len(_graph_of(value))
+            is_same &= len(backward_graph(loss(outputs, self._targets))) == len(backward_graph(value))
         return value.requires_grad, not is_same
 
     def _one_sample_error(self, loss: Judge, output_shape: tuple[int, ...]) -> str | None:
@@ -249,7 +248,7 @@ class Trial:
                 "If it affects the outputs, fleets will disagree. Count with a number instead."
             )
         with self.attempt():
-            steps = _graph_of(loss(self._outputs().detach().clone(), self._targets))
+            steps = backward_graph(loss(self._outputs().detach().clone(), self._targets))
         trained = {id(step.variable) for step in steps if hasattr(step, "variable")}
         if trained - set(map(id, self._module.parameters())):
             yield "The loss has parameters of its own, and they do not train. Put them in the model."
@@ -271,16 +270,6 @@ class Trial:
 def _buffers_not_finite(module: nn.Module) -> set[str]:
     buffers = dict(module.named_buffers())
     return {name for name in buffers.keys() & saved_tensors(module) if not buffers[name].isfinite().all()}
-
-
-def _graph_of(value: Tensor) -> set[Any]:
-    """The steps of its backward pass. One that gives a tensor its gradient has that as its `variable`."""
-    steps, seen = [value.grad_fn], set()
-    while steps:
-        if (step := steps.pop()) and step not in seen:
-            seen.add(step)
-            steps += [earlier for earlier, _ in step.next_functions]
-    return seen
 
 
 def _checksums(module: nn.Module) -> dict[str, int]:

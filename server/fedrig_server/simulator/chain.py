@@ -17,6 +17,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from fedrig_core.learning.forward import backward_graph
 from fedrig_core.learning.model_state import BOOKKEEPING_PREFIX
 from fedrig_core.learning.randomness import global_generator_states
 from fedrig_core.learning.traits import has_hooks, traits_of
@@ -201,11 +202,8 @@ def _check_on_probe(module: nn.Module, chain: Chain, sample_shape: tuple[int, ..
             expected = functional.linear(expected, parameters[layer.weight], bias)
         else:
             expected = layer.apply(expected)
-    steps = [found.grad_fn]
-    for step in steps:
-        if isinstance(step, BackwardCFunction):
-            raise NotAChain("it has a backward pass of its own")
-        steps += [earlier for earlier, _ in step.next_functions] if step else []
+    if any(isinstance(step, BackwardCFunction) for step in backward_graph(found)):
+        raise NotAChain("it has a backward pass of its own")
 
     def outcome(logits: Tensor) -> list[Tensor]:
         module.zero_grad()
