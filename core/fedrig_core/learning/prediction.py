@@ -24,7 +24,7 @@ from fedrig_core.learning.cores import ThreadPool, one_thread
 from fedrig_core.learning.forward import Forward, seeded_throughout
 from fedrig_core.learning.loss_total import LossTotal, in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
-from fedrig_core.learning.randomness import global_generator_states
+from fedrig_core.learning.randomness import unless_it_draws
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
 
@@ -77,8 +77,7 @@ class Predictor:
         self._layout = Layout(module)
         self._weights = self._layout.read(module)
         if self._pool.size > 1:
-            generators, found = global_generator_states(), self._predict_with_care(size)
-            if global_generator_states() == generators:
+            if found := unless_it_draws(lambda: self._predict_with_care(size)):
                 return found
             self._pool = ThreadPool(1)
         with seeded_throughout(module, self._bits(0)):

@@ -8,12 +8,14 @@ import random
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+Result = TypeVar("Result")
 
 CPU = torch.device("cpu")
 GENERATOR_LOCK = threading.RLock()  # it knows its owner, so Ctrl-C cannot leave it held
@@ -37,6 +39,15 @@ def global_generator_states() -> GeneratorStates:
         numpy_state: Any = np.random.get_state()
         others = random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
         return GeneratorStates(others, torch.get_rng_state().numpy().tobytes())
+
+
+def unless_it_draws(work: Callable[[], Result]) -> Result | None:
+    """Returns `work()`, or None if any thread drew from a global generator meanwhile.
+
+    Threads cannot each seed those generators, so the caller must then redo the work on one thread.
+    """
+    before, result = global_generator_states(), work()
+    return result if global_generator_states() == before else None
 
 
 class RandomStream(TorchFunctionMode):

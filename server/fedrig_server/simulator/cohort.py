@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import nn
@@ -11,7 +12,7 @@ from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import ThreadPool
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
-from fedrig_core.learning.randomness import CPU, global_generator_states
+from fedrig_core.learning.randomness import CPU, unless_it_draws
 from fedrig_core.learning.training import Job, LocalProblem, Trained, Trainer
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
@@ -83,9 +84,8 @@ class CohortTrainer:
 
         def train_stack(thread: int, stack: list[Job], problems: list[LocalProblem] | None = None) -> None:
             problems = problems or [problem_of(job) for job in stack]
-            generators = global_generator_states() if is_watched else None
-            results = self._train(thread, problems, stack)
-            if is_watched and global_generator_states() != generators:
+            train = partial(self._train, thread, problems, stack)
+            if (results := unless_it_draws(train) if is_watched else train()) is None:
                 unseeded.append((stack, problems))
                 return
             for job, problem, trained in zip(stack, problems, results, strict=True):
