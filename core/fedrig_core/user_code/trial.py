@@ -83,7 +83,8 @@ class Trial:
             draws_elsewhere = draws_after_forward or global_generator_states().python_and_numpy != generators
         with self.attempt():
             repeats = _are_close(self._step(loss)[0], first_step, 1e-4)
-        loss_reads_weights, loss_reads_last_pass = self._what_the_loss_reads(loss)
+        detached_loss, loss_reads_last_pass = self._what_the_loss_reads(loss)
+        loss_reads_weights = detached_loss.requires_grad
         is_compiled = any(
             part._compiled_call_impl or "_orig_mod" in part._modules for part in module.modules()
         )
@@ -96,7 +97,7 @@ class Trial:
             may_mix_devices = not is_compiled and treats_samples_apart(self._outputs)
         constant_buffers = self._buffers_that_stay(changes)
         spectra_agree = not is_compiled and self._spectra_agree(loss)
-        warnings = tuple(self._warnings(loss, repeats))
+        warnings = tuple(self._warnings(detached_loss, repeats))
         sent = changes.saved_in_training | (
             self._differences_from(build, constant_buffers) if repeats else set()
         )
@@ -165,8 +166,8 @@ class Trial:
                     "the model's state_dict() does not give back what load_state_dict() was given"
                 )
 
-    def _what_the_loss_reads(self, loss: Judge) -> tuple[bool, bool]:
-        """Whether it uses tensors that train, and whether it changes with a forward pass on other samples."""
+    def _what_the_loss_reads(self, loss: Judge) -> tuple[Tensor, bool]:
+        """Returns the loss of detached outputs, and whether a forward pass on other samples changes it."""
         with self.attempt():
             outputs = self._outputs().detach().clone()
             with Draws(0).drawing():
@@ -182,7 +183,7 @@ class Trial:
             with torch.no_grad():
                 outputs = self._outputs().clone()
             is_same &= len(backward_graph(loss(outputs, self._targets))) == len(backward_graph(value))
-        return value.requires_grad, not is_same
+        return value, not is_same
 
     def _one_sample_error(self, loss: Judge, output_shape: tuple[int, ...]) -> str | None:
         try:
@@ -239,7 +240,7 @@ class Trial:
             )
         return tuple(sorted(names & self._first_checksums.keys()))
 
-    def _warnings(self, loss: Judge, repeats: bool) -> Iterator[str]:
+    def _warnings(self, detached_loss: Tensor, repeats: bool) -> Iterator[str]:
         if not repeats:
             yield _UNREPEATABLE
         elif self._start.iterators:
@@ -247,9 +248,7 @@ class Trial:
                 f"The model's {self._start.iterators[0]} is an iterator, which cannot be reset. "
                 "If it affects the outputs, fleets will disagree. Count with a number instead."
             )
-        with self.attempt():
-            steps = backward_graph(loss(self._outputs().detach().clone(), self._targets))
-        trained = {id(step.variable) for step in steps if hasattr(step, "variable")}
+        trained = {id(step.variable) for step in backward_graph(detached_loss) if hasattr(step, "variable")}
         if trained - set(map(id, self._module.parameters())):
             yield "The loss has parameters of its own, and they do not train. Put them in the model."
 
