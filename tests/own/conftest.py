@@ -5,6 +5,8 @@ import pytest
 
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
+from tests.own import three_devices
+from tests.runs import summary_of
 
 HEAD = """\
 import numpy as np
@@ -31,5 +33,18 @@ def simulate(tmp_path):
         with request.blamed():
             assert run_simulated(request) == 0
         return out
+
+    return run
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs the task of `three_devices` with `model` written into it, and returns the summary."""
+
+    def run(model, *overrides, fleet=three_devices.simulate):
+        (tmp_path / "task.py").write_text(three_devices.TASK.format(model))
+        (tmp_path / "experiment.toml").write_text(three_devices.EXPERIMENT)
+        assert fleet(Request(str(tmp_path / "experiment.toml"), overrides, tmp_path / "run")) == 0
+        return summary_of(tmp_path / "run")
 
     return run
