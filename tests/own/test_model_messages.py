@@ -1,6 +1,7 @@
 """A user is told when their model cannot run, or holds something that devices do not send."""
 
 import pytest
+import torch
 
 from fedrig_core.errors import InputError
 from tests.own.three_devices import EXTRA_STATE, notices_of
@@ -131,3 +132,17 @@ class Net(Base):
 """
     with pytest.raises(InputError, match="changed its buffer 'lowest'"):
         run(tracking)
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("initial_weights", [None, "head.pt"])
+def test_a_quantised_base_is_refused_with_the_cause(run, tmp_path, initial_weights):
+    quantised = f"""
+def Net():
+    base = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)))
+    return nn.Sequential(base, nn.Linear(4, 3))
+more["initial_weights"] = {initial_weights!r}
+"""
+    torch.save({"1.weight": torch.ones(3, 4), "1.bias": torch.ones(3)}, tmp_path / "head.pt")
+    with pytest.raises(InputError, match=r"cannot load weights without its entry '0\.0\.scale'.*quantised"):
+        run(quantised)

@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,7 +65,18 @@ class Layout:
             vars(module)[_RESET].run(module)
             # `set_extra_state` may keep the very tensor that it is given.
             tensors |= {name: tensors[name].clone() for name in traits.travelling}
-        module.load_state_dict(tensors, strict=False)
+        load_entries(module, tensors)
+
+
+def load_entries(module: nn.Module, entries: Mapping[str, Any]) -> Any:
+    """Loads part of a state dict into `module`, and returns what `load_state_dict` does."""
+    try:
+        return module.load_state_dict(entries, strict=False)
+    except KeyError as error:
+        raise ValueError(
+            f"the model cannot load weights without its entry {error}, as happens with quantised layers. "
+            "Use float layers, or apply the quantised part to the samples in data()"
+        ) from error
 
 
 class _Reset:

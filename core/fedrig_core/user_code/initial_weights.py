@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedrig_core.errors import InputError
+from fedrig_core.learning.weights import load_entries
 
 _EXTRA_STATE = "_extra_state"
 _AS_BYTES = ":bytes"  # ends the name of extra state that is no tensor, and is stored as `torch.save` gives it
@@ -43,7 +44,7 @@ def load_weights(module: nn.Module, path: Path) -> None:
         else value
         for name, value in safetensors.torch.load_file(path).items()
     }
-    missing, unexpected = module.load_state_dict(saved, strict=False)
+    missing, unexpected = load_entries(module, saved)
     if not missing and not unexpected:
         return
     own = module.state_dict()
