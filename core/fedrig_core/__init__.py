@@ -1,4 +1,4 @@
-"""What the server, the workers and the lab share."""
+"""Holds the code that the server, the workers and the lab share."""
 
 import os
 

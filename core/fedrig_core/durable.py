@@ -1,4 +1,4 @@
-"""Writing files that outlast a kill or a power cut."""
+"""Writes files so that they survive a kill or a power cut."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """All or nothing."""
+    """Writes `content` to `path`, either whole or not at all."""
     with replacing(path) as draft:
         draft.write_bytes(content)
 
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def flush(path: Path) -> None:
-    """Put a file's content, or a folder's list of names, on the disk."""
+    """Puts a file's content, or a folder's list of names, on the disk."""
     is_folder = path.is_dir()
     if is_folder and sys.platform == "win32":
         return  # it cannot open one

@@ -1,11 +1,11 @@
-"""The failures that users see as one message, without a traceback."""
+"""Defines the errors that users see as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class FedrigError(Exception):
-    """The run could not go on."""
+    """Says why a command cannot go on. It is the base of all errors that users are shown."""
 
     exit_status = 1
 
@@ -15,27 +15,27 @@ class UserCodeError(FedrigError):
 
 
 class InputError(FedrigError):
-    """Something the user gave is wrong. The message names the file, the place and the mend."""
+    """Says that something the user gave is wrong. The message names the file, the place and a fix."""
 
     exit_status = 2
 
 
 class ExperimentError(InputError):
-    """A fault in the experiment that shows only beside its data, profiles or trace.
+    """Reports a fault in the experiment that shows only beside its data, profiles or trace.
 
     The message names the key. Whoever read the experiment adds the file.
     """
 
 
 def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
-    """The known word that `word` most resembles, in any case, if one does."""
+    """Returns the known word that `word` most resembles, in any case, if one does."""
     by_lower_case = {choice.lower(): choice for choice in known}
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=likeness)
     return by_lower_case[matches[0]] if matches else None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else lists them."""
+    """Returns a sentence that offers the nearest known word, or else lists them."""
     choices = list(known)
     if match := nearest(word, choices):
         return f"Did you mean '{match}'?"

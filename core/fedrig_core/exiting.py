@@ -11,7 +11,7 @@ THREAD_WAIT_S = 3
 
 
 def exit_process(status: int) -> NoReturn:
-    """Like `sys.exit`, but it waits only `THREAD_WAIT_S` for other threads."""
+    """Exits as `sys.exit` does, but waits only `THREAD_WAIT_S` for other threads."""
     is_exiting = threading.Event()
 
     def give_up() -> None:

@@ -47,13 +47,13 @@ def summarise(error: BaseException) -> str:
 
 
 def cannot_export(error: OSError, folder: Path, other_place: str) -> InputError:
-    """`other_place` is a sentence that says how to write elsewhere."""
+    """Returns the error for a failed export. `other_place` is a sentence on how to write elsewhere."""
     mend = "Make space" if error.errno in DISK_FULL else "Close it if a spreadsheet has it open"
     return InputError(f"Cannot write {error.filename or folder}: {error.strerror}. {mend}. {other_place}")
 
 
 def tells_of_full_disk(message: str) -> bool:
-    """For an error that has come from another process as text."""
+    """Returns whether another process's error message says that the disk is full."""
     return any(os.strerror(code) in message for code in DISK_FULL)
 
 

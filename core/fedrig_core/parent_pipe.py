@@ -1,4 +1,4 @@
-"""The pipe on standard input, through which a child process hears from its parent."""
+"""Takes over the pipe on standard input, through which a child process hears from its parent."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Where the files that ship with fedrig are, in a wheel or in a checkout."""
+"""Finds the files that ship with fedrig, in a wheel or in a checkout."""
 
 from pathlib import Path
 
@@ -7,5 +7,5 @@ ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data" / "deploy").is_dir() else _PACK
 
 
 def shipped(folder: str) -> dict[str, Path]:
-    """The TOML files of a folder such as `experiments` or `traces`, by name."""
+    """Returns the TOML files of a folder such as `experiments` or `traces`, by name."""
     return {path.stem: path for path in sorted((ROOT / folder).glob("*.toml"))}

@@ -1,4 +1,4 @@
-"""Every random draw is a function of (seed, purpose, round, device).
+"""Makes every random draw a function of (seed, purpose, round, device).
 
 So a draw never depends on the fleet, on the order of work, or on which other devices exist.
 """
@@ -26,7 +26,7 @@ def _stream(seed: int, purpose: str, round_number: int) -> int:
 
 
 def draw_bits(seed: int, purpose: str, round_number: int = 0, device: int = 0) -> int:
-    """64 random bits."""
+    """Returns 64 random bits."""
     bits = (_stream(seed, purpose, round_number) + device * _STRIDE) & _MASK
     bits = ((bits ^ (bits >> 30)) * _MIX_1) & _MASK
     bits = ((bits ^ (bits >> 27)) * _MIX_2) & _MASK
@@ -36,14 +36,14 @@ def draw_bits(seed: int, purpose: str, round_number: int = 0, device: int = 0) -
 def draw_bits_for(
     seed: int, purpose: str, round_number: int, devices: NDArray[np.int64]
 ) -> NDArray[np.uint64]:
-    """`draw_bits` for many devices at once."""
+    """Returns `draw_bits` for many devices at once."""
     return _mixed(devices, np.uint64(_stream(seed, purpose, round_number)))
 
 
 def draw_runs(
     seed: int, purpose: str, round_number: int, devices: NDArray[np.int64], lengths: NDArray[np.int64]
 ) -> NDArray[np.uint64]:
-    """A run of draws for each device, end to end. A run has no repeats, and a longer one starts the same."""
+    """Returns `lengths` distinct draws for each device, end to end. A longer run starts the same."""
     if lengths.sum() > MAX_SHUFFLED_SAMPLES:
         raise ExperimentError(
             f"the tasks that train together would shuffle {lengths.sum():,} samples over their epochs, "
@@ -67,19 +67,19 @@ def _mixed(places: NDArray[np.int64], stream: np.uint64 | NDArray[np.uint64]) ->
 def lowest_draws(
     seed: int, purpose: str, round_number: int, devices: NDArray[np.int64], count: int
 ) -> list[int]:
-    """A uniform choice of up to `count` devices, in device order. One device more changes one place."""
+    """Chooses up to `count` devices uniformly, in order. One more candidate changes at most one choice."""
     if count < len(devices):
         devices = devices[np.argpartition(draw_bits_for(seed, purpose, round_number, devices), count)[:count]]
     return sorted(devices.tolist())
 
 
 def draw_uniform(seed: int, purpose: str, round_number: int = 0, device: int = 0) -> float:
-    """A number strictly between 0 and 1."""
+    """Returns a number strictly between 0 and 1."""
     return ((draw_bits(seed, purpose, round_number, device) >> 12) + 0.5) / 2**52
 
 
 def draw_uniform_for(seed: int, purpose: str, round_number: int, devices: NDArray[np.int64]) -> list[float]:
-    """`draw_uniform` for many devices at once."""
+    """Returns `draw_uniform` for many devices at once."""
     return [
         ((bits >> 12) + 0.5) / 2**52 for bits in draw_bits_for(seed, purpose, round_number, devices).tolist()
     ]
@@ -89,7 +89,7 @@ _share_below = lru_cache(1024)(_STANDARD_NORMAL.cdf)  # a run has few distributi
 
 
 def positive_normal(mean: float, sd: float, quantile: float) -> float:
-    """The value at `quantile` of a normal distribution that is drawn again whenever it is not positive."""
+    """Returns the value at `quantile` of a normal distribution that is truncated to positive values."""
     if sd == 0:
         return mean
     negative_share = _share_below(-mean / sd)
@@ -98,5 +98,5 @@ def positive_normal(mean: float, sd: float, quantile: float) -> float:
 
 
 def generator(seed: int, purpose: str, round_number: int = 0, device: int = 0) -> np.random.Generator:
-    """For draws of many numbers, such as a partition."""
+    """Returns a NumPy generator, for drawing many numbers, such as a partition."""
     return np.random.Generator(np.random.PCG64(draw_bits(seed, purpose, round_number, device)))

@@ -1,4 +1,4 @@
-"""Digests of fedrig's own source. Two checkouts can share a version and still give different numbers."""
+"""Digests fedrig's own source, since two checkouts can share a version and give different numbers."""
 
 import hashlib
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Reading the files that users write."""
+"""Reads and validates the text and TOML files that users write."""
 
 import math
 import os
@@ -46,7 +46,7 @@ _TOML_MENDS = {
 
 
 class Table(BaseModel):
-    """A TOML table that refuses unknown keys, and values of the wrong kind."""
+    """Validates a TOML table. It refuses unknown keys, and values of the wrong kind."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -93,7 +93,7 @@ def expand_home(name: str) -> Path:
 
 
 def read_bytes(path: Path, max_bytes: int, first: int | None = None) -> bytes:
-    """The whole file, or its `first` bytes."""
+    """Returns the whole file, or its `first` bytes."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -119,7 +119,7 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def parse_toml(text: str, origin: object) -> dict[str, Any]:
-    """`tomllib.loads`, within `MAX_TOML_DEPTH`. Its memory grows with the square of a dotted key's length."""
+    """Parses TOML of at most `MAX_TOML_DEPTH` levels, as deep keys take `tomllib` quadratic memory."""
     too_deep = InputError(f"{origin} nests its values too deeply. The limit is {MAX_TOML_DEPTH} levels.")
     if _LONG_DOTTED_KEY.search(_STRING_OR_COMMENT.sub("_", text)):
         raise too_deep
@@ -139,7 +139,7 @@ def parse_toml(text: str, origin: object) -> dict[str, Any]:
 
 
 def read_toml(path: Path, table: type[Table] = Table) -> dict[str, Any]:
-    """The keys of `table` may be written in any letter case."""
+    """Reads a TOML file, in which the keys of `table` may be written in any letter case."""
     text = read_text(path, MAX_TOML_BYTES)
     try:
         return with_known_case(table, parse_toml(text, path))
@@ -151,7 +151,7 @@ def read_toml(path: Path, table: type[Table] = Table) -> dict[str, Any]:
 
 
 def validate(table: type[TableT], values: dict[str, Any], source_of: Callable[[str], str]) -> TableT:
-    """`values` as a `table`. `source_of` names the file or flag that a dotted key came from."""
+    """Returns `values` as a `table`. `source_of` names the file or flag that a dotted key came from."""
     try:
         return table.model_validate(values)
     except ValidationError as error:

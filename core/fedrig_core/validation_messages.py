@@ -88,7 +88,7 @@ def _suggest_key(root: type[BaseModel], path: list[str]) -> str:
 def with_known_case(
     root: type[BaseModel], values: dict[str, Any], section: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """`values` with fedrig's own keys in lower case. Names that the user chooses keep theirs."""
+    """Returns `values` with fedrig's own keys in lower case. Names that the user chooses keep theirs."""
     try:
         known = _keys_at(root, section)
     except LookupError:  # no table belongs here, which validation will say
@@ -102,7 +102,7 @@ def with_known_case(
 
 
 def _keys_at(root: type[BaseModel], section: Sequence[str]) -> list[str]:
-    """The keys of the table at `section`. There are none where the user chooses the names."""
+    """Returns the keys of the table at `section`. There are none where the user chooses the names."""
     kind: Any = root
     for name in section:
         kind = kind.model_fields[name].annotation if _is_table(kind) else get_args(kind)[-1]

@@ -1,4 +1,4 @@
-"""Finding a new folder for a run."""
+"""Creates a new folder for a run."""
 
 from datetime import datetime
 from itertools import count
@@ -16,7 +16,7 @@ def check_unused(folder: Path) -> None:
 
 
 def claim_folder(out: Path | None, runs: Path, name: str) -> Path:
-    """`out`, which must be new or empty; without it, a new folder under `runs`."""
+    """Returns `out`, which must be new or empty, or else a new folder under `runs`."""
     try:
         if out is not None:
             check_unused(out)

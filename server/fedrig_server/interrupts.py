@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal stop a run the same way, and never in the middle of saving it.
+"""Makes Ctrl-C, SIGTERM and a closed terminal stop a run the same way, and never while it is saved.
 
 The user's code cannot prevent that. If it is still running some seconds after the signal, `Abandoned` is
 raised in it. If it is running even after that, the process exits as if it had been killed. If it
@@ -26,11 +26,11 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if
 
 
 class Abandoned(KeyboardInterrupt):
-    """An interrupt that may have cut an aggregation short, so no checkpoint may be saved after it."""
+    """Interrupts a user's code that does not stop. It may cut an aggregation short, so nothing is saved."""
 
 
 class _Watchdog:
-    """A thread that learns of a signal even while the main thread is in native code."""
+    """Watches for signals on a thread, which hears them even while the main thread is in native code."""
 
     def __init__(self) -> None:
         self.has_heard = self._is_overdue = False
@@ -42,7 +42,7 @@ class _Watchdog:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def hear(self, frame: FrameType | None) -> None:
-        """For signal handlers to call. On Windows, an event loop takes the wake-up socket over."""
+        """Reports a signal from its handler. On Windows, an event loop takes the wake-up socket over."""
         self.has_heard = True
         with suppress(OSError):
             self._writer.send(bytes([signal.SIGINT]))
@@ -108,7 +108,7 @@ _watchdog: _Watchdog | None = None
 
 
 def _forget_in_child() -> None:
-    """A signal to a process that the user's code forked, such as a pool's, is not meant for the run."""
+    """Keeps a signal to a process that the user's code forked, such as a pool's, from stopping the run."""
     global _watchdog  # noqa: PLW0603 (signals belong to the process)
     if _watchdog is not None:
         _watchdog = None
@@ -143,7 +143,7 @@ def _handling(handler: Callable[[int], None]) -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """The first signal raises KeyboardInterrupt. Later ones are ignored, so that clean-up can finish."""
+    """Raises KeyboardInterrupt at the first signal, and ignores later ones so that clean-up can finish."""
     global _watchdog  # noqa: PLW0603 (signals belong to the process)
     if _watchdog is not None or not _is_main_thread():
         yield
@@ -167,7 +167,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A signal that comes inside the block is delivered after it."""
+    """Holds back any signal until the block has ended."""
     held: list[int] = []
     with _handling(held.append):
         yield
@@ -182,7 +182,7 @@ def stop_if_interrupted() -> None:
 
 
 def interrupt_self() -> None:
-    """As Ctrl-C would, from any thread."""
+    """Interrupts this process as Ctrl-C would. Any thread may call it."""
     if sys.platform == "win32":
         signal.raise_signal(signal.SIGINT)
     else:

@@ -1,4 +1,4 @@
-"""A run's events as Prometheus metrics. No metric is labelled by device or by worker."""
+"""Exposes a run's events as Prometheus metrics. No metric is labelled by device or by worker."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _USUAL_ENDINGS = (
 
 
 class Metrics:
-    """Listens to events. Durations are in device seconds."""
+    """Updates the Prometheus metrics from each event. Durations are in device seconds."""
 
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -161,5 +161,5 @@ class Metrics:
 
 
 def _count_true(flags: Sequence[bool | None]) -> int | None:
-    """None if there are flags, and all are unknown."""
+    """Counts the true flags. Returns None if there are flags, and all are unknown."""
     return None if set(flags) == {None} else flags.count(True)

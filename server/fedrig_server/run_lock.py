@@ -1,4 +1,4 @@
-"""Keeping two processes from writing one run's folder."""
+"""Keeps two processes from writing to one run's folder."""
 
 import os
 import platform
@@ -20,7 +20,7 @@ _SILENT_BEATS = 6  # after which the writer counts as dead
 
 
 class RunLock:
-    """A file lock, and a heartbeat file for mounts that do not pass locks on, such as Docker Desktop's."""
+    """Locks a run's folder. A heartbeat file covers mounts that ignore locks, such as Docker Desktop's."""
 
     def __init__(self, work_dir: Path) -> None:
         lock = filelock.FileLock(work_dir / "lock", blocking=False, thread_local=False)
@@ -53,7 +53,7 @@ class RunLock:
 
 
 def _this_system() -> str:
-    """Tells a container from its host, and WSL from Windows."""
+    """Returns a name that tells a container from its host, and WSL from Windows."""
     return f"{sys.platform}:{platform.node()}"
 
 
@@ -70,7 +70,7 @@ def _beat(heartbeat: Path) -> None:
 
 
 def _is_beating(heartbeat: Path) -> bool:
-    """Watches the file change. Its age would not do, since a virtual machine's clock may be off."""
+    """Returns whether the file keeps changing. Its age would not do, as a VM's clock may be off."""
     try:
         first = heartbeat.read_text(encoding="utf-8", errors="replace")
         match first.split("\n"):

@@ -1,4 +1,4 @@
-"""What a run's log says before the first round, and again when the run is resumed."""
+"""Builds the events that open a run's log, and those that follow when the run is resumed."""
 
 from datetime import datetime
 from itertools import count

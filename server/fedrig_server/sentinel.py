@@ -1,4 +1,4 @@
-"""A small process that kills its parent if the parent cannot even notice Ctrl-C.
+"""Runs as a small process that kills its parent if the parent cannot even notice Ctrl-C.
 
 Native code that keeps Python's interpreter lock, as `sum(range(10**15))` does, stops every thread and every
 signal handler. Python still writes each signal's number to its wake-up socket, which is this process's

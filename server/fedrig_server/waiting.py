@@ -1,4 +1,4 @@
-"""Waiting for futures in short slices, since on Windows Ctrl-C takes effect only when a wait ends."""
+"""Waits for futures in short slices, since on Windows Ctrl-C takes effect only when a wait ends."""
 
 import concurrent.futures
 import math

@@ -1,1 +1,1 @@
-"""What the lab, the server and a real board have to agree on."""
+"""Holds the rules that the lab, the server and a real board must agree on."""

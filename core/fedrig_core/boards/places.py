@@ -1,4 +1,4 @@
-"""Which device each real board is.
+"""Decides which device of an experiment each real board is.
 
 A board is the device of its own name, and otherwise the first that is free. Where the user's own data names
 its devices, a board that it does not name is a newcomer: one more device, of which the server has no samples.
@@ -29,7 +29,7 @@ def newcomers(experiment: Experiment, task: LearningTask) -> list[str]:
 
 
 def load_data(experiment: Experiment, task: LearningTask, root: Path) -> FederatedData:
-    """The task's data, with an empty shard at the end for each newcomer."""
+    """Loads the task's data, and appends an empty shard for each newcomer."""
     if not (added := newcomers(experiment, task)):
         return task.load_data(experiment, root)
     known = experiment.data.model_copy(update={"devices": experiment.data.devices - len(added)})
@@ -42,7 +42,7 @@ def load_data(experiment: Experiment, task: LearningTask, root: Path) -> Federat
 
 
 def board_devices(experiment: Experiment, names: tuple[str, ...]) -> dict[str, int]:
-    """Given the devices' names, if they have any."""
+    """Returns each board's device number. `names` are the devices' names, if they have any."""
     boards = experiment.fleet.boards
     places = {name: names.index(name) for name in boards if name in names}
     if names and experiment.has_own_task and (beyond := [name for name in boards if name not in places]):
@@ -55,7 +55,7 @@ def board_devices(experiment: Experiment, names: tuple[str, ...]) -> dict[str, i
 
 
 def without(split: Split, devices: list[int]) -> Split:
-    """The same split, in which these devices hold nothing."""
+    """Returns a copy of the split in which these devices hold nothing."""
     is_kept = ~np.isin(np.arange(len(split.counts)), devices)
     places = np.flatnonzero(np.repeat(is_kept, split.counts))
     offsets = np.concatenate([[0], np.cumsum(split.counts * is_kept)])

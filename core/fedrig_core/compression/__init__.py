@@ -1,1 +1,1 @@
-"""Quantised and sparse updates: two codes for a vector, and how a reply is put into them."""
+"""Compresses devices' updates, by quantising them or by making them sparse."""

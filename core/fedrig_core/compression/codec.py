@@ -1,4 +1,4 @@
-"""What the codes share: their interface, and packing whole numbers into any number of bits each."""
+"""Defines the interface of a codec, and packs whole numbers into any number of bits each."""
 
 from typing import Any, Protocol
 
@@ -11,14 +11,14 @@ FLOAT = np.dtype("<f4")
 
 
 class Codec(Protocol):
-    """For vectors of one length. A vector with a value that is not finite decodes to one with such too."""
+    """Encodes and decodes vectors of one length. A vector that is not finite stays so when decoded."""
 
     nbytes: int  # of every code, so that an upload can be planned before there is anything to send
 
     def encode(self, values: Values, draws: np.random.Generator) -> Bytes: ...
 
     def decode(self, code: Bytes) -> Values:
-        """`code` has `nbytes` bytes. Raises ValueError if no vector has that code."""
+        """Decodes `nbytes` bytes. Raises ValueError if no vector has that code."""
 
 
 def packed_bytes(count: int, bits: int) -> int:
@@ -26,7 +26,7 @@ def packed_bytes(count: int, bits: int) -> int:
 
 
 def pack(numbers: NDArray[Any], bits: int) -> Bytes:
-    """The numbers end to end, lowest bit first. Each is below 2**bits."""
+    """Packs numbers below 2**bits end to end, lowest bit first."""
     holder = _holder(bits)
     whole = numbers.astype(holder).view(np.uint8)
     if bits == 8 * holder.itemsize:
@@ -36,7 +36,7 @@ def pack(numbers: NDArray[Any], bits: int) -> Bytes:
 
 
 def unpack(code: Bytes, count: int, bits: int) -> NDArray[Any]:
-    """The first `count` numbers."""
+    """Returns the first `count` numbers of a packed code."""
     holder = _holder(bits)
     if bits == 8 * holder.itemsize:
         return code[: count * holder.itemsize].view(holder)

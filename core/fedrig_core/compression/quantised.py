@@ -1,4 +1,4 @@
-"""Every value, in a few bits (stochastic rounding, as in Suresh et al., 2017).
+"""Compresses a vector by rounding each value, at random, to a few bits (Suresh et al., 2017).
 
 Each block of values has 2**bits evenly spaced levels from its lowest to its highest. A value goes to one of
 the two levels around it, with the odds that make it right on average. The code is each block's two ends as
@@ -15,6 +15,8 @@ _PIECE = 256 * BLOCK  # worked on at once, or the temporaries would set a worker
 
 
 class Quantised:
+    """Encodes vectors of `size` values in `bits` bits for each value."""
+
     def __init__(self, size: int, bits: int) -> None:
         self._size, self._bits, self._top = size, bits, 2**bits - 1
         self._ends_bytes = -(-size // BLOCK) * 2 * FLOAT.itemsize
@@ -46,7 +48,7 @@ class Quantised:
         return values
 
     def _levels(self, ends: Values, first: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """For each value of the piece. In float64, since a block's range may overflow float32."""
+        """Returns each value's lowest level and spacing, in float64 since a range may overflow float32."""
         lowest, highest = ends[first // BLOCK : (first + _PIECE) // BLOCK].astype(np.float64).T
         spacing, left = (highest - lowest) / self._top, self._size - first
         return lowest.repeat(BLOCK)[:left], spacing.repeat(BLOCK)[:left]

@@ -1,4 +1,4 @@
-"""A reply as it is uploaded under `[compression]`: the same code on every fleet."""
+"""Compresses a device's reply for upload, and restores it on the server. Every fleet uses this code."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from fedrig_core.learning.weights import Weights
 
 @dataclass(frozen=True)
 class Coded:
-    """A `Reply` whose vectors are codes. Buffers go whole: a variance must not turn negative."""
+    """Holds a compressed `Reply`. Its buffers are not compressed, as a variance must not turn negative."""
 
     difference: Tensor | None  # of its parameters from those that the device downloaded
     buffers: Mapping[str, Tensor]
@@ -26,7 +26,7 @@ class Coded:
 
 
 class Compressor:
-    """It keeps nothing between calls, so threads may share it."""
+    """Encodes and decodes whole replies with one codec. Threads may share one."""
 
     def __init__(self, algorithm: FedAvg, codec: Codec) -> None:
         self._algorithm = algorithm
@@ -46,7 +46,7 @@ class Compressor:
         return Coded(difference, reply.model.buffers, vectors, reply.loss_before)
 
     def decode(self, coded: Coded, base: Weights | None) -> Reply:
-        """`base` is the model that the device downloaded. Raises ValueError for a malformed code."""
+        """Restores a reply, given the model that the device downloaded. A bad code raises ValueError."""
         vectors = {name: self._vector(code) for name, code in coded.vectors.items()}
         if coded.difference is None:
             return Reply(None, vectors, coded.loss_before)

@@ -1,4 +1,4 @@
-"""Only the values of the largest magnitude, and where they belong.
+"""Compresses a vector by keeping only the values of the largest magnitude, and their indices.
 
 The code is the values as float32, and then their rising indices in the Elias–Fano form: each index's low
 bits, and a bitmap in which the j-th index sets bit j + its high bits. That takes about 2 + log2(1/share)
@@ -13,6 +13,8 @@ from fedrig_core.compression.codec import FLOAT, Bytes, Values, pack, packed_byt
 
 
 class Sparse:
+    """Encodes vectors of `size` values by keeping the largest `share` of them."""
+
     def __init__(self, size: int, share: float) -> None:
         self._size = size
         self.kept = kept = math.ceil(share * size * (1 - 1e-12))  # 0.07 * 100 is a little over 7

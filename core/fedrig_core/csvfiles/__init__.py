@@ -1,1 +1,1 @@
-"""CSV files as people save them: finding the table, and reading its numbers and names."""
+"""Reads CSV files as people really save them: it finds the table, and parses numbers, dates and names."""

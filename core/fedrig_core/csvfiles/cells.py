@@ -1,4 +1,4 @@
-"""Numbers and devices' names, as people and spreadsheets spell them."""
+"""Parses numbers and devices' names, as people and spreadsheets spell them."""
 
 import re
 import unicodedata
@@ -23,7 +23,7 @@ _SUMMARY_ROWS = ("total", "totals", "grand total", "subtotal", "sum", "average",
 
 
 def read_number(cell: str) -> tuple[float, str | None, bool] | None:
-    """The value, the decimal mark that the cell shows, and whether that mark may part thousands instead."""
+    """Returns the cell's value, its decimal mark, and whether that mark may separate thousands instead."""
     if cell.isdecimal():
         return float(cell), None, False
     cell = cell.replace("−", "-")
@@ -38,20 +38,20 @@ def read_number(cell: str) -> tuple[float, str | None, bool] | None:
 
 
 def decimal_mark(shown: Collection[str], doubtful: Collection[str], delimiter: str) -> str | None:
-    """A file's decimal mark, from the marks in its plain and its doubtful numbers, if they settle it."""
+    """Returns a file's decimal mark, if the marks in its clear and its ambiguous numbers settle it."""
     if not shown and delimiter == "," and "," not in doubtful:
         return "."  # a plain CSV: commas part its cells and appear in no number
     return next(iter(shown)) if len(shown) == 1 else None
 
 
 def folded(name: str) -> str:
-    """The same for names that a reader would take for one. A single letter keeps its case."""
+    """Returns a key that is equal for names that differ only in form. A single letter keeps its case."""
     name = unicodedata.normalize("NFKC", name)
     return name.casefold().removesuffix(".") if len(name) > 1 else name
 
 
 def device_name(cell: str) -> str:
-    """Raises ValueError, with the cause and the mend."""
+    """Returns the device that a cell names. Raises ValueError, with the cause and a fix."""
     if not cell or ERROR_VALUE.fullmatch(cell):
         raise ValueError("the device is missing. Name it on every row, or remove this one.")
     if cell.lower().rstrip(":") in _SUMMARY_ROWS:

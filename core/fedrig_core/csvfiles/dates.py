@@ -1,4 +1,4 @@
-"""Dates and times, as people and spreadsheets spell them."""
+"""Parses dates and times, as people and spreadsheets spell them."""
 
 import re
 from datetime import datetime
@@ -31,12 +31,12 @@ def compact_date(number: float) -> datetime | None:
 
 
 def needs_order(cell: str) -> bool:
-    """Whether it is written like 01/02/2024."""
+    """Returns whether the date is written like 01/02/2024, with either the day or the month first."""
     return bool(_DAY_FIRST.match(cell))
 
 
 def is_day_first(cell: str) -> bool | None:
-    """None unless a number above 12 shows it."""
+    """Returns whether the day comes before the month, or None if no number above 12 shows it."""
     date = _DAY_FIRST.match(cell)
     if date is None or max(int(date["day"]), int(date["month"])) <= 12:
         return None
@@ -44,7 +44,7 @@ def is_day_first(cell: str) -> bool | None:
 
 
 def read_date(cell: str, day_first: bool) -> datetime:
-    """Raises ValueError."""
+    """Parses a date, perhaps with a time. Raises ValueError if the cell holds none."""
     cell = cell.upper().replace(" UTC", "Z")
     for pattern in (*_ONE_WAY, _DAY_FIRST if day_first else _MONTH_FIRST):
         if date := pattern.match(cell):

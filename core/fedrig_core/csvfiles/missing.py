@@ -1,4 +1,4 @@
-"""Missing values, as R, pandas, spreadsheets and databases spell them.
+"""Recognises missing values, as R, pandas, spreadsheets and databases spell them.
 
 Among numbers or dates, every spelling is a missing value. Among names, some may be meant as they stand:
 `None` is a fine category, and `NA` a fine device. Whoever keeps such a name tells the user so.
@@ -18,15 +18,15 @@ _OFTEN_A_NAME = ("none", "nil", "nat", "missing", "undefined", "n.a.", ".", "--"
 
 
 def is_missing(cell: str) -> bool:
-    """Whether the cell is a missing value in a column of numbers or dates."""
+    """Returns whether the cell is a missing value in a column of numbers or dates."""
     return is_missing_category(cell) or cell.lower() in _OFTEN_A_NAME
 
 
 def is_missing_category(cell: str) -> bool:
-    """Whether the cell is a missing value in a column of categories or labels."""
+    """Returns whether the cell is a missing value in a column of categories or labels."""
     return is_missing_device(cell) or cell.lower() in _SELDOM_A_NAME
 
 
 def is_missing_device(cell: str) -> bool:
-    """Whether the cell is a missing value in a column of devices' names."""
+    """Returns whether the cell is a missing value in a column of devices' names."""
     return bool(_NEVER_A_NAME.fullmatch(cell))

@@ -34,19 +34,19 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 
 def heading_key(heading: str) -> str:
-    """What is left of a heading without its letter case, spaces and punctuation."""
+    """Returns what is left of a heading without its letter case, spaces and punctuation."""
     return _NOT_ALPHANUMERIC.sub("", heading.casefold())
 
 
 def _is_blank(cells: list[str]) -> bool:
-    """R and databases write a blank row as NA,NA,NA or the like."""
+    """Returns whether a row is blank. R and databases write such a row as NA,NA,NA or the like."""
     return not "".join(cells).strip() or (
         cells.count(cells[0]) == len(cells) > 1 and is_missing_category(cells[0])
     )
 
 
 class CsvTable:
-    """The header is the first line that has one heading key from each set of `wanted`.
+    """Reads a CSV table, whose header is the first line with a heading from each set of `wanted`.
 
     Failing that, it is the likeliest line, so that the caller can say what it lacks. Only a table whose
     header is complete can give its rows.
@@ -60,14 +60,14 @@ class CsvTable:
         self.is_complete = all(not set(self.keys).isdisjoint(headings) for headings in wanted)
 
     def error(self, message: str) -> InputError:
-        """About the header."""
+        """Returns an error that points at the header's line."""
         return line_error(self.path, self.header_line, message)
 
     def list_columns(self) -> str:
         return f"The columns are {listed([heading.strip() for heading in self.header], 30)}."
 
     def named_column(self, key: str, name: str) -> int:
-        """Where the heading `name` is, which the user gave in an experiment's `key` or in a flag."""
+        """Returns the index of the column `name`, which the user gave in `key`, or in a flag."""
         plain = [" ".join(heading.casefold().split()) for heading in self.header]
         found = [at for at, heading in enumerate(plain) if heading == " ".join(name.casefold().split())]
         found = found or [at for at, each in enumerate(self.keys) if each and each == heading_key(name)]
@@ -80,7 +80,7 @@ class CsvTable:
         return found[0]
 
     def rows(self, needed: int) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line, and a cell for each heading. A row may stop short after `needed` cells."""
+        """Yields each row's line number and cells. A row may stop short after `needed` cells."""
         width, lines = len(self.header), islice(self._lines(), self.header_line, None)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         next_line = self.header_line + 1
@@ -99,7 +99,7 @@ class CsvTable:
             raise line_error(self.path, next_line, message) from error
 
     def has_more_rows_than(self, most: int, needed: int) -> bool:
-        """Counts them without keeping any, and only if the text has that many lines."""
+        """Returns whether there are more than `most` rows, without holding them in memory."""
         line_ends = self._text.count("\n") + self._text.count("\r") - self._text.count("\r\n")
         return line_ends > most and next(islice(self.rows(needed), most, None), None) is not None
 
@@ -132,7 +132,7 @@ class CsvTable:
         return best
 
     def _repeats_header(self, cells: list[str]) -> bool:
-        """Joined files repeat it, perhaps in another letter case or after a byte-order mark."""
+        """Returns whether a row repeats the header in any letter case, as happens in joined files."""
         if self.keys[-1][:1] not in cells[-1].casefold():  # which rules out most rows at little cost
             return False
         return len(cells) == len(self.keys) and all(map(str.__eq__, map(heading_key, cells), self.keys))

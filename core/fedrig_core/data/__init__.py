@@ -1,1 +1,1 @@
-"""Prepared data sets, and how they are dealt out to devices."""
+"""Stores prepared data sets, and divides them among devices."""

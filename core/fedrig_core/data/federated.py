@@ -1,4 +1,4 @@
-"""A data set as its devices hold it."""
+"""Divides a data set among devices, and gives access to each device's samples."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ ToInputs = Callable[[Tensor], Tensor]  # from stored samples to what the model t
 
 @dataclass(frozen=True)
 class Split:
-    """Device `i` holds places `offsets[i]` up to `offsets[i + 1]`. `rows` maps places to rows of `x`."""
+    """Holds all devices' training samples, or all their test samples.
+
+    Device `i` holds places `offsets[i]` up to `offsets[i + 1]`. `rows` maps places to rows of `x`.
+    """
 
     x: NDArray[Any]
     y: NDArray[Any]
@@ -33,7 +36,7 @@ class Split:
         return np.diff(self.offsets)
 
     def label_counts(self, most_labels: int) -> Indices | None:
-        """A row for each device and a column for each label. None without labels, or with too many."""
+        """Counts the samples by device and label. Returns None without labels, or with too many."""
         labels = self.y[: self.offsets[-1]] if self.rows is None else self.y[self.rows]
         if not has_labels(labels) or (width := int(labels.max()) + 1) > most_labels:
             return None
@@ -67,6 +70,8 @@ def _torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
 
 @dataclass(frozen=True)
 class Shard:
+    """Gives access to one device's samples in a `Split`."""
+
     split: Split
     first: int
     end: int
@@ -80,6 +85,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class FederatedData:
+    """Holds the training and the test samples of every device."""
+
     train: Split
     test: Split
     device_names: tuple[str, ...] = ()  # where devices are owners that have names
@@ -110,7 +117,7 @@ def federate(data: Prepared, settings: Data, seed: int, to_inputs: ToInputs) -> 
 
 
 def _first_owners(samples: Samples, devices: int) -> Samples:
-    """Dealing out again keeps the very samples that the natural partition would use."""
+    """Returns the samples of the first `devices` owners, which the natural partition would use too."""
     if samples.offsets is None:
         return samples
     end = samples.offsets[min(devices, len(samples.offsets) - 1)]

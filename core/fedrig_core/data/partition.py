@@ -1,4 +1,4 @@
-"""Dealing a data set's samples out to devices."""
+"""Assigns a data set's samples to devices: at random, in shards, or by a Dirichlet draw."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ Indices = NDArray[np.int64]
 
 
 def deal_training(labels: Indices, settings: Data, seed: int) -> Indices:
-    """The device that gets each sample. Devices' sample counts depend only on the labels' counts."""
+    """Returns each sample's device. How many samples a device gets depends only on the labels' counts."""
     devices, random = settings.devices, seeds.generator(seed, "partition")
     pieces = devices * (settings.shards_per_device if settings.partition == "shards" else 1)
     if pieces > len(labels):
@@ -38,7 +38,7 @@ def deal_training(labels: Indices, settings: Data, seed: int) -> Indices:
 def deal_test(
     labels: Indices, train_labels: Indices, train_owners: Indices, devices: int, seed: int
 ) -> Indices:
-    """Each label's test samples follow its training samples, so a device is tested on what it sees."""
+    """Returns each test sample's device, so that a device is tested on the labels that it trains on."""
     held = np.zeros((max(labels.max(initial=0), train_labels.max()) + 1, devices))
     np.add.at(held, (train_labels, train_owners), 1)
     held[~held.any(axis=1)] = 1  # a label that nobody trains on is still tested
@@ -51,7 +51,7 @@ def deal_test(
 
 
 def apportion(weights: NDArray[np.float64], total: int) -> Indices:
-    """Whole numbers that add up to `total`, as near to `weights`' proportions as can be."""
+    """Returns whole numbers that add up to `total`, as near to `weights`' proportions as can be."""
     exact = weights / weights.sum() * total
     counts: Indices = np.floor(exact).astype(np.int64)
     counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
@@ -59,7 +59,7 @@ def apportion(weights: NDArray[np.float64], total: int) -> Indices:
 
 
 def _with_nobody_empty(counts: Indices) -> Indices:
-    """A device with no sample cannot train, so it takes one from the richest."""
+    """Moves a sample from the largest device to each empty one, which could not train."""
     totals = counts.sum(axis=0)
     for device in np.flatnonzero(totals == 0):
         donor = totals.argmax()

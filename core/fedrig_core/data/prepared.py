@@ -1,4 +1,4 @@
-"""A prepared data set: NumPy files that workers memory-map, so that they need no data libraries."""
+"""Saves and opens prepared data: NumPy files that workers memory-map, without any data library."""
 
 import errno
 import json
@@ -24,6 +24,8 @@ _MARKER = "dataset.json"
 
 @dataclass(frozen=True)
 class Samples:
+    """Holds inputs and targets as they are stored."""
+
     x: NDArray[Any]
     y: NDArray[Any]  # one whole number a sample is a label; anything else is a target
     offsets: NDArray[np.int64] | None = None  # where each natural owner's samples begin, then the total
@@ -31,6 +33,8 @@ class Samples:
 
 @dataclass(frozen=True)
 class Prepared:
+    """Holds a stored data set, before it is divided among devices."""
+
     train: Samples
     test: Samples
     owner_names: tuple[str, ...] = ()
@@ -59,7 +63,7 @@ def check_room(folder: Path, needed_bytes: int) -> None:
 
 @contextmanager
 def writing_array(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> Iterator[BinaryIO]:
-    """A .npy file to append rows to. It is not mapped, since a full disk would then kill the process."""
+    """Opens a .npy file to append rows to. It is not mapped, or a full disk would kill the process."""
     with path.open("wb") as file:
         header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
@@ -68,7 +72,7 @@ def writing_array(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> Itera
 
 @contextmanager
 def preparing(folder: Path, names: Sequence[str] = ()) -> Iterator[Path]:
-    """A draft folder to fill with `{train,test}_{x,y,offsets}.npy`. It becomes `folder` only when whole.
+    """Yields a draft folder for `{train,test}_{x,y,offsets}.npy`, which becomes `folder` when whole.
 
     `names` are the owners', and are read at the end, so the block may still add to them.
     """

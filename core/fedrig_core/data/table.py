@@ -25,7 +25,7 @@ MAX_CLASSES = 10_000
 
 @dataclass(frozen=True)
 class DeviceTable:
-    """Rows keep the file's order. Features, devices and labels are in the natural order of their names."""
+    """Holds a parsed table. Rows keep the file's order, and features, devices and labels are sorted."""
 
     x: NDArray[np.float32]
     y: NDArray[np.int64] | NDArray[np.float32]

@@ -1,4 +1,4 @@
-"""One column of a data table, read as numbers or as names."""
+"""Reads one column of a data table, as numbers or as names."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def natural_key(name: str) -> tuple[list[Any], str]:
 
 @dataclass(frozen=True)
 class Numbers:
-    """A column's values, with 1,234 and 1.234 read as decimals for now."""
+    """Holds a column's numbers. Until `settle_numbers` is called, 1,234 and 1.234 count as decimals."""
 
     values: NDArray[np.float64]
     shown: dict[str, int]  # the first row in which each mark is plainly the decimal one
@@ -39,6 +39,8 @@ class Numbers:
 
 
 class Column:
+    """Holds one column's cells, parses them, and makes errors that point at a cell's line."""
+
     def __init__(self, path: Path, heading: str, cells: NDArray[Any], lines: NDArray[np.int64]) -> None:
         self.heading = " ".join(heading.split())
         self.cells = cells
@@ -53,14 +55,14 @@ class Column:
         return line_error(self._path, int(self._lines[row]), message)
 
     def spellings(self) -> dict[str, int]:
-        """Each different cell and its first row, in the file's order."""
+        """Returns each different cell and its first row, in the file's order."""
         first_rows: dict[str, int] = {}
         for row, cell in enumerate(self.cells.tolist()):
             first_rows.setdefault(cell, row)
         return first_rows
 
     def without_missing(self) -> "Column":
-        """The column without the rows whose cell could be no category."""
+        """Returns the column without its missing values."""
         if not (missing := {cell for cell in self.spellings() if is_missing_category(cell)}):
             return self
         given = np.array([cell not in missing for cell in self.cells.tolist()])
@@ -76,7 +78,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> Numbers | None:
-        """None for a column of text. A mixture is refused."""
+        """Parses the cells as numbers, or gives None for a column of text. A mixture is refused."""
         cells: list[str] = self.cells.tolist()
         readings = {cell: read_number(cell) for cell in set(cells)}
         values: list[float] = []
@@ -115,7 +117,7 @@ class Column:
     def names(
         self, notes: list[str], tidy: Callable[[str], str] = str
     ) -> tuple[list[str], NDArray[np.int64]]:
-        """The different names in natural order, and each row's index into them."""
+        """Returns the different names in natural order, and each row's index into them."""
         name_of: dict[str, str] = {}
         first_spelling: dict[str, str] = {}
         merged = None
@@ -141,7 +143,7 @@ class Column:
         return names, codes
 
     def devices(self, notes: list[str], is_category: bool) -> tuple[list[str], NDArray[np.int64]]:
-        """Like `names`, for the column of devices. `is_category` is whether table.categories lists it."""
+        """Returns `names` for the device column. `is_category` is whether table.categories lists it."""
 
         def tidy(cell: str) -> str:
             name = device_name(cell)

@@ -1,4 +1,4 @@
-"""Which column of a data table is the device, the target, the split or a feature."""
+"""Decides which columns of a data table hold the device, the target, the split and the features."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -47,7 +47,7 @@ def usual_column(table: CsvTable, role: str, headings: Collection[str], taken: C
 
 
 def read_split(column: Column) -> NDArray[np.bool_] | None:
-    """Which rows are for testing, if this is the column that says so."""
+    """Returns which rows are for testing, if this is the column that says so."""
     key, spellings = heading_key(column.heading), column.spellings()
     words = _IS_TEST_WORDS if key == "istest" else _SPLIT_WORDS
     seen = {_SPLIT_WORDS.get(cell.casefold()) for cell in spellings}
@@ -64,7 +64,7 @@ def read_split(column: Column) -> NDArray[np.bool_] | None:
 
 
 def why_left_out(column: Column) -> str | None:
-    """Why a column that the experiment does not name is no feature, where that is beyond doubt."""
+    """Returns why a column that the experiment does not name is no feature, where that is beyond doubt."""
     cells = column.spellings()
     if all(map(is_missing_category, cells)):
         return "empty"
@@ -84,7 +84,7 @@ def why_left_out(column: Column) -> str | None:
 
 
 def _has_row_names(column: Column, heading: str) -> bool:
-    """R gives a heading of its own to the row numbers that it once saved. A sample of them has gaps."""
+    """Returns whether the column holds row numbers that R saved, under R's own `heading`."""
     if not re.fullmatch(heading, column.heading):
         return False
     cells = column.spellings()

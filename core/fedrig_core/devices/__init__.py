@@ -1,1 +1,1 @@
-"""The population: what each device is, and what its tasks are meant to take."""
+"""Models the devices of an experiment: their hardware and links, and how long their tasks take."""

@@ -1,4 +1,4 @@
-"""Devices that send corrupt updates, to see what an algorithm withstands."""
+"""Makes some devices send corrupt updates, to test what an algorithm withstands."""
 
 import math
 from dataclasses import replace
@@ -13,7 +13,7 @@ from fedrig_core.learning.weights import Weights
 
 
 class Corruption:
-    """The same devices all through a run. They train as others do, and spoil the result."""
+    """Chooses the corrupt devices for a whole run, and spoils their weights after they have trained."""
 
     def __init__(self, experiment: Experiment) -> None:
         self._seed, self._settings = experiment.seed, experiment.corruption

@@ -1,4 +1,4 @@
-"""A device's half of an algorithm for one task: the same code in a worker and in the simulator."""
+"""Runs the device's side of an algorithm for one task. Workers and the simulator share this code."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from fedrig_core.user_code.hook_values import WrongReplyError
 
 
 class Answer(NamedTuple):
-    """What a device has after training."""
+    """Holds a device's reply after training, and its new state."""
 
     reply: Reply
     coded: Coded | None  # under compression, this is uploaded in place of the reply's tensors

@@ -1,16 +1,16 @@
-"""When a device is offline during one task, and what that does to the task's times."""
+"""Works out how the times at which a device is offline delay one task."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class Outages:
-    """Ordered (leaves, returns) spans, in seconds from the task's start."""
+    """Lists a task's offline spans in order, as (leaves, returns) in seconds from its start."""
 
     spans: tuple[tuple[float, float], ...] = ()
 
     def finish_s(self, start_s: float, work_s: float) -> float:
-        """When work that starts at `start_s` has had `work_s` of online time."""
+        """Returns when work that starts at `start_s` has had `work_s` of online time."""
         for leaves_s, returns_s in self.spans:
             if returns_s <= start_s:
                 continue
@@ -21,7 +21,7 @@ class Outages:
         return start_s + work_s
 
     def online_s(self, until_s: float) -> float:
-        """The online time from the task's start to `until_s`."""
+        """Returns the online time from the task's start to `until_s`."""
         offline_s = 0.0
         for leaves_s, returns_s in self.spans:
             if until_s <= returns_s:
@@ -30,7 +30,7 @@ class Outages:
         return until_s - offline_s
 
     def on_the_wall(self, speed: float, longest_s: float) -> "Outages":
-        """The same outages in wall seconds, each cut short at `longest_s`."""
+        """Returns the same outages in wall seconds, each cut short at `longest_s`."""
         spans, device_s, wall_s = [], 0.0, 0.0
         for leaves_s, returns_s in self.spans:
             cut_s = wall_s + (leaves_s - device_s) / speed

@@ -1,4 +1,4 @@
-"""The devices of one experiment: each one's class, link, trace and amount of data."""
+"""Gives each device of an experiment its class, its link and its availability trace."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +23,8 @@ _UNLIMITED = Link(downlink_mbps=Normal(mean=1e12), uplink_mbps=Normal(mean=1e12)
 
 
 class Population:
+    """Knows each device's class, link and number of samples, and when it is online."""
+
     def __init__(self, experiment: Experiment, train_counts: Indices, names: Sequence[str] = ()) -> None:
         settings, seed = experiment.population, experiment.seed
         profiles = load_profiles(settings.profiles)
@@ -81,7 +83,7 @@ class Population:
         return np.flatnonzero(is_online)
 
     def count_online(self, time_s: float) -> int:
-        """`len(online(time_s))`, at a cost that grows with the traces and not with the devices."""
+        """Returns `len(online(time_s))`, at a cost that grows with the traces and not the devices."""
         if self._trace is None:
             return len(self.everyone)
         return int(self._devices_of_trace[self._presence.at(self._start_s + time_s)].sum()) + len(
@@ -99,7 +101,7 @@ class Population:
         return until_s - 2 * math.ulp(until_s)
 
     def outages(self, device: int, time_s: float) -> Iterator[tuple[float, float]]:
-        """The device's offline spans, in seconds from `time_s`, perhaps without end."""
+        """Yields the device's offline spans, in seconds from `time_s`, perhaps without end."""
         if self._trace is not None and device not in self._untraced:
             origin_s = self._start_s + time_s
             for leaves_s, returns_s in self._trace.outages(int(self._trace_of[device]), origin_s):
@@ -109,7 +111,7 @@ class Population:
         return next(self.outages(device, time_s), (1.0, 1.0))[0] > 0
 
     def _seat_boards(self, follow_links: bool) -> None:
-        """After the draws, so that the other devices are what they would be without boards."""
+        """Gives the boards their class and link. It follows the draws, so other devices are unaffected."""
         if BOARD_CLASS in self.classes or REAL_LINK in self.links:
             raise ExperimentError(
                 f"with fleet.boards, the class '{BOARD_CLASS}' and the link '{REAL_LINK}' stand for the "

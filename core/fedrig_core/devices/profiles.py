@@ -1,4 +1,4 @@
-"""Device classes and links, as the files in `device_profiles/` and the user's own describe them."""
+"""Reads device classes and links from the files in `device_profiles/`, and from the user's own."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +15,8 @@ from fedrig_core.userfiles import Format, Table, read_toml, validate
 
 
 class Normal(Table):
+    """Describes a normal distribution by its mean and standard deviation."""
+
     mean: Positive
     sd: NonNegative = 0.0
 
@@ -28,6 +30,8 @@ Name = Annotated[str, StringConstraints(min_length=1, max_length=64)]
 
 
 class Watts(Table):
+    """Gives a device's power draw in each phase of a task."""
+
     download: NonNegative
     training: NonNegative
     upload: NonNegative
@@ -45,7 +49,7 @@ def _number_is_every_phase(value: Any) -> Any:
 
 
 class Timed(Table):
-    """What `fedrig profile` found beside a row's step time, which is that of a full batch."""
+    """Records how `fedrig profile` measured a step time, which is that of a full batch."""
 
     model: str
     batch_size: Count
@@ -54,6 +58,8 @@ class Timed(Table):
 
 
 class DeviceClass(Table):
+    """Describes a kind of device: its step time for each task, and its links, memory and power."""
+
     step_ms: dict[str, Varying]
     timed: dict[str, Timed] = Field(default={})
     links: Words = Field(default=[])
@@ -69,6 +75,8 @@ class DeviceClass(Table):
 
 
 class Link(Table):
+    """Describes a network link by its rates, set-up time, latency and loss."""
+
     downlink_mbps: Varying
     uplink_mbps: Varying
     setup_s: NonNegative = 0.0
@@ -81,6 +89,8 @@ class Link(Table):
 
 
 class Profiles(Table):
+    """Holds the device classes and the links that profile files define, by name."""
+
     format: Format = 1
     classes: dict[Name, DeviceClass] = Field(default={})
     links: dict[Name, Link] = Field(default={})
@@ -94,7 +104,7 @@ def read_profiles(path: Path) -> Profiles:
 
 
 def load_profiles(own_files: Sequence[str]) -> Profiles:
-    """The shipped profiles, then the user's. A later one replaces an earlier one of the same name."""
+    """Loads the shipped profiles, and then the user's, which replace any of the same name."""
     files = [read_profiles(path) for path in (*shipped("device_profiles").values(), *map(Path, own_files))]
     return Profiles(
         classes={name: each for file in files for name, each in file.classes.items()},

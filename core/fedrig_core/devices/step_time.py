@@ -1,4 +1,4 @@
-"""How long one training step takes on each class of device."""
+"""Works out how long one training step takes on each class of device."""
 
 from torch import nn
 
@@ -13,7 +13,7 @@ REFERENCE_ROW = "femnist"
 
 
 class StepTimes:
-    """A class's own row for the task is used as it is. Without one, the reference row is scaled by work."""
+    """Gives each class's step time: as measured for this task, or else FEMNIST's, scaled by the work."""
 
     def __init__(
         self, experiment: Experiment, task: LearningTask, module: nn.Module, population: Population

@@ -1,1 +1,1 @@
-"""Models as vectors, local training and evaluation."""
+"""Trains and evaluates models, and converts between a model and its vector of weights."""

@@ -1,4 +1,4 @@
-"""Convolutions with large kernels, as products of spectra: the same sums in a fraction of the arithmetic.
+"""Computes convolutions with large kernels through Fourier transforms, which takes far less arithmetic.
 
 The Fourier transforms are small matrix products, so autograd gives the backward pass. Each complex product
 is three real ones, by Gauss's rule: with k1 = (a + b)c, k2 = a(d − c) and k3 = b(c + d),
@@ -29,7 +29,7 @@ _RESHAPES: dict[object, Callable[..., Tensor]] = {
 
 
 def fast_convolutions(module: nn.Module) -> AbstractContextManager[object]:
-    """Inside it, each convolution takes the cheaper way. Shapes alone decide, so every machine agrees."""
+    """Returns a context in which convolutions take the cheaper way, which shapes alone decide."""
     can_gain = traits_of(module).allows_spectral_convolution and has_large_kernels(module)
     return SpectralConvolutions() if can_gain else nullcontext()
 
@@ -41,6 +41,8 @@ def has_large_kernels(module: nn.Module) -> bool:
 
 
 class SpectralConvolutions(TorchFunctionMode):
+    """Replaces `conv2d` with `convolve` wherever that saves enough multiplications."""
+
     def __init__(self, min_saving: float = _MIN_SAVING) -> None:
         super().__init__()
         self._min_saving = min_saving
@@ -80,7 +82,7 @@ def _pays(images: Tensor, kernels: Tensor, padding: tuple[int, ...], min_saving:
 
 
 def convolve(images: Tensor, kernels: Tensor, bias: Tensor | None, padding: int) -> Tensor:
-    """`conv2d` of square images with square kernels, at stride 1. The result has its channels last."""
+    """Computes `conv2d` for square images and kernels, at stride 1. The result has its channels last."""
     (batch, ins, size, _), (outs, _, kernel, _) = images.shape, kernels.shape
     transforms = _transforms(size, kernel, padding, images.dtype)
     rows, out_size = len(transforms.across), len(transforms.back_down)

@@ -1,4 +1,4 @@
-"""Spreading work over cores. Each piece runs on one thread, so no result depends on how many there are."""
+"""Spreads work over cores. Each piece runs on one thread, so no result depends on how many there are."""
 
 import math
 import os
@@ -19,7 +19,7 @@ _CHECK_EVERY_S = 0.2  # Windows cannot interrupt a longer wait
 
 
 def usable_cores(limit: int | None = None) -> int:
-    """The cores that this process may use, by its affinity and its CPU quota, and at most `limit`."""
+    """Returns the cores that this process may use, by its affinity and its CPU quota, and at most `limit`."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return math.ceil(
         min(cores, limit or cores, quota_cores(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")))
@@ -27,7 +27,7 @@ def usable_cores(limit: int | None = None) -> int:
 
 
 def quota_cores(mount: Path, membership: Path) -> float:
-    """The tightest quota on this process's cgroup and its parents, under v1 or v2. Infinite if none."""
+    """Returns the tightest CPU quota of this process's cgroup and its parents, or else infinity."""
     quotas = [math.inf]
     for line in _read(membership).splitlines():
         _, controllers, group = line.split(":", 2)
@@ -51,7 +51,7 @@ def _read(path: Path) -> str:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """PyTorch's own threads split sums by their number, which changes the rounding."""
+    """Keeps PyTorch to one thread, since its rounding depends on how many threads share a sum."""
     before = torch.get_num_threads()
     if before > 1:
         torch.set_num_threads(1)
@@ -71,7 +71,7 @@ class ThreadPool:
         self._stopping = threading.Event()
 
     def map(self, work: Callable[[int, Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
-        """`work(thread, piece)` for each piece, begun in order. A thread works on one piece at a time."""
+        """Returns `work(thread, piece)` for each piece. The pieces are started in order."""
         results: dict[int, Result] = {}
         waiting, turn = enumerate(pieces), threading.Lock()
 
@@ -108,6 +108,6 @@ class ThreadPool:
         return [results[index] for index in range(len(pieces))]
 
     def check_wanted(self, share_done: float = 0.0) -> None:
-        """Long work calls this now and then, so that a failure or Ctrl-C need not wait for it."""
+        """Raises CancelledError after a failure or Ctrl-C. Long work should call it now and then."""
         if self._stopping.is_set():
             raise CancelledError

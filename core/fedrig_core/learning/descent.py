@@ -1,4 +1,4 @@
-"""From a raw gradient to the next weights: the algorithm's corrections, then a fresh optimiser."""
+"""Takes one step of local training: it applies the algorithm's corrections, and then the optimiser."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +17,10 @@ ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
 
 @dataclass
 class Descent:
-    """Each list has an entry for each parameter, or is empty. All but clipping works element by
-    element, so the tensors may be one device's, or a stack of many devices' that take their steps together.
+    """Holds one task's optimiser state, and updates the parameters from their gradients.
+
+    Each list has an entry for each parameter, or is empty. All but clipping works element by element, so the
+    tensors may be one device's, or a stack of many devices' that take their steps together.
     """
 
     training: Training
@@ -41,7 +43,7 @@ class Descent:
         return self.training.optimizer == "sgd" and not is_corrected
 
     def keep_first(self, devices: int) -> None:
-        """The rest of a stack have done their steps."""
+        """Drops all but the first `devices` of a stack, once the others have done their steps."""
         for tensors in (
             self.parameters, self.anchors, self.shifts, self.gradient_sums, self._means, self._squares,
         ):  # fmt: skip
@@ -50,7 +52,7 @@ class Descent:
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor | None]) -> None:
-        """It overwrites the gradients, so none may share memory.
+        """Updates the parameters. It overwrites the gradients, so none may share memory.
 
         As in `torch.optim`, a parameter without a gradient gets neither weight decay nor momentum. Only an
         algorithm's corrections move it.

@@ -1,4 +1,4 @@
-"""How good a model is on each device's own test data, and how evenly."""
+"""Scores a model on each device's test data, and measures how evenly it serves the devices."""
 
 import math
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _BIN_EDGES = np.arange(HISTOGRAM_BINS + 1) / HISTOGRAM_BINS  # NumPy's own put 0
 
 @dataclass(frozen=True)
 class Scores:
+    """Holds a model's accuracy, fairness, loss and other metrics on the test data."""
+
     accuracy: float | None  # the mean over devices
     weighted_accuracy: float | None  # the mean over samples
     jain: float | None
@@ -46,7 +48,7 @@ def evaluate(
     objective: Objective = CLASSIFICATION,
     spares: Sequence[nn.Module] = (),
 ) -> Scores:
-    """Devices without test data are left out. `seed` is for a model that draws even when it is tested."""
+    """Scores `module` on the devices that have test data. `seed` is for a model that draws in tests."""
     if test.offsets[-1] == 0:
         return Scores(None, None, None, None, 0, [0] * HISTOGRAM_BINS)
     found = Predictor(module, spares, test, pool or ThreadPool(1), seed, objective).run()
@@ -72,7 +74,7 @@ def _finite(value: float) -> float | None:
 
 
 def _metrics(objective: Objective, batches: list[tuple[Tensor, Tensor]]) -> dict[str, float]:
-    """On all the data at once: the mean of batches' RMSE or F1 is not the whole's."""
+    """Computes each metric on all the data at once, since RMSE or F1 is no mean over batches."""
     if not batches:
         return {}
     outputs, targets = joined(batches)

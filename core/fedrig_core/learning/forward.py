@@ -13,7 +13,7 @@ from fedrig_core.user_code.draws import Draws
 
 
 class Forward:
-    """Runs models that are built like `module`."""
+    """Runs the forward pass of `module` or of its copies, with fast convolutions and seeded draws."""
 
     def __init__(self, module: nn.Module, convolutions: AbstractContextManager[object]) -> None:
         traits = traits_of(module)
@@ -42,7 +42,7 @@ def _encoders(module: nn.Module) -> list[nn.Module]:
 
 
 def with_batch_axis(lone_outputs: Tensor, output_shape: tuple[int, ...]) -> Tensor:
-    """Gives one sample's outputs back the batch's axis, which `squeeze()` takes away too."""
+    """Restores the batch axis of a single sample's outputs, if the model's `squeeze()` removed it."""
     return lone_outputs if lone_outputs.ndim > len(output_shape) else lone_outputs.reshape(1, *output_shape)
 
 
@@ -63,7 +63,7 @@ def seeded_throughout(module: nn.Module, bits: int) -> AbstractContextManager[ob
 
 @contextmanager
 def lone_sample(module: nn.Module) -> Iterator[None]:
-    """One value has no variance, so a batch norm that gets no more for each channel takes its running one."""
+    """Makes a batch norm use its running statistics when it gets only one value for each channel."""
 
     def choose(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         layer.train(inputs[0].numel() > inputs[0].shape[1])

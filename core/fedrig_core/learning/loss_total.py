@@ -12,7 +12,7 @@ _ROUNDING = 1e-6
 
 
 class LossTotal:
-    """A user's loss may weigh classes or skip padding, so the mean of its batches is not the whole's."""
+    """Adds up a loss. A user's may weigh classes or skip padding, so batches are joined for it."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
@@ -64,7 +64,7 @@ class LossTotal:
 
 
 def joined(batches: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """The outputs and targets of all batches. Outputs that are shorter in some batches are padded with 0."""
+    """Concatenates the batches' outputs and targets. Shorter outputs are padded with 0."""
     outputs, targets = zip(*batches, strict=True)
     shape = [max(sizes) for sizes in zip(*{part.shape[1:] for part in outputs}, strict=True)]
     whole, first = outputs[0].new_zeros(sum(map(len, outputs)), *shape), 0
@@ -74,5 +74,5 @@ def joined(batches: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
 
 
 def in_full_precision(outputs: Tensor) -> Tensor:
-    """Under autocast a model gives 16 bits, in which a sum over many samples would keep three digits."""
+    """Converts 16-bit outputs to float32, since a 16-bit sum would keep only three digits."""
     return outputs.float() if outputs.dtype in (torch.bfloat16, torch.float16) else outputs

@@ -1,4 +1,4 @@
-"""Remembers what a module holds besides the weights that travel, and puts it back.
+"""Saves and restores what a module holds besides the weights that devices send.
 
 One module trains many devices in turn, and which ones depends on the fleet. Whatever a task left in it, such
 as a counter or a hidden state, would reach the next device.
@@ -114,7 +114,7 @@ def _save_what_trains(module: nn.Module) -> _Saved:
 
 
 def _save_values(name: str, value: object) -> _Saved | None:
-    """For the kinds of object that change in place."""
+    """Saves a tensor, an array or a generator, which change in place. Returns None for other values."""
 
     def saved(before: Any, is_same: Callable[[Any], bool], put: Callable[[Any], object]) -> _Saved:
         return _Saved(lambda: [] if is_same(before) else [name], lambda: put(before))
@@ -147,6 +147,6 @@ def _put_values(tensor: Tensor, values: Tensor) -> None:
 
 
 def _has_attributes_of_its_own(value: object) -> bool:
-    """A library's objects, such as a logger, lead on to the state of the whole process."""
+    """Returns False for a library's object, such as a logger, which leads to the whole process's state."""
     is_librarys = type(value).__module__.partition(".")[0] in _LIBRARIES or isinstance(value, type)
     return isinstance(value, _HOLDERS) or (not is_librarys and hasattr(value, "__dict__"))

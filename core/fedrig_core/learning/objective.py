@@ -1,4 +1,4 @@
-"""What a task minimises, and how its model is scored."""
+"""Defines what a task minimises, and how its model is scored."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,13 +12,15 @@ Metric = Callable[[Tensor, Tensor], SupportsFloat]
 
 
 def top_class_is_right(logits: Tensor, labels: Tensor) -> Tensor:
-    """A tie goes to the first class. A row of NaN is never right, or a diverged model would score."""
+    """Marks the samples whose top class is their label. Ties go to the first class, and NaN is wrong."""
     best, predicted = logits.max(1)
     return (predicted == labels) & best.isfinite()
 
 
 @dataclass(frozen=True)
 class Objective:
+    """Holds a task's loss, its test for a right prediction, and its other metrics."""
+
     loss: Judge = cross_entropy  # the mean over the batch's predictions
     correct: Judge | None = top_class_is_right  # each sample's right predictions; None without accuracy
     predictions: Callable[[Tensor], Tensor] | None = None  # that each target counts for, if not one

@@ -37,6 +37,8 @@ _CHECKED_SAMPLES = 2  # at each end of a batch
 
 @dataclass
 class Predictions:
+    """Holds the results of running a model over all the test data."""
+
     correct: NDArray[np.float64]  # for each sample, how many of its predictions are right
     counts: NDArray[np.int64]  # and how many it has
     loss: float = math.nan
@@ -48,7 +50,7 @@ class _DependsOnItsBatchError(Exception):
 
 
 class Predictor:
-    """`spares` are further copies of a model that is not plain, one for each of the pool's other threads."""
+    """Runs a model over the test data. One that is not plain needs a spare for each further thread."""
 
     def __init__(
         self,
@@ -99,7 +101,7 @@ class Predictor:
         return self._objective.test_batch or min(_MOST_SAMPLES, max(1, values // self._sample_values))
 
     def _device_bounds(self, batch_size: int) -> list[int]:
-        """One batch for each device, or equal parts of one that would not fit in memory."""
+        """Returns bounds that give each device one batch, or equal parts if that would not fit in memory."""
         most = max(batch_size, min(_MOST_DEVICE_SAMPLES, _DEVICE_BATCH_VALUES // self._sample_values))
         bounds = [0]
         for first, end in pairwise(self._test.offsets.tolist()):
@@ -190,7 +192,7 @@ class Predictor:
 
 
 def _grouped(bounds: list[int], samples: int) -> list[list[slice]]:
-    """The batches between `bounds`, in groups that end once they hold that many samples."""
+    """Returns the batches between `bounds`, in groups that end once they hold that many samples."""
     groups: list[list[slice]] = []
     for first, end in pairwise(bounds):
         if not groups or first - groups[-1][0].start >= samples:
@@ -200,12 +202,12 @@ def _grouped(bounds: list[int], samples: int) -> list[list[slice]]:
 
 
 def _twin(module: nn.Module) -> nn.Module:
-    """A copy for one thread, since a forward pass may write attributes. The parameters are shared."""
+    """Returns a copy that shares the parameters, since a thread's forward pass may write attributes."""
     return copy.deepcopy(module, {id(value): value for value in module.parameters()})
 
 
 def _judge(logits: Tensor, labels: Tensor) -> tuple[NDArray[np.bool_], float]:
-    """Which predictions are right, and the summed cross-entropy."""
+    """Returns which predictions are right, and the summed cross-entropy."""
     by_class = logits.T.contiguous()  # reducing short rows is several times slower
     behind = by_class - by_class.amax(0)
     label_behind = behind.gather(0, labels[None])[0]

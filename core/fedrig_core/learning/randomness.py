@@ -1,4 +1,4 @@
-"""A model's own random draws, such as dropout's, from a stream that no other work can disturb.
+"""Gives a model's random draws, such as dropout's, a seeded stream that no other thread can disturb.
 
 PyTorch draws from one generator for the whole process. So a forward pass holds that generator, loaded
 with its own stream, and lends it out only during heavy functions that are known to draw nothing.
@@ -51,6 +51,8 @@ def unless_it_draws(work: Callable[[], Result]) -> Result | None:
 
 
 class RandomStream(TorchFunctionMode):
+    """Holds one task's state of PyTorch's generator, and swaps it in for each forward pass."""
+
     def __init__(self, bits: int, processor: torch.device = CPU) -> None:
         super().__init__()
         self._generators = [torch.default_generator]

@@ -25,7 +25,7 @@ _TURN_WAIT_S = 10  # the other thread may be waiting for a lock of the user's
 def build_with_spares(
     build: Callable[[], nn.Module], objective: Objective, threads: int
 ) -> tuple[nn.Module, list[nn.Module]]:
-    """The model, and a spare for each further thread. A plain model needs none, and some cannot have any."""
+    """Returns the model, and a copy for each further thread if the model needs and allows copies."""
     module = build()
     traits = traits_of(module)
     if traits.is_plain or traits.runs_alone or threads < 2:
@@ -41,7 +41,7 @@ def build_with_spares(
 
 
 def _sharing_frozen(spare: nn.Module, module: nn.Module) -> nn.Module:
-    """A pretrained base may be large, and one copy of it serves all threads."""
+    """Makes `spare` share `module`'s frozen parameters, since a pretrained base may be large."""
     traits, own = traits_of(module), dict(module.named_parameters())
     for name, value in spare.named_parameters():
         if not value.requires_grad and name not in (*traits.changing_frozen, *traits.travelling):
@@ -97,7 +97,7 @@ def _trained_tensors(module: nn.Module) -> set[int]:
 
 
 class _Turn(TorchFunctionMode):
-    """Hands over to the pair's other thread after each of PyTorch's functions. Each has its own draws."""
+    """Makes two threads take turns after each PyTorch call. Each keeps its own generator state."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""One device's local training: the same code on every fleet."""
+"""Trains a model on one device's data. Every fleet uses this code."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -28,7 +28,7 @@ FORWARD_SHARE = 1 / 3  # of a step's work: the backward pass costs about twice t
 
 @dataclass(frozen=True)
 class LocalProblem:
-    """Train from `start`, adding `pull * (y - anchor) + shift` to each gradient before the optimiser."""
+    """Says how to train: from `start`, adding `pull * (y - anchor) + shift` to each gradient."""
 
     start: Weights
     pull: float = 0.0
@@ -40,7 +40,7 @@ class LocalProblem:
 
 @dataclass(frozen=True)
 class Job:
-    """Whose data a task trains on, in which round, and for how many steps."""
+    """Says which device's data to train on, in which round, and for how many steps."""
 
     device: int
     round_number: int
@@ -49,6 +49,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Trained:
+    """Holds the weights after local training, and whatever else was measured on the way."""
+
     weights: Weights
     loss_before: float | None = None
     mean_gradient: Tensor | None = None
@@ -56,7 +58,7 @@ class Trained:
 
 
 def sample_order(experiment: Experiment, job: Job, samples_held: int) -> NDArray[np.int64]:
-    """A row of sample positions for each epoch that the job starts.
+    """Returns a row of sample positions for each epoch that the job starts.
 
     The samples under the cap are drawn afresh each round, and shuffled again for each epoch.
     """
@@ -68,7 +70,7 @@ def sample_order(experiment: Experiment, job: Job, samples_held: int) -> NDArray
 def sample_orders(
     experiment: Experiment, jobs: Sequence[Job], samples_held: Sequence[int]
 ) -> list[NDArray[np.int64]]:
-    """`sample_order` for many jobs of one round, each with its epochs end to end."""
+    """Returns `sample_order` for many jobs of one round, each with its epochs end to end."""
     training, (round_number,) = experiment.training, {job.round_number for job in jobs}
     used = np.minimum(samples_held, training.max_samples or max(samples_held))
     epochs = np.ceil([job.steps for job in jobs] / np.ceil(used / training.batch_size)).astype(np.int64)
@@ -87,13 +89,13 @@ def sample_orders(
 
 
 def loss_pass_steps(training: Training, samples_held: int) -> float:
-    """What measuring the loss on all local data costs, in training steps."""
+    """Returns what measuring the loss on all local data costs, in training steps."""
     samples_per_step = training.samples_used(samples_held) / training.steps_per_epoch(samples_held)
     return FORWARD_SHARE * samples_held / samples_per_step
 
 
 class Trainer:
-    """It computes wherever the module lies. What goes in and comes out is on the CPU."""
+    """Trains one module for any device. The module may be on a GPU, but weights come and go on the CPU."""
 
     def __init__(
         self, module: nn.Module, experiment: Experiment, objective: Objective = CLASSIFICATION
@@ -117,7 +119,7 @@ class Trainer:
         on_progress: Callable[[float], None] = lambda share_done: None,
         beside_others: bool = False,
     ) -> Trained:
-        """`on_progress` hears the share of the work done before each piece. It may wait, or raise.
+        """Trains for one job. `on_progress` is told the share done before each step, and may wait or raise.
 
         `beside_others` says that other threads train too, so the global generators cannot be seeded.
         """

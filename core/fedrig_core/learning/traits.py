@@ -1,4 +1,4 @@
-"""What is known about a model, which decides the shortcuts that training and evaluation may take."""
+"""Records what is known about a model, which decides the shortcuts that training and testing may take."""
 
 from dataclasses import dataclass, field
 
@@ -18,7 +18,7 @@ _PLAIN_LAYERS = {
 
 @dataclass(frozen=True)
 class Traits:
-    """The defaults describe fedrig's own models. A user's model gets its traits from a trial."""
+    """Describes how a model behaves. The defaults fit fedrig's models, and a trial finds a user's."""
 
     # It keeps no state, survives `copy.deepcopy`, and scores each sample apart from the rest of its batch.
     is_plain: bool = True
@@ -38,7 +38,7 @@ _OWN_MODELS = Traits()
 
 
 class PlainModule(nn.Module):
-    """The base of fedrig's own layers that may be part of a user's task. They draw no random numbers."""
+    """Marks one of fedrig's own layers as safe in a user's task: it has no state and draws nothing."""
 
 
 def traits_of(module: nn.Module) -> Traits:
@@ -70,7 +70,7 @@ def _is_plain_layer(layer: nn.Module) -> bool:
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """Whether code is attached to a layer or a parameter, or replaces a layer's method."""
+    """Returns whether code is attached to a layer or a parameter, or replaces a layer's method."""
     if any(getattr(nn.modules.module, "_global" + name) for name in _MODULE_HOOKS):
         return True
     for part in module.modules():

@@ -1,4 +1,4 @@
-"""A model as one vector of trainable parameters, and its buffers."""
+"""Converts between a PyTorch module and its weights: one vector of trainable parameters, and buffers."""
 
 import hashlib
 import math
@@ -20,6 +20,8 @@ _RESET = BOOKKEEPING_PREFIX + "reset"
 
 @dataclass(frozen=True)
 class Weights:
+    """Holds a model as it is sent: its trainable parameters as one vector, and its buffers by name."""
+
     parameters: Tensor
     buffers: Mapping[str, Tensor] = field(default_factory=dict)
 
@@ -29,7 +31,7 @@ class Weights:
 
 
 class Layout:
-    """Where each of a module's tensors lies in `Weights`. Those that never change are left out."""
+    """Maps a module's tensors to their places in `Weights`. Those that never change are left out."""
 
     def __init__(self, module: nn.Module) -> None:
         self.shapes = {name: value.shape for name, value in module.named_parameters() if value.requires_grad}
@@ -41,7 +43,7 @@ class Layout:
         self.buffer_names += traits.travelling
 
     def split(self, vector: Tensor) -> list[Tensor]:
-        """Views of `vector`, one for each trainable tensor."""
+        """Returns views of `vector`, one for each trainable tensor."""
         parts = zip(vector.split(self._sizes), self.shapes.values(), strict=True)
         return [part.view(shape) for part, shape in parts]
 
@@ -49,7 +51,7 @@ class Layout:
         return {**dict(zip(self.shapes, self.split(weights.parameters), strict=True)), **weights.buffers}
 
     def gather(self, tensors: Mapping[str, Tensor]) -> Weights:
-        """A copy of the tensors that travel, taken from a state dict."""
+        """Returns a copy of the tensors that travel, taken from a state dict."""
         parameters = torch.cat([tensors[name].reshape(-1) for name in self.shapes]).cpu()
         return Weights(parameters, {name: tensors[name].to("cpu", copy=True) for name in self.buffer_names})
 
@@ -80,7 +82,7 @@ def load_entries(module: nn.Module, entries: Mapping[str, Any]) -> Any:
 
 
 class _Reset:
-    """Frozen parameters can be large, so those that should stay as they are get a checksum and no copy."""
+    """Puts a module back as it was built. Frozen parameters can be large, so they are only checked."""
 
     def __init__(self, module: nn.Module, travelling: Collection[str]) -> None:
         restored = {*traits_of(module).changing_frozen, *travelling}
@@ -112,7 +114,7 @@ class _Reset:
 
 
 def _fingerprint(tensor: Tensor) -> tuple[int, int]:
-    """PyTorch counts every write but those through `.data`, for which a sample of the values stands in."""
+    """Returns a cheap sign of change: the count of writes, and a sample that shows writes to `.data`."""
     return tensor._version, checksum(tensor.detach().reshape(-1)[:: tensor.numel() // _SAMPLED_VALUES | 1])
 
 
@@ -121,7 +123,7 @@ def checksum(tensor: Tensor) -> int:
 
 
 def saved_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """The module's state dict, without what safetensors cannot hold: sparse tensors, and other objects."""
+    """Returns the dense tensors of the module's state dict, which are all that safetensors can hold."""
     entries = module.state_dict().items()
     return {
         name: value for name, value in entries if isinstance(value, Tensor) and value.layout == torch.strided
@@ -129,12 +131,12 @@ def saved_tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _bytes_of(tensor: Tensor) -> memoryview:
-    """As bytes, since NumPy lacks some of PyTorch's types."""
+    """Returns the tensor's raw bytes, since NumPy lacks some of PyTorch's types."""
     return tensor.detach().to_dense().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
 
 
 def model_sha256(state_dict: Mapping[str, Tensor]) -> str:
-    """A digest of names and values that does not depend on any file format."""
+    """Returns a digest of names and values that does not depend on any file format."""
     digest = hashlib.sha256()
     for name, value in sorted(state_dict.items()):
         digest.update(name.encode())

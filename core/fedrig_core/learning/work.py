@@ -1,4 +1,4 @@
-"""How much arithmetic a model's training takes: counted, so that it is the same on every machine."""
+"""Counts the arithmetic in a model's training, which unlike its time is the same on every machine."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -20,7 +20,7 @@ MIN_RELATIVE_WORK = 0.01
 def flops_per_sample(
     module: nn.Module, sample_shape: tuple[int, ...], dtype: torch.dtype = torch.float32
 ) -> float:
-    """Forward and backward. The module is left as it was."""
+    """Counts the operations of a forward and a backward pass. The module is left as it was."""
     layout, inputs = Layout(module), traits_of(module).trial_inputs
     # Two samples, since BatchNorm refuses a single one.
     inputs = torch.zeros(2, *sample_shape, dtype=dtype) if inputs is None else inputs[:2].clone()
@@ -36,12 +36,12 @@ def flops_per_sample(
 
 
 def uncompiled() -> AbstractContextManager[object]:
-    """Inside it, `torch.compile` does nothing. The compiler is slow to import, and rarely in use."""
+    """Returns a context in which `torch.compile` does nothing, without importing the slow compiler."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 class _Counter(TorchDispatchMode):
-    """`FlopCounterMode`'s formulas, without the seconds that it spends importing the compiler."""
+    """Counts operations as `FlopCounterMode` does, without the seconds of importing the compiler."""
 
     def __init__(self) -> None:
         from torch.utils.flop_counter import flop_registry  # slow too, and many runs count nothing

@@ -1,1 +1,1 @@
-"""What crosses the network, and how a link is shaped."""
+"""Defines what crosses the network between the server and its workers, and shapes their links."""

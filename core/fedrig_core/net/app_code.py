@@ -1,4 +1,4 @@
-"""Importing and calling the code of a user's Flower app, on the server and on the workers alike."""
+"""Imports and calls the code of a user's Flower app, on the server and on the workers alike."""
 
 import importlib
 import pkgutil
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 @contextmanager
 def entered(folder: Path) -> Iterator[None]:
-    """The app's folder as the working one, and its modules importable, inside the block only."""
+    """Makes the app's folder the working one, and its modules importable, inside the block."""
     roots = [str(root) for root in (folder, folder / "src") if root.is_dir()]
     for module in pkgutil.iter_modules(roots):
         if module.name in sys.stdlib_module_names:
@@ -42,7 +42,7 @@ def entered(folder: Path) -> Iterator[None]:
 
 
 def load(folder: Path, reference: str, kind: type[T]) -> T:
-    """The object that `module:attribute` names. It must come from the app, not from some other package."""
+    """Imports the object that `module:attribute` names, which must come from the app itself."""
     module_name, _, attribute = reference.partition(":")
     place = f"the app's pyproject.toml names '{reference}'"
     try:
@@ -60,7 +60,7 @@ def load(folder: Path, reference: str, kind: type[T]) -> T:
 
 
 def describe(folder: Path, error: BaseException) -> str:
-    """The error, and the last line of the app's own that it passed."""
+    """Returns the error's text, with the last line of the app's own code that it passed."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if Path(frame.filename).is_relative_to(folder)]
     place = (
@@ -71,13 +71,13 @@ def describe(folder: Path, error: BaseException) -> str:
 
 
 def names_a_line(description: str) -> bool:
-    """Whether `describe` found a line of the app's. It finds none if the app only lacks a function."""
+    """Returns whether `describe` found a line of the app. It finds none if a function is missing."""
     return bool(re.search(r", line \d+\)$", description))
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Flower's strategies and most apps draw from the global generators. They are put back afterwards."""
+    """Seeds the global generators inside the block, since Flower's strategies and most apps use them."""
     torch = sys.modules.get("torch")
     before = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
     random.seed(seed)

@@ -1,4 +1,4 @@
-"""Every use of Flower beyond its public API, in one place. They are why flwr is pinned to a minor version."""
+"""Holds every use of Flower beyond its public API. These are why flwr is pinned to a minor version."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ SERVER_NODE_ID = 2**63  # no device's number
 
 
 def become_server() -> None:
-    """`Message(...)` reads its sender from here, which Flower's own runtime would have filled in."""
+    """Makes this process the sender of each new `Message`, as Flower's own runtime would."""
     TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = RUN_ID, 1, SERVER_NODE_ID
 
 
@@ -31,7 +31,7 @@ def to_bytes(message: Message) -> bytes:
 
 
 def from_bytes(content: bytes) -> Message:
-    """Raises ValueError for whatever is no message."""
+    """Decodes a Flower message. Raises ValueError if `content` is none."""
     try:
         return message_from_proto(MessageProto.FromString(content))
     except Exception as error:  # Flower's decoder assumes that Flower wrote it
@@ -39,7 +39,7 @@ def from_bytes(content: bytes) -> Message:
 
 
 class TooFewNodesError(Exception):
-    """A strategy's sampler would wait for more nodes, and none can come while a round is being set up."""
+    """Says that a strategy would wait for more nodes. None can come while a round is being set up."""
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def sampler_that_never_waits() -> Iterator[None]:
 
 @contextmanager
 def zero_updates_clippable() -> Iterator[None]:
-    """Flower's clipping divides by an update's norm. With the smallest float for 0, it leaves zeros alone."""
+    """Keeps Flower's clipping from dividing by 0, by giving an update of zeros the smallest norm."""
     from flwr.supercore import differential_privacy
 
     norm = differential_privacy.get_norm
@@ -65,7 +65,7 @@ def zero_updates_clippable() -> Iterator[None]:
 
 @contextmanager
 def round_loops_replaced(start: Callable[..., Any], start_legacy: Callable[..., Any]) -> Iterator[None]:
-    """Stand in for `Strategy.start`, and for the loop that a ServerApp with a `server_fn` runs."""
+    """Replaces `Strategy.start`, and the loop that a ServerApp with a `server_fn` runs."""
     from flwr.serverapp import server_app
     from flwr.serverapp.strategy import Strategy
 
@@ -74,7 +74,7 @@ def round_loops_replaced(start: Callable[..., Any], start_legacy: Callable[..., 
 
 
 def legacy_parts() -> tuple[Any, Any]:
-    """What turns a `NumPyClient`'s instructions into records and back, and the proxy of such a client."""
+    """Returns Flower's converters between a `NumPyClient`'s calls and records, and its client proxy."""
     from flwr.compat.common import recorddict_compat
     from flwr.server.compat.grid_client_proxy import GridClientProxy
 

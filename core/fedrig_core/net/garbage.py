@@ -1,4 +1,4 @@
-"""Keeping Python's garbage collector out of the timed phases."""
+"""Keeps Python's garbage collector from disturbing the timed phases of a task."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def short_collections() -> Iterator[None]:
-    """A full collection over all that PyTorch has loaded stalls every thread for a tenth of a second."""
+    """Hides existing objects from the collector, whose pass over PyTorch's stalls all threads for 0.1 s."""
     gc.freeze()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Hugging Face's caches under Compose, where the server downloads for workers that have no internet."""
+"""Shares Hugging Face's caches under Compose, where the server downloads for offline workers."""
 
 import importlib.metadata
 import os
@@ -9,7 +9,7 @@ from fedrig_core.net.identity import private_host
 
 
 def share_caches(app_folder: Path, is_worker: bool) -> bool:
-    """Returns whether the caches are shared. Its libraries read these variables when they are imported."""
+    """Points Hugging Face at the shared caches, and returns whether it did. Call it before importing."""
     if not private_host() or not any(importlib.metadata.distributions(name="huggingface-hub")):
         return False
     os.environ["HF_HUB_CACHE"] = str(data_root() / "huggingface")  # downloads are kept for later runs

@@ -1,4 +1,4 @@
-"""What a worker shows to a server beyond loopback, and how it knows that server."""
+"""Loads a worker's certificate, and opens its channel to the server, with or without TLS."""
 
 import ipaddress
 import os
@@ -32,7 +32,7 @@ def private_host() -> str | None:
 
 
 def may_be_plain(host: str) -> bool:
-    """Whether gRPC may do without TLS there. Raises OSError if the name is unknown."""
+    """Returns whether gRPC may reach `host` without TLS. Raises OSError if the name is unknown."""
     found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
     addresses = [ipaddress.ip_address(each[4][0]) for each in found]
     return all(
@@ -43,6 +43,8 @@ def may_be_plain(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Identity:
+    """Holds a certificate, its private key, and the certificate of the authority that signed it."""
+
     folder: Path
     authority: bytes
     certificate: bytes

@@ -1,4 +1,4 @@
-"""Running tc on this network namespace's way to a peer."""
+"""Runs tc to limit or cut the traffic from this network namespace to each peer."""
 
 import asyncio
 import socket
@@ -20,7 +20,7 @@ NOT_ASKED = "that takes containers, as --on docker has"
 
 
 class TcError(FedrigError):
-    pass
+    """Says that `tc` or `ip` could not be run, or refused a command."""
 
 
 def interface_toward(address: str) -> Interface:
@@ -34,7 +34,7 @@ def interface_toward(address: str) -> Interface:
 
 
 class Shaper:
-    """Owns an interface's root qdisc. Peers are named by their network, such as 172.18.0.5/32."""
+    """Shapes one interface's outgoing traffic to each peer, named by a network such as 172.18.0.5/32."""
 
     def __init__(
         self, interface: Interface, control_end: Literal["sport", "dport"], *control_ports: int
@@ -46,7 +46,7 @@ class Shaper:
         self.shaping_problem = self.netem_problem = "it has not been tried"
 
     async def install(self) -> None:
-        """Try the real qdiscs, since kernels differ and NET_ADMIN does not mean that they exist."""
+        """Installs the root qdisc, and tries the others, since a kernel may lack them."""
         await self.remove()
         try:
             await _run(self._root)
@@ -62,7 +62,7 @@ class Shaper:
             self.netem_problem = str(error)
 
     async def shape(self, network: str, shape: Shape) -> None:
-        """Also drops whatever an earlier task left queued."""
+        """Applies `shape` to a peer's traffic, and drops whatever an earlier task left queued."""
         if shape.loss and self._is_offloading:  # netem would lose each 64 KB as one, in rare, long bursts
             await _run(self._interface.offload(is_on=False), "ip")
             self._is_offloading = False
@@ -94,7 +94,7 @@ class Shaper:
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    """All started at once. A pool that grew with each new overlap would do so all through a long run."""
+    """Returns a pool whose threads have all started. Otherwise it would grow all through a long run."""
     pool, together = ThreadPoolExecutor(_THREADS, "tc"), threading.Barrier(_THREADS)
     for _ in range(_THREADS):
         pool.submit(together.wait)

@@ -1,4 +1,4 @@
-"""The names of the files that hold devices' state."""
+"""Names the files that hold devices' state."""
 
 from pathlib import Path
 

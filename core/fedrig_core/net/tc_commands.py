@@ -1,4 +1,4 @@
-"""The tc commands that shape one side's egress. Building them needs no privileges.
+"""Builds the tc commands that shape one side's outgoing traffic. Building them needs no privileges.
 
 An HTB root only sorts packets. The control stream passes straight through, and each peer has a class
 whose child does the shaping: a TBF for a rate, or a queue of no packets for an outage. HTB's own rates
@@ -19,6 +19,8 @@ _TBF, _CUT, _NETEM = 0x1000, 0x2000, 0x3000  # handles, to which the class's num
 
 @dataclass(frozen=True)
 class Shape:
+    """Gives the rate, latency and loss to impose on one direction of a link."""
+
     bytes_per_s: float  # of payload; 0 for no limit
     latency_s: float = 0.0
     loss: float = 0.0
@@ -26,6 +28,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Interface:
+    """Builds the tc and ip commands for one network interface."""
+
     name: str
     mtu: int
 
@@ -46,7 +50,7 @@ class Interface:
         ]
 
     def cut(self, number: int) -> list[str]:
-        """Replacing the class's child also throws away what it had queued."""
+        """Returns the command that drops all of a peer's packets, including those that are queued."""
         return [f"{self._child(number, _CUT)} pfifo limit 0"]
 
     def shape(self, number: int, shape: Shape) -> list[str]:
@@ -67,7 +71,7 @@ class Interface:
         ]
 
     def offload(self, is_on: bool) -> list[str]:
-        """The `ip` command that lets new connections send up to 64 KB at once, or only one packet."""
+        """Returns the `ip` command that lets new connections send 64 KB at once, or only one packet."""
         return [f"link set dev {self.name} gso_max_segs {_USUAL_GSO_SEGMENTS if is_on else 1}"]
 
     def _child(self, number: int, handle: int) -> str:

@@ -1,4 +1,4 @@
-"""Sending one direction of a task, from wherever the receiver has got to."""
+"""Sends a task's download or upload in chunks, and carries on where an outage cut it."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ DIRECT_OPTIONS = (("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_prox
 
 @dataclass(frozen=True)
 class TaskClock:
-    """Wall time from a task's start signal, and the outages within it."""
+    """Measures wall time from a task's start signal, and waits out the task's outages."""
 
     origin_s: float
     outages: Outages
@@ -37,7 +37,7 @@ class TaskClock:
         return time.perf_counter() - self.origin_s
 
     def remaining_s(self, since_s: float, online_s: float) -> float:
-        """How long until the device has been online for `online_s` after `since_s`."""
+        """Returns how long until the device has been online for `online_s` after `since_s`."""
         return self.outages.finish_s(since_s, online_s) - self.now_s()
 
     async def wait(self, since_s: float, online_s: float) -> None:
@@ -47,13 +47,15 @@ class TaskClock:
 
 @dataclass(frozen=True)
 class Sender:
+    """Cuts a transfer into chunks, and paces them unless tc does."""
+
     values: Sequence[memoryview]
     bytes_per_s: float  # 0 for no limit
     by_tc: bool  # otherwise the sender keeps to the rate itself
     setup_s: float
 
     async def chunks(self, clock: TaskClock, since_s: float, offset: int) -> AsyncIterator[Chunk]:
-        """The transfer began at `since_s`, and the receiver has its first `offset` bytes."""
+        """Yields the chunks from byte `offset` on, of a transfer that began at `since_s`."""
         await clock.wait(since_s, self.setup_s)
         total = sum(map(len, self.values))
         if offset >= total:

@@ -1,4 +1,4 @@
-"""A Flower message as a small envelope and its arrays' raw values.
+"""Splits a Flower message into a small envelope and its arrays' raw values, and joins them again.
 
 Only the values cross the device's link, so a transfer has exactly the size that its plan assumed.
 A Flower app may put bulk into its other records. Those then cross the link too.
@@ -18,7 +18,7 @@ MAX_FREE_RECORD_BYTES = 4096
 
 
 class MalformedMessageError(ValueError):
-    pass
+    """Says that the bytes received do not make up a valid message."""
 
 
 def pack(message: Message) -> tuple[Envelope, list[memoryview]]:
@@ -53,7 +53,7 @@ def link_bytes(envelope: Envelope) -> int:
 
 
 def unpack(envelope: Envelope, read: Callable[[int], Iterable[bytes]]) -> Message:
-    """`read(n)` gives the next `n` bytes of the values, in pieces."""
+    """Rebuilds a message. `read(n)` gives the next `n` bytes of the values, in pieces."""
     sizes: Iterator[int] = iter(envelope.array_bytes)
 
     def with_values(array: Array) -> bytes:
@@ -73,7 +73,7 @@ def unpack(envelope: Envelope, read: Callable[[int], Iterable[bytes]]) -> Messag
 
 
 def slices(values: Sequence[memoryview], offset: int, chunk_bytes: int) -> Iterator[memoryview]:
-    """The values from `offset` on, in pieces of at most `chunk_bytes`."""
+    """Yields the values from `offset` on, in pieces of at most `chunk_bytes`."""
     for array in values:
         for first in range(offset, len(array), chunk_bytes):
             yield array[first : first + chunk_bytes]

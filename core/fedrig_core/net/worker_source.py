@@ -1,4 +1,4 @@
-"""The digest of the source that a worker runs, which its server must share."""
+"""Holds the digest of the source that a worker runs, which must match its server's."""
 
 from fedrig_core.source_digest import source_digest
 

@@ -1,1 +1,1 @@
-"""What a run records: its events, and the figures that follow from them."""
+"""Records a run as a log of events, and computes its figures from them."""

@@ -1,4 +1,4 @@
-"""The events of a run. Its summary, metrics and terminal lines are all functions of these.
+"""Defines the events of a run, from which its summary, metrics and terminal lines are all computed.
 
 This is a stored format: add events and fields with defaults, and never change or remove one.
 Times are device seconds unless their names say otherwise.
@@ -21,6 +21,8 @@ CUT_OFF_CAUSES = ("round_closed", "run_ended")  # of discarded tasks that the se
 
 @dataclass(frozen=True, slots=True)
 class Phases:
+    """Gives the durations of a task's download, training and upload."""
+
     download_s: float
     training_s: float
     upload_s: float
@@ -36,7 +38,7 @@ class Phases:
 
 @dataclass(frozen=True, slots=True)
 class CpuUse:
-    """Where a training phase's wall time went."""
+    """Says how much of a training phase's wall time was spent computing, throttled or paced."""
 
     quota_percent: float | None  # as the worker read it from its cgroup
     used_wall_s: float
@@ -46,13 +48,15 @@ class CpuUse:
 
 @dataclass(frozen=True, slots=True)
 class Enforcement:
+    """Says by which means a fleet slows the devices' processors and links."""
+
     cpu: Literal["cgroup", "pacing", "none"]
     link: Literal["tc", "pacing", "none"]
 
 
 @dataclass(frozen=True, slots=True)
 class Board:
-    """A real board, as it registered."""
+    """Describes a real board, as it registered."""
 
     name: str
     device: int
@@ -62,11 +66,15 @@ class Board:
 
 @dataclass(slots=True, kw_only=True)
 class Stamped:
+    """Gives every event the wall time at which it was recorded."""
+
     wall_s: float = 0.0  # since the log was opened; the log sets it
 
 
 @dataclass(slots=True, kw_only=True)
 class RunCreated(Stamped):
+    """Opens the log with the experiment, its devices and its software."""
+
     event: Literal["run_created"] = "run_created"
     format: int = FORMAT
     fedrig_version: str
@@ -122,6 +130,8 @@ class RunResumed(Stamped):
 
 @dataclass(slots=True, kw_only=True)
 class Notice(Stamped):
+    """Carries a note or a warning for the user."""
+
     event: Literal["notice"] = "notice"
     level: Literal["info", "warning"]
     text: str
@@ -129,7 +139,7 @@ class Notice(Stamped):
 
 @dataclass(slots=True, kw_only=True)
 class CohortSelected(Stamped):
-    """The selection window ended."""
+    """The selection window has ended, and these devices were chosen for the round."""
 
     event: Literal["cohort_selected"] = "cohort_selected"
     round: int
@@ -146,7 +156,7 @@ class CohortSelected(Stamped):
 
 @dataclass(slots=True, kw_only=True)
 class TaskProgressed(Stamped):
-    """A worker's task entered a phase, or left its last. Its verdict follows when the round closes."""
+    """A worker's task entered a phase, or left its last one. Its outcome follows in `TaskEnded`."""
 
     event: Literal["task_progressed"] = "task_progressed"
     round: int
@@ -160,6 +170,8 @@ class TaskProgressed(Stamped):
 
 @dataclass(slots=True, kw_only=True)
 class TaskEnded(Stamped):
+    """A task's outcome is final. The event also gives its planned and measured times, and its bytes."""
+
     event: Literal["task_ended"] = "task_ended"
     round: int
     task_id: str
@@ -195,6 +207,8 @@ class TaskEnded(Stamped):
 
 @dataclass(slots=True, kw_only=True)
 class RoundEnded(Stamped):
+    """A round has closed, with a new model or with a failure."""
+
     event: Literal["round_ended"] = "round_ended"
     round: int
     start_s: float
@@ -207,6 +221,8 @@ class RoundEnded(Stamped):
 
 @dataclass(slots=True, kw_only=True)
 class Evaluated(Stamped):
+    """The model was scored on the test data."""
+
     event: Literal["evaluated"] = "evaluated"
     round: int
     time_s: float
@@ -222,6 +238,8 @@ class Evaluated(Stamped):
 
 @dataclass(frozen=True, slots=True)
 class WorkerHealth:
+    """Gives one worker's use of CPU and memory, and a board's temperature and power state."""
+
     worker: int
     cpu_share: float  # of one CPU, since the sample before
     resident_bytes: int
@@ -233,6 +251,8 @@ class WorkerHealth:
 
 @dataclass(slots=True, kw_only=True)
 class WorkersSampled(Stamped):
+    """The server has measured the health of its workers."""
+
     event: Literal["workers_sampled"] = "workers_sampled"
     attached: int  # without boards
     workers: list[WorkerHealth]  # those that have been attached long enough to measure
@@ -240,6 +260,8 @@ class WorkersSampled(Stamped):
 
 @dataclass(slots=True, kw_only=True)
 class RunEnded(Stamped):
+    """The run has finished, failed or been interrupted."""
+
     event: Literal["run_ended"] = "run_ended"
     status: Status
     error: str | None

@@ -1,4 +1,4 @@
-"""Whether a networked run took the times it was meant to take."""
+"""Checks whether the tasks of a networked run took the times that were planned for them."""
 
 from array import array
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _JUDGED = ("task", "arrival")
 
 
 def expected_phases_s(task: TaskEnded) -> list[float]:
-    """What the phases should have measured, as far as the task got."""
+    """Returns what the phases should have measured, as far as the task got."""
     reached = PHASES.index(task.stopped_in) + 1 if task.stopped_in else len(PHASES)
     expected, measured = list(task.intended.in_order[:reached]), task.measured.in_order
     if not task.transfers_are_modelled:
@@ -32,13 +32,13 @@ def _was_meant_to_arrive(task: TaskEnded) -> bool:
 
 
 def is_wrongly_lost(task: TaskEnded) -> bool:
-    """The testbed lost it, and not the device."""
+    """Returns whether an update went missing through the testbed's fault, and not the device's."""
     was_due = _was_meant_to_arrive(task) and task.transfers_are_modelled
     return task.outcome == "lost" or (was_due and task.stopped_in is not None)
 
 
 def task_error(task: TaskEnded) -> float:
-    """Relative, over online time, so that a long outage cannot hide an error."""
+    """Returns the relative error of a task's online time, in which a long outage cannot hide an error."""
     if is_wrongly_lost(task):
         return _LOST_ERROR
     expected_s = sum(expected_phases_s(task))
@@ -46,7 +46,7 @@ def task_error(task: TaskEnded) -> float:
 
 
 def phase_errors(task: TaskEnded) -> Iterator[tuple[PhaseName, float]]:
-    """Of the long phases. One that was stopped before its time says nothing about its error."""
+    """Yields the relative error of each long phase, unless it was stopped before its planned end."""
     assert task.speed is not None
     phases = zip(
         PHASES, expected_phases_s(task), task.intended.in_order, task.measured.in_order, strict=False
@@ -58,7 +58,7 @@ def phase_errors(task: TaskEnded) -> Iterator[tuple[PhaseName, float]]:
 
 
 def explain(figures: dict[str, Any]) -> str:
-    """The reason for the verdict in `Fidelity.figures`, and the mend."""
+    """Returns the reason for the verdict in `Fidelity.figures`, and what to do about it."""
     reasons = []
     if figures["lost_workers"]:
         reasons.append("the testbed lost a worker, and with it a device")
@@ -74,6 +74,8 @@ def explain(figures: dict[str, Any]) -> str:
 
 
 class Fidelity:
+    """Collects the tasks' timing errors, and judges whether the run's times can be trusted."""
+
     def __init__(self) -> None:
         self._errors = {kind: array("d") for kind in (*_JUDGED, "compute", "transfer")}
         self.lost_workers = False
@@ -120,7 +122,7 @@ class Fidelity:
         return all(p50 <= MAX_ERROR_P50 and p95 <= MAX_ERROR_P95 for p50, p95 in percentiles)
 
     def suggested_speed(self, sustainable_speed: float | None) -> float:
-        """Half of what the worse tasks really got, and no more than the host was thought good for."""
+        """Returns half the speed that the slowest tasks really got, and at most `sustainable_speed`."""
         speed = float(np.percentile(self._delivered_speeds, 5)) / 2
         return float(f"{min(speed, sustainable_speed or speed):.2g}")
 

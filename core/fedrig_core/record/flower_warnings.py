@@ -1,4 +1,4 @@
-"""Passing the warnings of Flower's logger on to a run's record. It does not import Flower."""
+"""Passes the warnings of Flower's logger on to a run's record, without importing Flower."""
 
 import logging
 import re
@@ -11,13 +11,13 @@ PREFIX = "Flower: "  # of its warnings in a run's record
 
 
 def kind_of(text: str) -> str:
-    """The same for warnings that differ only in their numbers."""
+    """Returns a key that is equal for warnings that differ only in their numbers."""
     return re.sub(r"\d+", "0", text)
 
 
 @contextmanager
 def diverted(warn: Callable[[str], None]) -> Iterator[None]:
-    """Warnings and errors go to `warn` in place of the console. Those that differ only in numbers go once."""
+    """Sends warnings and errors to `warn` in place of the console, each kind only once."""
     seen: set[str] = set()
 
     def divert(record: logging.LogRecord) -> bool:

@@ -1,4 +1,4 @@
-"""`events.jsonl`: one JSON object to a line, appended as the run goes."""
+"""Writes and reads `events.jsonl`, which has one event on each line, appended as the run goes."""
 
 import errno
 import json
@@ -25,8 +25,10 @@ _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="e
 
 
 class EventLog:
+    """Appends events to a run's log, and passes each one on to the listeners."""
+
     def __init__(self, folder: Path, listeners: Sequence[Listener]) -> None:
-        """A log that exists is carried on, and the listeners hear what it holds first."""
+        """Opens the log. If it exists already, the listeners first hear the events that it holds."""
         self._folder, self._listeners = folder, listeners
         wall_s = 0.0
         for event in EventReader(folder).new_events():
@@ -51,7 +53,7 @@ class EventLog:
                 self._announce(event)
 
     def follow(self, listener: Listener) -> None:
-        """A later listener also hears what the log holds first, so a resumed run teaches it the same."""
+        """Adds a listener, which first hears the events so far, so a resumed run tells it the same."""
         with self._lock:
             for event in EventReader(self._folder).new_events():
                 listener(event)
@@ -100,7 +102,7 @@ class EventReader:
 
 
 def _validate(line: bytes) -> Event:
-    """JSON has no NaN or infinity, so the log holds null. Where a number is due, null reads as NaN."""
+    """Parses one event. JSON has no NaN or infinity, so null in place of a number reads as NaN."""
     try:
         return _EVENT.validate_json(line)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""`summary.json`, built from a run's events alone."""
+"""Builds `summary.json` from a run's events alone."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -68,7 +68,7 @@ class Summary:
         return self._updates_diverge or (self._evaluated is not None and self._evaluated.diverged)
 
     def _wall_time_s(self) -> float:
-        """Without the waits for a fleet that resuming brings."""
+        """Returns the wall time of the rounds, without the waits for a fleet after each resume."""
         return self._earlier_wall_s + self._last_wall_s - self.started.wall_s if self.started else 0.0
 
     def _add_task(self, task: events.TaskEnded) -> None:

@@ -1,4 +1,4 @@
-"""The learning tasks, one to a file. Fetching and converting their data is the lab's job."""
+"""Defines the built-in learning tasks, one to a file. The lab fetches and converts their data."""
 
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.tasks.celeba import CELEBA

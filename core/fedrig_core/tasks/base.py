@@ -1,4 +1,4 @@
-"""What fedrig needs to know about a learning task."""
+"""Defines what fedrig needs to know about a learning task."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from fedrig_core.learning.objective import CLASSIFICATION, Objective
 
 @dataclass(frozen=True)
 class LearningTask:
+    """Describes a learning task: its models, its prepared data and its objective."""
+
     name: str
     models: Mapping[str, Callable[[], nn.Module]]  # the first is the default
     sample_shape: tuple[int, ...]

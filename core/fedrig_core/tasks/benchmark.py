@@ -1,4 +1,4 @@
-"""What LEAF's benchmarks share: data that belongs to owners, and their sizes where the data is absent."""
+"""Holds what LEAF's benchmarks share: data that belongs to owners, and estimates of their sizes."""
 
 import hashlib
 import math
@@ -24,7 +24,7 @@ Quantiles = Callable[[NDArray[np.float64]], NDArray[np.float64]]
 
 @dataclass(frozen=True)
 class Census:
-    """A data set as Table 5 of Abdelmoniem et al. describes it."""
+    """Describes the sizes of a data set and of its owners, as in Table 5 of Abdelmoniem et al."""
 
     owner_noun: str  # plural
     owners: int
@@ -36,7 +36,7 @@ class Census:
         return np.maximum(1, sizes * self.train_percent // 100)
 
     def train_counts(self, experiment: Experiment) -> Indices:
-        """Evenly spaced quantiles, in an order that no seed changes, as none changes the real data."""
+        """Estimates each device's samples from evenly spaced quantiles, in the same order for every seed."""
         devices = experiment.data.devices
         ranks = seeds.draw_bits_for(0, "owner size", 0, np.arange(devices)).argsort().argsort()
         sizes = self.size_at((ranks + 0.5) / devices).round().astype(np.int64)
@@ -54,7 +54,7 @@ def tabulated(percents: Sequence[float], sizes: Sequence[float]) -> Quantiles:
 
 
 def counts_from_owners(counts: Indices, experiment: Experiment) -> Indices:
-    """Each device's training samples under the experiment's partition, given each owner's."""
+    """Returns each device's training samples under the experiment's partition, given each owner's."""
     if experiment.data.partition == "iid":
         return np.bincount(np.arange(counts.sum()) * len(counts) // counts.sum())
     if experiment.data.partition != "natural":
@@ -66,6 +66,8 @@ def counts_from_owners(counts: Indices, experiment: Experiment) -> Indices:
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(LearningTask):
+    """Describes one of LEAF's tasks, whose data the user prepares and whose owners are the devices."""
+
     census: Census
     has_owners: bool = True
 
@@ -100,7 +102,7 @@ class Benchmark(LearningTask):
 
 
 def initialise_as_tensorflow(module: nn.Module) -> nn.Module:
-    """Glorot's uniform weights and zero biases, for which the paper's learning rates were chosen."""
+    """Sets Glorot's uniform weights and zero biases, for which the paper's learning rates were chosen."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear | nn.Embedding):
             nn.init.xavier_uniform_(layer.weight)

@@ -1,4 +1,4 @@
-"""LEAF's CelebA: whether a face smiles, by celebrity. Its CNN has 31,202 parameters."""
+"""Defines LEAF's CelebA task: to tell whether a face smiles. Each celebrity is a device."""
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,8 @@ _CENSUS = Census("celebrities", 9343, 200_288, 90, _SIZES)
 
 
 class Cnn(nn.Module):
+    """Classifies a face with LEAF's four convolutional blocks, which have 31,202 parameters in all."""
+
     def __init__(self) -> None:
         super().__init__()
         self.blocks = nn.Sequential(*(_block(inputs) for inputs in (3, _CHANNELS, _CHANNELS, _CHANNELS)))

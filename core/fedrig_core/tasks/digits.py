@@ -1,4 +1,4 @@
-"""The 1,797 handwritten digits that come with scikit-learn, scaled up to MNIST's size. No download."""
+"""Defines a task on scikit-learn's 1,797 digits, scaled up to MNIST's size. It needs no download."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""LEAF's FEMNIST: handwritten digits and letters, by writer. Its CNN has 6,603,710 parameters."""
+"""Defines LEAF's FEMNIST task: to read digits and letters, by writer. Its CNN has 6,603,710 parameters."""
 
 import string
 

@@ -1,4 +1,4 @@
-"""TensorFlow's stacked LSTM, which has one bias vector in a layer where PyTorch's has two."""
+"""Builds TensorFlow's stacked LSTM, which has one bias vector in a layer where PyTorch's has two."""
 
 import torch
 from torch import nn
@@ -7,7 +7,7 @@ HIDDEN = 256
 
 
 def stacked_lstm(inputs: int, forget_bias: float) -> nn.LSTM:
-    """Each layer's second bias is frozen, so it never travels. It holds the forget gate's constant."""
+    """Builds two layers. Each one's second bias holds the forget gate's constant, and is frozen."""
     lstm = nn.LSTM(inputs, HIDDEN, num_layers=2, batch_first=True)
     with torch.no_grad():
         for layer, width in enumerate((inputs, HIDDEN)):

@@ -1,4 +1,4 @@
-"""MNIST, with the CNN (1,663,370 parameters) and the 2NN (199,210) of McMahan et al. (2017)."""
+"""Defines MNIST, with the CNN (1,663,370 parameters) and the 2NN (199,210) of McMahan et al. (2017)."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,6 +16,8 @@ TRAIN_LABEL_COUNTS = (5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949
 
 
 class Cnn(nn.Module):
+    """Classifies a 28×28 image with two 5×5 convolutions and one hidden layer."""
+
     def __init__(self, hidden: int = 512, classes: int = 10) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(1, 32, 5, padding=2)

@@ -1,4 +1,4 @@
-"""LEAF's Reddit: each next word of a comment, by author. Its LSTM has 6,180,624 parameters.
+"""Defines LEAF's Reddit task: to predict each next word of a comment. Each author is a device.
 
 A sample is a comment, in pieces of ten tokens. Inputs and targets are padded in the same places, and the
 model gives a row of logits for each place that is not padding.
@@ -19,6 +19,8 @@ _CENSUS = Census("authors", 813, 16_362, 50, log_normal(mean=20.03, sd=36.07))
 
 
 class Lstm(nn.Module):
+    """Predicts each next word with a two-layer LSTM. The model has 6,180,624 parameters."""
+
     def __init__(self) -> None:
         super().__init__()
         self.embedding = nn.Embedding(VOCABULARY, HIDDEN)
@@ -41,7 +43,7 @@ def _loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def _correct(logits: Tensor, targets: Tensor) -> Tensor:
-    """Foreseeing that a word is unknown earns nothing."""
+    """Counts each comment's right predictions. Predicting the unknown word never counts as right."""
     counted = targets != PADDING
     words = targets[counted]
     is_right = top_class_is_right(logits, words) & (words != UNKNOWN)

@@ -1,4 +1,4 @@
-"""LEAF's Shakespeare: the character that follows 80 others, by role. Its LSTM has 817,872 parameters.
+"""Defines LEAF's Shakespeare task: to predict the character after 80 others. Each role is a device.
 
 Windows overlap, so the text is stored once, and a stored sample is the place where its window starts.
 """
@@ -30,6 +30,8 @@ _CENSUS = Census("roles", 1129, 4_226_158, 80, _SIZES)
 
 
 class Lstm(nn.Module):
+    """Predicts the next character with a two-layer LSTM. The model has 817,872 parameters."""
+
     def __init__(self) -> None:
         super().__init__()
         self.embedding = nn.Embedding(len(ALPHABET), _EMBEDDING)

@@ -1,4 +1,4 @@
-"""LEAF's Synthetic task (Caldas et al., 2018): 60 features, 10 classes, a few samples on each device."""
+"""Defines LEAF's Synthetic task (Caldas et al., 2018): 60 features, 10 classes, and small devices."""
 
 import numpy as np
 from torch import nn
@@ -20,7 +20,7 @@ def client_sizes(clients: int) -> Indices:
 
 
 def sizes_for(devices: int) -> Indices:
-    """The sizes of as many clients as it takes to get `devices` devices."""
+    """Returns the sizes of as many clients as it takes to get `devices` devices."""
     sizes = client_sizes(2 * devices + 100)
     return sizes[: np.flatnonzero(sizes >= MIN_SAMPLES)[devices - 1] + 1]
 

@@ -1,1 +1,1 @@
-"""Behaviour traces: when each device is online."""
+"""Reads and generates behaviour traces, which say when each device is online."""

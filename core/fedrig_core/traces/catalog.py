@@ -21,7 +21,7 @@ def trace_path(name_or_path: str) -> Path:
 
 
 def load_trace(name_or_path: str, seed: int) -> Trace:
-    """A shipped recipe by its name, a recipe in a `.toml` file, or a CSV file. Only recipes use `seed`."""
+    """Loads a shipped recipe by name, a recipe's `.toml` file, or a CSV file. Only recipes use `seed`."""
     path = trace_path(name_or_path)
     if path.suffix.lower() == ".toml":
         trace, mend = generate(read_recipe(path), seed), "Raise online_share, traces or period_s."
@@ -38,7 +38,7 @@ def load_trace(name_or_path: str, seed: int) -> Trace:
 
 
 def assign_traces(trace: Trace, device_names: Sequence[str], seed: int) -> tuple[NDArray[np.int64], bool]:
-    """Each device's index into `trace`, and whether they went by name.
+    """Returns each device's index into `trace`, and whether they were matched by name.
 
     Unless every device finds its own name, all draw with replacement. They draw traces that are never
     online too, so that the share online stays the trace's.

@@ -33,7 +33,7 @@ _FIRST_SERIAL_DAY, _LAST_SERIAL_DAY = 40_000, 55_000
 
 @dataclass(frozen=True)
 class Rows:
-    """The file's rows, as columns. A missing time is NaN."""
+    """Holds a trace file's rows, with one array for each column. A missing time is NaN."""
 
     path: Path
     names: list[str]
@@ -52,7 +52,7 @@ class Rows:
 
 
 def read_csv(path: Path) -> Trace:
-    """Devices are sorted by name, so that the order of the rows changes no draw."""
+    """Reads a trace. Devices are sorted by name, so that the order of the rows changes no draw."""
     table = CsvTable(path, userfiles.read_text(path, MAX_CSV_BYTES), [COLUMNS[name] for name in _REQUIRED])
     refuse_without_header(table)
     rows = read_rows(table, [_required_column(table, name) for name in _REQUIRED])
@@ -100,7 +100,7 @@ def read_rows(table: CsvTable, places: Sequence[int], *, any_range: bool = False
 
 
 def doubtful_name_notes(names: Iterable[str]) -> list[str]:
-    """A sentence for each device whose name, such as NA, may be a missing value instead."""
+    """Returns a sentence for each device whose name, such as NA, may be a missing value instead."""
     return [
         f"{quoted(name)} is read as a device's name in the trace. If it stands for a missing value, remove "
         "its rows."
@@ -109,7 +109,7 @@ def doubtful_name_notes(names: Iterable[str]) -> list[str]:
 
 
 def find_columns(table: CsvTable, keys: Collection[str]) -> list[int]:
-    """Every place whose heading has one of these keys."""
+    """Returns the index of every column whose heading has one of these keys."""
     return [at for at, key in enumerate(table.keys) if key in keys]
 
 
@@ -159,7 +159,7 @@ def _lacks(column: str, cell: str) -> str:
 
 
 def _refuse_serial_days(rows: Rows) -> None:
-    """Read as seconds, a spreadsheet's dates would be a few instants online, all around noon."""
+    """Refuses a spreadsheet's day numbers, which as seconds would be a few instants around noon."""
     timed = np.flatnonzero(rows.ends_s > rows.starts_s)
     starts_s, ends_s = rows.starts_s[timed], rows.ends_s[timed]
     if (
@@ -201,7 +201,7 @@ def _check_intervals(rows: Rows) -> None:
 
 
 def stated_periods_s(rows: Rows) -> NDArray[np.float64]:
-    """For each device, and NaN for one that has none."""
+    """Returns the period that the file gives each device, or NaN where it gives none."""
     if (row := _first((rows.periods_s <= 0) | (rows.periods_s > MAX_TIME_S))) is not None:
         mend = "Give the length of the loop, up to ten years, or leave it empty."
         raise rows.error(row, f"period_s is {rows.periods_s[row]:.12g}. {mend}")

@@ -28,7 +28,7 @@ _SAMPLED_TIMES = 1000
 
 
 class TimeCells:
-    """Every time cell of one file, in the order added. A missing value becomes NaN."""
+    """Collects the time cells of one file, and converts them to seconds. A missing value becomes NaN."""
 
     def __init__(self, path: Path, delimiter: str, *, any_range: bool = False) -> None:
         self._path = path
@@ -68,7 +68,7 @@ class TimeCells:
         return True
 
     def add_instant(self, line: int, column: str, cell: str) -> bool:
-        """Returns whether the cell holds a time, and not a missing value."""
+        """Adds a cell, and returns whether it holds a time and not a missing value."""
         if (value := self._number(line, column, cell)) is not None:
             if self.add_number(line, column, value):
                 self._check_range(line, column, cell, value)
@@ -81,7 +81,7 @@ class TimeCells:
         return True
 
     def settle(self) -> NDArray[np.float64]:
-        """All cells in seconds. Call it once, after the last cell."""
+        """Returns all cells in seconds, in the order added. Call it once, after the last cell."""
         for place, line, column, cell in self._unordered:
             if self._day_first is None:
                 raise line_error(

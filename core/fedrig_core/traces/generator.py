@@ -21,7 +21,7 @@ _SLOT_S = DAY_S / _SLOTS_PER_DAY
 
 
 def generate(recipe: Recipe, seed: int) -> Trace:
-    """Traces named "0", "1", ..., with times in whole milliseconds."""
+    """Draws traces named "0", "1", ..., with times in whole milliseconds."""
     random = seeds.generator(seed, "trace recipe")
     active = random.permutation(recipe.traces)[: recipe.active_traces]
     owners, starts_s, ends_s = _draw_sessions(recipe, _draw_shares(recipe, random), random)
@@ -35,7 +35,7 @@ def generate(recipe: Recipe, seed: int) -> Trace:
 
 
 def _draw_shares(recipe: Recipe, random: np.random.Generator) -> Floats:
-    """A share online for each active trace, from the beta distribution with the recipe's mean and sd."""
+    """Draws each active trace's share online, from a beta distribution with the recipe's mean and sd."""
     mean = recipe.active_share
     if recipe.online_share_sd == 0:
         shares = np.full(recipe.active_traces, mean)
@@ -51,7 +51,7 @@ def _draw_shares(recipe: Recipe, random: np.random.Generator) -> Floats:
 def _draw_sessions(
     recipe: Recipe, shares: Floats, random: np.random.Generator
 ) -> tuple[NDArray[np.int64], Floats, Floats]:
-    """Owners, starts and ends. Each pass of the loop gives every unfinished device one more session."""
+    """Draws owners, starts and ends. Each pass of the loop gives every unfinished device a session."""
     clock = _GapClock(recipe)
     # Regular sessions get regular gaps. Otherwise gaps are memoryless, which the rhythm's pace assumes.
     gap_shape = max(1.0, recipe.session_shape)
@@ -81,12 +81,12 @@ def _draw_sessions(
 
 
 def _remainders(shape: float, count: int, random: np.random.Generator) -> Floats:
-    """What is left of a Weibull span of scale 1 that is met at a random instant. Long ones are met more."""
+    """Draws what is left of Weibull spans of scale 1 at a random instant, which favours long spans."""
     return random.gamma(1 + 1 / shape, size=count) ** (1 / shape) * random.random(count)
 
 
 class _GapClock:
-    """The clock on which gaps are measured. It runs fast when devices tend to come online."""
+    """Measures gaps on a clock that runs fast at the hours when devices tend to come online."""
 
     def __init__(self, recipe: Recipe) -> None:
         rhythm = recipe.hourly_rhythm
@@ -105,7 +105,7 @@ class _GapClock:
 
 
 def _pace(recipe: Recipe, rhythm: tuple[float, ...]) -> Floats:
-    """How fast gaps must pass in each slot of the day, for the share online to follow `rhythm`."""
+    """Returns how fast gaps must pass in each slot of the day, for the share online to follow `rhythm`."""
     wanted = np.repeat(np.array(rhythm) / max(rhythm), _SLOTS_PER_DAY // 24) + 1e-9
     wanted /= wanted.mean()
     # Those online now came online earlier: the rhythm is the arrivals, blurred by the sessions' lengths.
@@ -122,7 +122,7 @@ def _pace(recipe: Recipe, rhythm: tuple[float, ...]) -> Floats:
 
 
 def _online_time_by_lag(recipe: Recipe) -> Floats:
-    """The share of online time that lies 0, 1, ... slots after its session's start, folded onto one day."""
+    """Returns the share of online time that lies 0, 1, ... slots into its session, folded onto a day."""
     lags_s = (np.arange(30 * _SLOTS_PER_DAY) + 0.5) * _SLOT_S
     log_hazards = recipe.session_shape * np.log(lags_s / recipe.session_scale_s)
     surviving = np.exp(-np.exp(np.minimum(log_hazards, 50)))

@@ -1,4 +1,4 @@
-"""A recipe: the few figures from which the generator draws a trace."""
+"""Reads and checks a recipe: the few figures from which the generator draws a trace."""
 
 import math
 from pathlib import Path
@@ -15,6 +15,8 @@ MAX_P90_OVER_MEDIAN = 100
 
 
 class Recipe(userfiles.Table):
+    """Describes a trace by its share of devices online, its session lengths and its daily rhythm."""
+
     format: userfiles.Format
     traces: int = Field(ge=1, le=1_000_000)
     period_s: float = Field(ge=1, le=366 * DAY_S)
@@ -37,7 +39,7 @@ class Recipe(userfiles.Table):
 
     @property
     def session_shape(self) -> float:
-        """Of the Weibull distribution with the recipe's median and 90th percentile."""
+        """The shape of the Weibull distribution that has the recipe's median and 90th percentile."""
         return math.log(math.log(10) / math.log(2)) / math.log(self.session_p90_s / self.session_median_s)
 
     @property

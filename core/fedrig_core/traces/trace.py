@@ -1,4 +1,4 @@
-"""A set of looping online intervals, one list for each named device."""
+"""Stores when each device is online, as intervals that repeat, and answers questions about them."""
 
 import math
 from bisect import bisect_right
@@ -15,7 +15,9 @@ _MOST_LAPS_IN_ROUNDING = 1000  # the search for an outage walks through laps tha
 
 @dataclass(frozen=True)
 class Trace:
-    """Device `i` owns `edges_s[offsets[i]:offsets[i + 1]]`, which reads start, end, start, end, ...
+    """Holds the online intervals of every device.
+
+    Device `i` owns `edges_s[offsets[i]:offsets[i + 1]]`, which reads start, end, start, end, ...
 
     A device's edges rise strictly and lie within [0, its period]. It is online from each start up to,
     but not at, the following end, and the whole pattern repeats with its period.
@@ -27,17 +29,17 @@ class Trace:
     periods_s: NDArray[np.float64]
 
     def intervals(self) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.float64]]:
-        """Owners, starts and ends."""
+        """Returns every interval's device, start and end, as three arrays."""
         owners = np.repeat(np.arange(len(self.names)), np.diff(self.offsets) // 2)
         return owners, self.edges_s[::2], self.edges_s[1::2]
 
     def online_shares(self) -> NDArray[np.float64]:
-        """The share of its period that each device is online."""
+        """Returns the share of its period that each device is online."""
         owners, starts_s, ends_s = self.intervals()
         return np.bincount(owners, ends_s - starts_s, minlength=len(self.names)) / self.periods_s
 
     def outages(self, index: int, after_s: float) -> Iterator[tuple[float, float]]:
-        """Device `index`'s offline spans that end after `after_s`, in order and perhaps without end.
+        """Yields device `index`'s offline spans that end after `after_s`, in order and perhaps for ever.
 
         The first starts at or before `after_s` if the device is offline then.
         """
@@ -68,7 +70,7 @@ class Trace:
 
 
 def sorted_names(names: Sequence[str]) -> tuple[list[str], NDArray[np.int64]]:
-    """The different names in the order that traces read from files have, and where each of `names` went."""
+    """Returns the distinct names, shortest first, and the index of each of `names` among them."""
     ordered = sorted(sorted(dict.fromkeys(names)), key=len)  # 2 before 10
     index_of = {name: index for index, name in enumerate(ordered)}
     return ordered, np.array([index_of[name] for name in names], dtype=np.int64)
@@ -80,7 +82,7 @@ def wrapped(
     ends_s: NDArray[np.float64],
     periods_s: NDArray[np.float64],
 ) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.float64]]:
-    """Intervals of at most a period, moved into their owners' first lap and cut in two at its end."""
+    """Moves intervals of at most a period into their owners' first lap, and cuts them at its end."""
     limits_s = periods_s[owners]
     lengths_s = ends_s - starts_s
     starts_s = starts_s % limits_s
@@ -100,7 +102,7 @@ def from_intervals(
     ends_s: NDArray[np.float64],
     periods_s: NDArray[np.float64],
 ) -> Trace:
-    """The union of each owner's intervals, which may be unsorted, touching, overlapping or empty."""
+    """Builds a trace from intervals that may be unsorted, touching, overlapping or empty."""
     lasting = ends_s > starts_s
     owners, starts_s, ends_s = owners[lasting], starts_s[lasting], ends_s[lasting]
     # With starts and ends sorted apart, a gap is wherever a start comes after the previous end.
@@ -123,7 +125,7 @@ def _sorted_by_owner(owners: NDArray[np.int64], times_s: NDArray[np.float64]) ->
 
 
 class Presence:
-    """Which devices of a trace are online. A query looks again only at those that may have changed."""
+    """Tracks which devices of a trace are online. A query checks only those that may have changed."""
 
     def __init__(self, trace: Trace, used: NDArray[np.int64]) -> None:
         self._trace = trace
@@ -133,7 +135,7 @@ class Presence:
         self._asked_s = math.inf
 
     def at(self, time_s: float) -> NDArray[np.bool_]:
-        """Valid for the `used` traces only, and until the next call, which reuses the array."""
+        """Marks which of the `used` traces are online. The next call overwrites the array."""
         if time_s < self._asked_s:
             self._holds_until_s[self._used] = -math.inf
         self._asked_s = time_s
@@ -144,6 +146,6 @@ class Presence:
         return self._online
 
     def next_change_s(self, time_s: float) -> float:
-        """When one of the `used` traces next goes online or offline after `time_s`."""
+        """Returns when one of the `used` traces next goes online or offline after `time_s`."""
         self.at(time_s)
         return float(self._holds_until_s.min())

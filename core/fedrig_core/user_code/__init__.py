@@ -1,1 +1,1 @@
-"""What users bring: a task or an algorithm in a Python file, a table, and the packages that those need."""
+"""Loads and checks what users bring: Python files, CSV tables, and the packages that those need."""

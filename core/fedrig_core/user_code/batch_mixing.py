@@ -44,7 +44,7 @@ class _Call(NamedTuple):
 
 
 def treats_samples_apart(forward: Callable[[slice], object]) -> bool:
-    """Whether all that the model computes from its inputs is a tensor that grows in step with the batch."""
+    """Returns whether every tensor that the model computes from its inputs grows in step with the batch."""
     try:
         with torch.no_grad():
             with _Calls() as of_two:

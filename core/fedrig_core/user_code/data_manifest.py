@@ -1,4 +1,4 @@
-"""A user's data, prepared once, and the note by which copies of their files find it again.
+"""Stores a user's prepared data, and writes the manifest through which a run's copy finds it again.
 
 Their own files are always read afresh, since what `data()` reads may have changed. The copy in a run's folder
 comes with a note, so workers need none of the original data, and a repeated run has the very same samples.
@@ -25,6 +25,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class DataManifest:
+    """Names a folder of prepared data, and the files and settings that it was made from."""
+
     folder_name: str
     settings: str  # what else chose the data
     file_sha256: dict[str, str]  # by path from the task's folder
@@ -35,7 +37,7 @@ class DataManifest:
 
     @classmethod
     def noted_in(cls, folder: Path) -> Self | None:
-        """Returns the note in `folder`, which has one if it is a run's copy of a task."""
+        """Returns the manifest in `folder`, which has one if it is a run's copy of a task."""
         if not (path := folder / NOTE_NAME).is_file():
             return None
         try:
@@ -52,7 +54,7 @@ class DataManifest:
 
     @classmethod
     def beside(cls, folder: Path, settings: str) -> Self | None:
-        """Returns the note in `folder`, unless the files have changed since, or its data cannot be had."""
+        """Returns the manifest in `folder`, unless the files have changed since or its data is missing."""
         manifest = cls.noted_in(folder)
         if manifest is None or manifest.changed_files(folder) or manifest.settings != settings:
             return None
@@ -113,7 +115,7 @@ class DataManifest:
 
 
 def store_data(data: Prepared, extras: Mapping[str, bytes]) -> str:
-    """The name of a prepared folder that holds just this."""
+    """Saves the data in a folder that is named after its content, and returns that name."""
     name = _folder_name(data, extras)
     if not is_prepared(data_root() / name):
         save_prepared(data_root() / name, data, extras)

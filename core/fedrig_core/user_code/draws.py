@@ -1,4 +1,4 @@
-"""Seeding the global generators for a user's code, which may draw without a seed of its own."""
+"""Seeds the global random generators for a user's code, which may draw without a seed of its own."""
 
 import random
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import torch
 
 
 class Draws:
-    """Each block goes on where the last one stopped, so a seed that the user sets holds, as in a script."""
+    """Seeds the global generators inside `drawing()`. Each block goes on where the last one stopped."""
 
     def __init__(self, seed: int) -> None:
         self._states: tuple[Any, Any, Any] = (

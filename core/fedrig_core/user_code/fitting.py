@@ -1,4 +1,4 @@
-"""Trying a user's model on their data before anything starts, and making a learning task of the two."""
+"""Tries a user's model on their data before a run starts, and makes a `LearningTask` of the two."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -28,7 +28,7 @@ Build = Callable[[], nn.Module]
 
 
 def fit_task(path: Path, task: Task, models: Mapping[str, Build], folder_name: str) -> LearningTask:
-    """The first of `models` gives the objective. Faults are raised as ValueError."""
+    """Builds the task, with the objective that suits the first of `models`. Faults raise ValueError."""
     data = open_prepared(data_root() / folder_name)
     rows = np.linspace(0, len(data.train.x) - 1, PROBE_SAMPLES).astype(np.int64)
     inputs, targets = torch.from_numpy(data.train.x[rows]), torch.from_numpy(data.train.y[rows])
@@ -85,7 +85,7 @@ def _fit_model(
 
 
 def _limited_for_pairs(objective: Objective, all_targets: NDArray[Any]) -> Objective:
-    """Many targets are needed, since a loss may pair only those of a rare class with the rest."""
+    """Limits how many samples a pairwise loss sees. It tries many, as it may pair only a rare class."""
     if objective.probe is None or (objective.most_loss_samples or 0) <= _MOST_PAIRED_SAMPLES:
         return objective
     rows = np.linspace(0, len(all_targets) - 1, _PAIRS_PROBE_SAMPLES).astype(np.int64)

@@ -15,7 +15,7 @@ _folders: set[Path] = set()
 
 
 def add_user_folder(folder: Path) -> None:
-    """From now on, modules that are imported from `folder` count as the user's code."""
+    """Counts the modules that are imported from `folder` as the user's code, from now on."""
     _folders.add(folder)
     _report_hard_exits()
 

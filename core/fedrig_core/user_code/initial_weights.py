@@ -17,7 +17,7 @@ _AS_BYTES = ":bytes"  # ends the name of extra state that is no tensor, and is s
 
 
 def convert_weights(path: Path) -> bytes:
-    """The content of a safetensors file with the state dict that `path` holds."""
+    """Returns the content of a safetensors file with the state dict that `path` holds."""
     content = path.read_bytes()
     try:
         if path.suffix.lower() == ".safetensors":
@@ -37,7 +37,7 @@ def convert_weights(path: Path) -> bytes:
 
 
 def load_weights(module: nn.Module, path: Path) -> None:
-    """The file may lack what safetensors leaves out: a tied weight's other names, and extra state."""
+    """Loads the file into `module`. It may lack a tied weight's other names, and extra state."""
     saved = {
         name.removesuffix(_AS_BYTES): _unpickled(value.numpy().tobytes())
         if name.endswith(_AS_BYTES)

@@ -24,7 +24,7 @@ Function = Callable[[Tensor, Tensor], Any]
 
 
 def fit_objective(task: Task, outputs: Tensor, targets: Tensor, highest_label: int | None) -> Objective:
-    """`outputs` are the model's for these targets. Faults are raised as ValueError."""
+    """Builds the objective, trying it on the model's `outputs` for `targets`. Faults raise ValueError."""
     scores_classes = highest_label is not None and outputs.ndim == 2 and outputs.shape[1] > 1
     if scores_classes and highest_label is not None and outputs.shape[1] <= highest_label:
         raise ValueError(f"the model has {outputs.shape[1]} outputs, and the labels go up to {highest_label}")
@@ -63,7 +63,7 @@ def fit_objective(task: Task, outputs: Tensor, targets: Tensor, highest_label: i
 
 
 def compares_pairs(loss: Function, outputs: Tensor, targets: Tensor) -> bool:
-    """Whether the loss's memory grows with the square of the samples. `outputs` are repeated as needed."""
+    """Returns whether the loss's memory grows with the square of the number of samples."""
     largest: list[int] = []
     for times in (1, 2):
         rows = torch.arange(len(targets)).repeat(times)
@@ -81,7 +81,7 @@ def _is_finite(outputs: Tensor) -> Tensor:
 
 
 def _can_reshape(outputs: Tensor, targets: Tensor) -> bool:
-    """Not where only the order of the axes differs, as each output would then meet another's target."""
+    """Returns whether reshaping the outputs like the targets keeps each one with its own target."""
     ours, theirs = ([size for size in each.shape[1:] if size > 1] for each in (outputs, targets))
     return outputs.numel() == targets.numel() and (ours == theirs or min(len(ours), len(theirs)) < 2)
 
@@ -113,7 +113,7 @@ def _fitted(what: str, function: Function, outputs: Tensor, targets: Tensor) -> 
 
 
 def _quietly(function: Function, outputs: Tensor, targets: Tensor) -> Any:
-    """A few samples may lack a class, which libraries warn of. PyTorch's warning of shapes is a fault."""
+    """Calls `function` with warnings off, except that PyTorch's warning about shapes is an error."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", "Using a target size")

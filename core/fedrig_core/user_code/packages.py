@@ -1,4 +1,4 @@
-"""Installing the packages that a user's code asks for, into a private folder beside the prepared data.
+"""Installs the packages that a user's code asks for, into a private folder beside the prepared data.
 
 Python's own environment is never changed. The folder comes before it on the import path, so the user's code
 can have its own version of any package that fedrig does not need in a run. Under Compose the server installs,
@@ -35,7 +35,7 @@ NEEDED_IN_A_RUN = (
 
 
 class VersionError(InputError):
-    """The packages cannot be had as asked. Other versions of those in `blamed` might do."""
+    """Says that packages cannot be installed as asked. Other versions of those in `blamed` might do."""
 
     def __init__(self, message: str, blamed: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -65,13 +65,13 @@ def is_needed(requirement: Requirement) -> bool:
 
 
 def clashing_version(requirement: Requirement) -> str | None:
-    """The version in fedrig's environment, if there is one and the requirement rules it out."""
+    """Returns the version in fedrig's environment, if there is one and the requirement rules it out."""
     version = own_version(requirement.name)
     return None if version is None or requirement.specifier.contains(version, prereleases=True) else version
 
 
 def _parse(text: str, source: str) -> Requirement | None:
-    """None if it is for another platform."""
+    """Parses a requirement. Returns None if it is for another platform."""
     try:
         requirement = Requirement(text)
     except InvalidRequirement as error:
@@ -88,7 +88,7 @@ def _is_met(requirement: Requirement) -> bool:
 
 
 def own_version(name: str) -> str | None:
-    """The version in fedrig's environment, whatever was provided earlier in this process."""
+    """Returns the version in fedrig's environment, whatever was provided earlier in this process."""
     path = [entry for entry in sys.path if not _is_private(entry)]
     return next((each.version for each in importlib.metadata.distributions(name=name, path=path)), None)
 
@@ -161,7 +161,7 @@ def _install_error(
 
 
 def _check_replacements_load(folder: Path, source: str) -> None:
-    """Many an old pandas or scikit-learn allows NumPy 2, and was compiled so that it fails with it."""
+    """Imports each compiled replacement. An old pandas may allow NumPy 2, and yet fail with it."""
     for package in importlib.metadata.distributions(path=[str(folder)]):
         if not (own_version(package.name) and _has_native_code(package)):
             continue
@@ -200,7 +200,7 @@ def _activate(folder: Path, source: str) -> list[str]:
 
 
 def _unload_other_version(package: importlib.metadata.Distribution, source: str) -> None:
-    """Libraries import some packages just because they are there, as PyTorch does tqdm."""
+    """Unloads another version of `package` that a library has imported, as PyTorch does tqdm."""
     current = next((each.version for each in importlib.metadata.distributions(name=package.name)), None)
     if current in (None, package.version):
         return

@@ -1,4 +1,4 @@
-"""A task from a user's Python file."""
+"""Loads a learning task from a user's Python file."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""From the samples that a user gives to prepared data. Its faults are raised as ValueError."""
+"""Checks a user's samples and turns them into prepared data. Faults raise ValueError."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _SPLITS = {"train", "test", "val", "valid", "validation"}
 
 
 def gather(given: Any, given_test: Any, test_share: float) -> Prepared:
-    """Each of the two is samples, or a mapping from devices' names to samples. `given_test` may be None."""
+    """Prepares training and test data, each given as samples or as a dict of them by device name."""
     has_owners = isinstance(given, Mapping)
     if has_owners and given and set(given) <= _SPLITS:
         raise ValueError("the keys of what data() returns name devices. Give test samples as test_data")
@@ -96,7 +96,7 @@ def _array(values: Any) -> NDArray[Any]:
 
 
 def _hold_out(name: str, pair: Pair, test_share: float) -> tuple[Pair, Pair]:
-    """The same for every seed, so that runs differ in their training alone. One sample always trains."""
+    """Splits off test samples, the same for every seed. At least one sample stays for training."""
     x, y = pair
     count = min(len(x) - 1, round(test_share * len(x)))
     is_test = seeds.generator(0, f"held out {name}").permutation(len(x)) < count
@@ -104,7 +104,7 @@ def _hold_out(name: str, pair: Pair, test_share: float) -> tuple[Pair, Pair]:
 
 
 def _stored_type(arrays: Sequence[NDArray[Any]]) -> type:
-    """What PyTorch's layers and losses take."""
+    """Returns the type to store the arrays in, which is one that PyTorch's layers and losses take."""
     filled = [each for each in arrays if len(each)]
     if all(each.dtype == np.uint8 and each.ndim > 1 for each in filled):
         return np.uint8  # pictures, which the model scales

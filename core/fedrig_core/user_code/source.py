@@ -1,4 +1,4 @@
-"""Running a user's Python file, and learning which files it needs, so that a copy of it runs elsewhere."""
+"""Runs a user's Python file, and finds out which other files a copy of it would need."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _opened: ContextVar[set[Path] | None] = ContextVar("opened", default=None)
 
 
 class Source:
-    """The file runs as `python FILE` would in its own folder, but not as `__main__`."""
+    """Runs a user's file as `python FILE` would in its own folder, but not as `__main__`."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, path.parent
@@ -46,7 +46,7 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        """This one, the modules beside it that it imports, and what was read in `running` blocks.
+        """Lists this file, the modules beside it that it imports, and what `running` blocks have read.
 
         Hidden files stay behind: below a home folder, they are libraries' caches and tokens.
         """
@@ -62,7 +62,7 @@ class Source:
         )
 
     def find(self, name: str, kind: str, is_one: Callable[[object], bool]) -> Any:
-        """What the file calls `name`; without a name, the only `kind` that it defines."""
+        """Returns what the file calls `name`; without a name, the only `kind` that it defines."""
         found = {key: value for key, value in vars(self._module).items() if is_one(value)}
         if not found:
             raise InputError(f"{self.path} defines no {kind}. The manual's page 'Your own work' shows one.")
@@ -80,7 +80,7 @@ class Source:
 
     @contextmanager
     def running(self, keep_what_it_reads: bool = True) -> Iterator[None]:
-        """For calling the user's code. Its faults become one message, with the line."""
+        """Wraps a call of the user's code, and turns its error into one message that gives the line."""
         _watch_opens()
         token = _opened.set(self._needed if keep_what_it_reads else None)
         before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
@@ -101,7 +101,7 @@ class Source:
             self._set_neighbours_aside(before)
 
     def _set_neighbours_aside(self, imported_before: set[str]) -> None:
-        """Another task may have a `model.py` too, and this one may be edited between a notebook's runs."""
+        """Takes the file's own imports out of `sys.modules`. Another task may have a `model.py` too."""
         for name, module in list(sys.modules.items()):
             file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
             top = os.path.join(self.folder, name.partition(".")[0])  # noqa: PTH118 (thousands of modules)

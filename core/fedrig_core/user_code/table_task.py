@@ -1,4 +1,4 @@
-"""A task from a CSV table, with no Python: a small model predicts the target from the other columns."""
+"""Makes a learning task of a CSV table, in which a small model predicts one column from the others."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ HIDDEN = 64
 
 
 class TableModel(PlainModule):
-    """It takes and gives the table's own units. The scales are frozen: saved, but never sent."""
+    """Standardises the inputs of `layers`, and scales their outputs back. The scales are never sent."""
 
     def __init__(
         self, layers: nn.Module, inputs: tuple[Tensor, Tensor], target: tuple[Tensor, Tensor]
@@ -50,7 +50,7 @@ def table_task(path: Path, settings: TableSettings) -> tuple[LearningTask, DataM
 def scaled_task(
     path: Path, manifest: DataManifest, inputs: tuple[Tensor, Tensor], target: tuple[Tensor, Tensor]
 ) -> LearningTask:
-    """Given the means and standard deviations, since a board must use the server's."""
+    """Builds a table's task from given means and standard deviations, so a board can use the server's."""
     train = open_prepared(data_root() / manifest.folder_name).train
     features, classes = train.x.shape[1], len(manifest.label_names)
 

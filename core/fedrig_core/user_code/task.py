@@ -1,4 +1,4 @@
-"""`fedrig.Task`: what a user's task file defines."""
+"""Defines `fedrig.Task`, with which a user's file describes a model and its data."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from fedrig_core.learning.objective import Judge, Metric
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """A model and its data.
+    """Describes a model and the data to train it on.
 
     Samples are an `(inputs, targets)` pair of arrays, tensors or data frames, or a `Dataset` of such pairs.
     `data` returns a dict of samples by device name, or else all the samples, for `data.partition` to deal.

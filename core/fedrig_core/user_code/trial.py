@@ -29,6 +29,8 @@ _UNREPEATABLE = (
 
 @dataclass(frozen=True)
 class Findings:
+    """Holds what a trial found out about a model, and what to tell the user."""
+
     traits: Traits
     loss_reads_last_pass: bool  # something that the forward pass left in the model
     notes: tuple[str, ...]
@@ -37,7 +39,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class _Changes:
-    """What running the model changes, by name."""
+    """Names what changes in the model as it runs."""
 
     saved_in_training: set[str]  # entries of the state dict
     saved_at_all: set[str]
@@ -46,7 +48,7 @@ class _Changes:
 
 
 class Trial:
-    """`module` is newly built. Each check leaves it so, since other builds may share its layers."""
+    """Runs checks on a newly built `module`. Each undoes its changes, as other builds may share layers."""
 
     def __init__(self, module: nn.Module, inputs: Tensor, targets: Tensor) -> None:
         self._module = module
@@ -72,7 +74,7 @@ class Trial:
     def findings(
         self, loss: Judge, output_shape: tuple[int, ...], build: Callable[[], nn.Module]
     ) -> Findings:
-        """`build` is called last, since the user's code may keep the newest model in a global variable."""
+        """Runs every check. It calls `build` last, since a global variable may name the newest model."""
         module = self._module
         self._check_weights_can_be_set()
         with self.attempt():
@@ -123,7 +125,7 @@ class Trial:
         return outputs
 
     def _step(self, loss: Judge) -> tuple[list[Tensor], bool]:
-        """The loss and the gradients, and whether PyTorch's generator is used after the forward pass."""
+        """Returns the loss and gradients, and whether PyTorch's generator is used after the forward pass."""
         outputs = self._outputs()
         generator = torch.get_rng_state()
         with _generator_calls() as calls:  # a checkpoint draws again, and then puts the generator back
@@ -135,7 +137,7 @@ class Trial:
         return [value.detach(), *gradients], bool(calls) or not torch.get_rng_state().equal(generator)
 
     def _changes(self) -> _Changes:
-        """Goes on from a first step. An average of the weights, say, changes only once they have moved."""
+        """Nudges the weights after a first step, runs the model again, and returns what has changed."""
         module, saved = self._module, self._module.state_dict().keys()
         for value in module.parameters():
             if value.grad is not None:
@@ -194,7 +196,7 @@ class Trial:
         return None
 
     def _spectra_agree(self, loss: Judge) -> bool:
-        """Spectra leave rounding where a convolution gives exactly 0, which matters to a sign function."""
+        """Returns whether spectral convolution gives the same step. Its rounding can flip a sign of 0."""
         if not has_large_kernels(self._module):
             return True
         steps = []
@@ -210,7 +212,7 @@ class Trial:
         return _are_close(spectral[:1], direct[:1], 1e-4) and _are_close(spectral[1:], direct[1:], 1e-2)
 
     def _differences_from(self, build: Callable[[], nn.Module], unsent: Collection[str]) -> set[str]:
-        """The saved entries that another build draws otherwise. Nothing else may differ."""
+        """Returns the saved entries that differ in another build, and refuses any other difference."""
         with self.attempt(), torch.no_grad():
             self._module.eval()
             ours = self._outputs().clone()
@@ -229,7 +231,7 @@ class Trial:
         return differing
 
     def _buffers_that_stay(self, changes: _Changes) -> tuple[str, ...]:
-        """No update may be complex or infinite. Such buffers are usually constant masks or tables."""
+        """Returns the complex or infinite buffers, such as masks. They cannot be sent, so may not change."""
         names = changes.not_finite | {
             name for name, value in self._module.named_buffers() if value.is_complex()
         }
@@ -288,7 +290,7 @@ def _check_same_forms(before: dict[str, object], after: dict[str, object]) -> No
 
 
 def _are_close(found: Sequence[Tensor], expected: Sequence[Tensor], share: float) -> bool:
-    """Whether they differ by at most that share of the expected tensors' norm."""
+    """Returns whether they differ by at most that share of the expected tensors' norm."""
     if [each.shape for each in found] != [each.shape for each in expected]:
         return False
     pairs = [

@@ -1,1 +1,1 @@
-"""The real boards of a live run: who they are, what they score, and how they fare."""
+"""Registers the real boards of a live run, collects their scores, and watches their health."""

@@ -1,4 +1,4 @@
-"""The boards that a run expects: checking each one's kit, and hearing what it holds and how it fares."""
+"""Admits the boards that a run expects, and records what data each one holds."""
 
 import json
 import uuid
@@ -28,12 +28,16 @@ _SPELLED_OUT = ("board", "task", "seed", "partition", "device")  # the other ter
 
 @dataclass(frozen=True)
 class Holding:
+    """Says how many samples a board holds, and whether they are its own or were dealt by the server."""
+
     train_samples: int
     test_samples: int
     is_own: bool
 
 
 class Roster:
+    """Checks each board's kit against the run, registers the board, and warns of its health."""
+
     def __init__(
         self,
         federation: Federation,
@@ -86,7 +90,7 @@ class Roster:
             board.dismiss(str(error))
 
     def close(self) -> Federation:
-        """Once every board has registered: the federation, with what they hold."""
+        """Ends registration, and returns the federation with the boards' sample counts."""
         self.is_closed = True
         holdings = {name: asdict(each) for name, each in self.holdings.items()}
         replace_file(self._path, json.dumps({"run_id": self.welcome.run_id, "holdings": holdings}).encode())

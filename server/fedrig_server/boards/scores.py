@@ -1,4 +1,4 @@
-"""Joining scores that were taken in several places into those of the whole population."""
+"""Joins scores that were taken in several places into those of the whole population."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,8 @@ from fedrig_core.learning.evaluation import HISTOGRAM_BINS, Scores
 
 @dataclass(frozen=True)
 class Part:
+    """Holds the scores on the test samples that the server or one board has."""
+
     holder: str
     samples: int
     scores: Scores
@@ -23,7 +25,7 @@ def one_device(accuracy: float | None, loss: float | None, metrics: dict[str, fl
 
 
 def join(parts: Sequence[Part], powers: Mapping[str, int]) -> Scores:
-    """What evaluating all their samples in one place would give.
+    """Returns the scores that evaluating all the parts' samples in one place would give.
 
     A metric in `powers` is a root of a mean of that power. Any other is some function of all the samples,
     such as F1, which no sum of parts gives. So it stays apart, under its holder's name.

@@ -1,4 +1,4 @@
-"""Evaluating a model where some boards hold test data that the server never sees."""
+"""Evaluates a model when some boards hold test data that the server never sees."""
 
 import math
 import uuid
@@ -23,6 +23,8 @@ _TABLE_POWERS = {"rmse": 2, "mae": 1}
 
 
 class Scorer:
+    """Has each board score the model on its own test data, and joins those scores with the server's."""
+
     def __init__(
         self, federation: Federation, grid: GrpcGrid, roster: Roster, warn: Callable[[str], None]
     ) -> None:
@@ -33,7 +35,7 @@ class Scorer:
         self._powers = _TABLE_POWERS if kept_data(federation.experiment).feature_names else {}
 
     def __call__(self, model: Weights) -> Scores:
-        """The model goes out at the real link's speed, whatever the trace says: the clock stands."""
+        """Scores the model. Device time stands still meanwhile, so no trace or link limit applies."""
         federation, arrays = self._federation, records.to_record(self._federation.layout.named(model))
         asked = []
         for name, device in self._roster.places.items():

@@ -1,1 +1,1 @@
-"""The live page and `report.html`: one set of views, fed by a digest of a run's events."""
+"""Shows a run in the browser, as a live page or as `report.html`. Both are built from its events."""

@@ -1,4 +1,4 @@
-"""The messages that a page needs to show a run as it stands. A later one replaces any of the same key."""
+"""Keeps the messages that a page needs to show a run. A new message replaces any of the same key."""
 
 import threading
 from collections.abc import Hashable
@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 
 class Feed:
-    """The run writes and any number of pages read. Each message is encoded once, whoever reads it."""
+    """Stores the messages that a run writes and any number of pages read. Each is encoded once."""
 
     def __init__(self) -> None:
         self._messages: dict[Hashable, tuple[int, bytes]] = {}  # in the order of their numbers
@@ -16,7 +16,7 @@ class Feed:
         self._lock = threading.Lock()
 
     def put(self, kind: str, content: object, key: Hashable = None) -> int:
-        """Returns the message's size in bytes."""
+        """Stores a message, and returns its size in bytes."""
         message = to_json((kind, content), inf_nan_mode="null")
         with self._lock:
             self._count += 1
@@ -29,7 +29,7 @@ class Feed:
             self._messages.pop((kind, key), None)
 
     def since(self, cursor: int) -> tuple[int, list[bytes]]:
-        """The next cursor, and what is new to a reader at `cursor`. A new reader is at 0."""
+        """Returns the next cursor, and what is new to a reader at `cursor`. A new reader is at 0."""
         with self._lock:
             entries = list(takewhile(lambda entry: entry[0] > cursor, reversed(self._messages.values())))
             cursor = self._count

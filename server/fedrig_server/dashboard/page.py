@@ -1,4 +1,4 @@
-"""The page as one file. With runs in it, it is a report; without, it asks its server for the feed."""
+"""Builds the dashboard as one HTML file, which either contains its runs or asks a server for them."""
 
 import base64
 import hashlib
@@ -11,7 +11,7 @@ _START = 'import "fedrig/main.js";'
 
 
 def page(runs: Mapping[str, Iterable[bytes]] | None = None) -> bytes:
-    """`runs` has each run's messages under its name."""
+    """Returns the page. With `runs`, which has each run's messages by name, it needs no server."""
     # A page that is opened from disk may not load modules from there, so they travel inside it.
     modules = {
         f"fedrig/{path.name}": "data:text/javascript;charset=utf-8;base64," + _base64(path.read_bytes())

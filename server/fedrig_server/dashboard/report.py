@@ -1,4 +1,4 @@
-"""`report.html`: the page with one run or several inside it."""
+"""Writes `report.html`, which is the dashboard with one run or several inside it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _LEAST_TIMELINE_BYTES = 1e6
 
 
 def write_report(runs: Sequence[Path], path: Path, all_rounds: bool = False) -> None:
-    """From the runs' event logs, which may lack their ends."""
+    """Writes a report from the runs' event logs, which need not be complete."""
     digests = {name: _read(run, all_rounds) for name, run in zip(_names(runs), runs, strict=True)}
     save_report(digests, path, all_rounds)
 
@@ -55,7 +55,7 @@ def _messages(digest: Digest, share: float) -> list[bytes]:
 
 
 def _names(runs: Sequence[Path]) -> list[str]:
-    """The folders' names, with as much of their paths as tells them apart."""
+    """Returns the folders' names, with as much of their paths as tells them apart."""
     paths = [run.resolve().parts for run in runs]
     for depth in range(1, max(map(len, paths)) + 1):
         names = [Path(*parts[-depth:]).as_posix() for parts in paths]

@@ -1,4 +1,4 @@
-"""The run's port: the page at /, its feed, and /metrics. Nothing here can change a run."""
+"""Serves the live page at /, its feed, and /metrics. No request can change a run."""
 
 import ipaddress
 import os
@@ -24,7 +24,7 @@ _LAST_SEND_S = 3.0  # how long a slow page may hold up the command's end
 
 
 class Dashboard(socketserver.ThreadingTCPServer):
-    """Binds when it is made, and serves inside `with`. Its `digest` has to be given the run's events."""
+    """Serves a run's page inside `with`. It binds its port when made, and `digest` needs the events."""
 
     daemon_threads = True
     request_queue_size = 32
@@ -54,7 +54,7 @@ class Dashboard(socketserver.ThreadingTCPServer):
         return page()
 
     def answers_to(self, host_header: str) -> bool:
-        """Any site can point a name of its own at this machine, and then read what that name serves."""
+        """Returns whether a Host header names this machine. Any site can point its own name here."""
         with suppress(ValueError):
             name = urlsplit(f"//{host_header}").hostname or ""
             return name in self._names or name.endswith(".localhost") or bool(ipaddress.ip_address(name))
@@ -67,7 +67,7 @@ class Dashboard(socketserver.ThreadingTCPServer):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        """Open pages get the rest of the run first, so that they need no server afterwards."""
+        """Sends open pages the rest of the run, so that they need no server afterwards, and closes."""
         self.closing.set()
         with suppress(OSError):
             socket.create_connection((self._host, self.port), timeout=1).close()  # wakes `_accept`
@@ -123,7 +123,7 @@ class _Handler(MetricsHandler):
         self.wfile.write(body or b"retry: 1000\n\n")
 
     def _send_feed(self) -> None:
-        """Server-sent events, which even a hidden tab reads: the whole run, and then its news."""
+        """Sends the whole run and then its news, as server-sent events, which even a hidden tab reads."""
         digest, cursor, kind, sent_s = self.server.digest, 0, b"whole", time.monotonic()
         while True:
             is_last = self.server.closing.is_set()

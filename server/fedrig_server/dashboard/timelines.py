@@ -1,4 +1,4 @@
-"""Each round's tasks, packed small. They are the bulk of a run, so a very long one keeps a sample."""
+"""Packs each round's tasks for the page, and chooses which rounds a very long run keeps."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from fedrig_core.record.events import PHASES, TaskEnded
 
 
 def task_row(task: TaskEnded, tally: int) -> list[object]:
-    """As `unpack` in static/tasks.js reads it. Times are in milliseconds."""
+    """Packs a task as `unpack` in static/tasks.js reads it. Times are in milliseconds."""
     measured = task.measured
     row: list[object] = [
         task.device,
@@ -29,7 +29,7 @@ def task_row(task: TaskEnded, tally: int) -> list[object]:
 
 
 def rounds_that_fit(sizes: Mapping[int, int], budget_bytes: float) -> set[int]:
-    """All, if they fit. Otherwise the latest, and before those every 2nd, 4th, 8th... from the first."""
+    """Returns all rounds if they fit, or else the latest and every 2nd, 4th, 8th... of the earlier."""
     if sum(sizes.values()) <= budget_bytes:
         return set(sizes)
     latest, used = set[int](), 0

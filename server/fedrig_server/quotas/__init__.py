@@ -1,1 +1,1 @@
-"""CPU quotas and memory limits: the one helper that holds the Docker socket, and its client."""
+"""Sets workers' CPU quotas and memory limits, through the one helper that holds the Docker socket."""

@@ -1,4 +1,4 @@
-"""Asking the helper for a quota."""
+"""Asks the quota helper to limit a worker's CPU or memory."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ _TIMEOUT_S = 15
 
 
 class QuotaError(FedrigError):
-    pass
+    """Says that the quota helper did not answer, or could not set a limit."""
 
 
 class QuotaClient:
-    """Made and used on the Grid's event loop."""
+    """Calls the quota helper. It must be made and used on the Grid's event loop."""
 
     def __init__(self, address: str) -> None:
         options = (*DIRECT_OPTIONS, ("grpc.dns_min_time_between_resolutions_ms", 1000))
@@ -25,11 +25,11 @@ class QuotaClient:
         self._stub = QuotasStub(self._channel)
 
     async def set(self, hostname: str, percent: int | None) -> None:
-        """None lifts the quota."""
+        """Sets a worker's CPU quota, or lifts it if `percent` is None."""
         await self._ask(self._stub.Set, QuotaRequest(hostname=hostname, percent=percent))
 
     async def set_memory(self, hostname: str, limit_bytes: int | None) -> None:
-        """None lifts the limit."""
+        """Sets a worker's memory limit, or lifts it if `limit_bytes` is None."""
         await self._ask(self._stub.SetMemory, MemoryRequest(hostname=hostname, limit_bytes=limit_bytes))
 
     async def _ask(self, method: Any, request: QuotaRequest | MemoryRequest) -> None:

@@ -1,4 +1,4 @@
-"""The one process that holds the Docker socket, which is root on the host.
+"""Runs the only process that holds the Docker socket, which gives root on the host.
 
 It can do one thing: set the CPU quota and the memory limit of a worker in its own Compose project.
 """
@@ -26,6 +26,8 @@ _UNLIMITED_BYTES = 2**62  # in an update, Docker ignores 0 and does not pass -1 
 
 
 class QuotaHelper(QuotasServicer):
+    """Serves requests to limit the CPU or the memory of a worker's container."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._workers: dict[str, Container] = {}
@@ -40,7 +42,7 @@ class QuotaHelper(QuotasServicer):
         return QuotaReply()
 
     def SetMemory(self, request: MemoryRequest, context: grpc.ServicerContext) -> QuotaReply:
-        """Lifting undoes only what this helper did, so a limit from the Compose file stays."""
+        """Sets a memory limit, or puts back the one that the Compose file gave."""
         with self._worker(request.hostname, context) as worker:
             if request.HasField("limit_bytes"):
                 before = worker.attrs["HostConfig"]

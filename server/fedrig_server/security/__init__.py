@@ -1,1 +1,1 @@
-"""Who may attach from beyond loopback: the authority, its certificates, and the check on each peer."""
+"""Issues and checks the certificates that let workers and boards attach from other machines."""

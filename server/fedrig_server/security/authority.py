@@ -1,4 +1,4 @@
-"""The user's own certificate authority, which is a folder.
+"""Manages the user's own certificate authority, which is a folder with these contents.
 
 key.pem      the authority's key, which only `issue` reads
 server/      all that a server needs, and all that its container is given: see `gate.py`
@@ -27,13 +27,15 @@ def authority_folder() -> Path:
 
 
 class Authority:
+    """Issues and revokes the certificates of boards and workers."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.server_folder = folder / "server"
 
     @classmethod
     def open(cls, folder: Path | None = None) -> Self:
-        """It is made on first use."""
+        """Opens the authority, and creates it on first use."""
         authority = cls(folder or authority_folder())
         if not os.path.isdir(authority.server_folder):  # noqa: PTH112 (Path raises on a closed folder)
             with authority._changing():
@@ -45,11 +47,11 @@ class Authority:
         return Gate(self.server_folder)
 
     def holders(self) -> dict[str, Holder]:
-        """Those whose certificates are valid, by name."""
+        """Returns the holders of valid certificates, by name."""
         return {holder.name: holder for holder in self.gate().holders()}
 
     def issue(self, name: str, role: Literal["board", "worker"] = "board") -> dict[str, bytes]:
-        """The files of an identity folder. The name's earlier certificate is revoked."""
+        """Returns the files of a new identity for `name`, and revokes its earlier certificate."""
         check_name(name)
         gate = self.gate()
         with self._changing():
@@ -113,7 +115,7 @@ def write_identity(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """Whole or not at all, and for its owner's eyes alone."""
+    """Writes a file that only its owner can read, either whole or not at all."""
     draft = path.with_name(f".{uuid.uuid4().hex}")
     draft.touch(0o600, exist_ok=False)
     draft.write_bytes(content)

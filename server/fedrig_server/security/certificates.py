@@ -1,4 +1,4 @@
-"""Making X.509 certificates, and reading whom one names."""
+"""Makes X.509 certificates, and reads whom one names."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,13 +15,15 @@ _VALID_FROM, _VALID_UNTIL = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12,
 
 @dataclass(frozen=True)
 class Holder:
+    """Identifies whom a certificate was issued to."""
+
     name: str
     role: str  # "authority", "server", "board" or "worker"
     fingerprint: str
 
     @classmethod
     def of(cls, certificate_pem: bytes) -> Self:
-        """Raises ValueError unless it is a certificate of fedrig's form. Its signature is not checked."""
+        """Reads a certificate without checking its signature. Raises ValueError unless it is fedrig's."""
         certificate = x509.load_pem_x509_certificate(certificate_pem)
         (name,), (role,) = map(
             certificate.subject.get_attributes_for_oid,
@@ -31,7 +33,7 @@ class Holder:
 
 
 def certify(name: str, role: str, signer: tuple[bytes, bytes] | None) -> tuple[bytes, bytes]:
-    """A new certificate and its key, as PEM. `signer` is the authority's pair; without it, that is made."""
+    """Returns a new certificate and key as PEM, signed by the pair `signer`, or else self-signed."""
     key = signing_key = ec.generate_private_key(ec.SECP256R1())
     subject = issuer = x509.Name(
         [

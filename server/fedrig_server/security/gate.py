@@ -1,4 +1,4 @@
-"""The server's side of mutual TLS. It holds no key that can sign a certificate.
+"""Implements the server's side of mutual TLS. It holds no key that can sign a certificate.
 
 TLS proves that the authority signed a peer's certificate. To be admitted, that certificate must also lie in
 `valid/`, which is read anew each time, so that revoking needs no restart and no clock.
@@ -18,6 +18,8 @@ VALID_FOLDER = "valid"
 
 
 class Gate:
+    """Supplies the server's TLS credentials, and admits the peers whose certificates are not revoked."""
+
     def __init__(self, folder: Path) -> None:
         self._valid = folder / VALID_FOLDER
         try:
@@ -47,6 +49,6 @@ class Gate:
 
 
 def holder_of(context: grpc.aio.ServicerContext[Any, Any]) -> Holder | None:
-    """Whom TLS has proved the peer to be. None on a plain port."""
+    """Returns whom TLS has proved the peer to be, or None on a port without TLS."""
     certificates = list(context.auth_context().get("x509_pem_cert", ()))
     return Holder.of(certificates[0]) if certificates else None

@@ -1,4 +1,4 @@
-"""Training many devices' copies of a chain at once, as batched matrix products.
+"""Trains many devices' copies of a chain of linear layers at once, as batched matrix products.
 
 Devices are stacked with the longest job first, so those still at work are always the front of the stack.
 A short batch is padded with repeats of its last sample, which get no weight.
@@ -28,7 +28,7 @@ _KEPT_VALUES = 8_000_000  # of the inputs that are converted once for all epochs
 
 
 class BatchedTrainer:
-    """Gives what `Trainer` gives, to rounding. It keeps nothing between calls, so threads may share it."""
+    """Trains many jobs at once, with `Trainer`'s results up to rounding. Threads may share one."""
 
     def __init__(
         self, chain: Chain, layout: Layout, experiment: Experiment, data: Split, processor: torch.device = CPU
@@ -46,7 +46,7 @@ class BatchedTrainer:
     def train(
         self, problems: Sequence[LocalProblem], jobs: Sequence[Job], check: Callable[[], None] = lambda: None
     ) -> list[Trained]:
-        """The jobs are of one round. `check` is called now and then, and may raise."""
+        """Trains jobs of one round. `check` is called now and then, and may raise."""
         stacks: dict[object, list[int]] = {}
         for index in sorted(range(len(jobs)), key=lambda index: -jobs[index].steps):
             problem = problems[index]
@@ -110,7 +110,7 @@ class BatchedTrainer:
         return roots
 
     def _stack(self, vectors: Sequence[Tensor | None]) -> list[Tensor]:
-        """For each parameter, (device, output, input). A bias has one input. A missing vector is zero."""
+        """Splits vectors into one (device, output, input) tensor for each parameter. None counts as zeros."""
         some = next((vector for vector in vectors if vector is not None), None)
         if some is None:
             return []
@@ -126,7 +126,7 @@ class BatchedTrainer:
         ]
 
     def _forward(self, parameters: Sequence[Tensor], inputs: Tensor) -> list[Tensor]:
-        """The input of each layer, then the logits, all as (device, feature, sample)."""
+        """Returns the input of each layer, then the logits, all as (device, feature, sample)."""
         values = [inputs]
         for layer in self._chain:
             if not isinstance(layer, Linear):
@@ -140,7 +140,7 @@ class BatchedTrainer:
     def _step(
         self, descent: Descent, inputs: Tensor, targets: Tensor, shares: Tensor, ones: Tensor
     ) -> Tensor:
-        """Returns the logits, from before the step."""
+        """Takes one step on every device, and returns the logits from before it."""
         parameters, is_plain, rate = descent.parameters, descent.is_plain, descent.training.learning_rate
         values = self._forward(parameters, inputs)
         error = torch.addcmul(targets, values[-1].softmax(1), shares)
@@ -164,7 +164,7 @@ class BatchedTrainer:
     def _batches(
         self, jobs: list[Job], starts: Indices, held: Indices, check: Callable[[], None]
     ) -> Iterator[tuple[Tensor, ...]]:
-        """Each step's inputs, minus its weighted one-hot labels, its samples' weights, and ones."""
+        """Yields each step's inputs, negated and weighted one-hot labels, sample weights, and ones."""
         training = self._experiment.training
         orders = sample_orders(self._experiment, jobs, held.tolist())
         lengths = np.array([len(order) for order in orders])
@@ -190,7 +190,7 @@ class BatchedTrainer:
             yield from zip(*(each.split_with_sizes(counts) for each in parts), strict=True)
 
     def _source(self, places: Indices) -> tuple[Indices, Callable[[Indices], tuple[Tensor, Tensor]]]:
-        """Where and how to fetch them. Converting pixels in every epoch would cost more than the steps."""
+        """Returns indices and a function that fetches them. Pixels are converted once, for all epochs."""
         if self._experiment.training.epochs == 1 or self._data.x.dtype.kind == "f":
             return places, self._fetch
         distinct, among_distinct = np.unique(places, return_inverse=True)
@@ -230,10 +230,10 @@ class BatchedTrainer:
 
 
 def _shaped(places: Indices, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Inputs as (row, feature, sample), and labels as (row, 1, sample)."""
+    """Returns inputs as (row, feature, sample), and labels as (row, 1, sample)."""
     return inputs.reshape(*places.shape, -1).mT, labels.view(len(places), 1, -1)
 
 
 def _rows(stacks: Sequence[Tensor]) -> Tensor:
-    """Each device's vector."""
+    """Joins the stacked parameters into one vector for each device."""
     return torch.cat([stack.flatten(1) for stack in stacks], dim=1).cpu()

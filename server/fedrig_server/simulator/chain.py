@@ -1,4 +1,4 @@
-"""Showing that a model is nothing but linear layers and activations, one after another.
+"""Checks whether a model is a chain: nothing but linear layers and activations, one after another.
 
 A model passes only if its trace says so in training and in evaluation, nothing that a trace cannot see is
 attached to it, and autograd agrees with the chain on a probe. Any doubt raises `NotAChain`.
@@ -25,12 +25,12 @@ from fedrig_core.learning.weights import Layout
 
 
 class NotAChain(Exception):
-    """Its text says why, to the user."""
+    """Says why a model is not a chain, in words for the user."""
 
 
 @dataclass(frozen=True)
 class Linear:
-    """Places among the module's parameters."""
+    """Describes a linear layer by the indices of its weight and bias among the module's parameters."""
 
     weight: int
     bias: int | None
@@ -38,6 +38,8 @@ class Linear:
 
 @dataclass(frozen=True)
 class Activation:
+    """Holds an activation function and its derivative."""
+
     apply: Callable[[Tensor], Tensor]
     backward: Callable[[Tensor, Tensor], Tensor]  # from the gradient at its output, and that output
 
@@ -61,7 +63,7 @@ _SHAPE, _BATCH = object(), object()  # stand for `x.shape` and `x.shape[0]`
 
 
 def find_chain(module: nn.Module, sample_shape: tuple[int, ...]) -> Chain:
-    """The module is left as it was."""
+    """Returns the model's layers, or raises `NotAChain`. The module is left as it was."""
     _check_parts(module)
     layout = Layout(module)
     layout.write(module, weights := layout.read(module))
@@ -178,7 +180,7 @@ def _flattens(kind: object, arguments: tuple[Any, ...], width: int) -> bool:
 
 
 class _OnlyChainCalls(TorchFunctionMode):
-    """A trace misses work on real tensors, such as clamping each of `self.parameters()`."""
+    """Refuses any call that a chain would not make. A trace misses those on real tensors."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ not in _CHAIN_CALLS:
@@ -187,7 +189,7 @@ class _OnlyChainCalls(TorchFunctionMode):
 
 
 def _check_on_probe(module: nn.Module, chain: Chain, sample_shape: tuple[int, ...]) -> None:
-    """A trace shows neither `no_grad`, nor a custom backward pass, nor code that hides from the tracer."""
+    """Compares the model with the chain on random inputs. A trace misses `no_grad` and custom gradients."""
     parameters, draws = [*module.parameters()], torch.Generator().manual_seed(0)
     with torch.no_grad():
         for value in parameters:  # initial weights of zero would hide everything

@@ -1,4 +1,4 @@
-"""Training a round's devices: in stacks if the model is a chain, or else one by one, on every core."""
+"""Trains a round's devices on every core: in stacks if the model is a chain, or else one by one."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _CPU_STACK_VALUES, _GPU_STACK_VALUES = 500_000, 20_000_000
 
 
 class CohortTrainer:
-    """How the work is cut never depends on the number of cores, and so neither does any result."""
+    """Trains many jobs on a pool of threads. No result depends on the number of threads."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class CohortTrainer:
         problem_of: Callable[[Job], LocalProblem],
         deliver: Callable[[Job, Trained], None],
     ) -> None:
-        """Both functions are called from the pool's threads, so that only the work in hand is in memory."""
+        """Trains the jobs. The pool's threads call both functions, so only current work is in memory."""
         # Longest first: the cores end together, and a stack's jobs are alike.
         ordered, size = sorted(jobs, key=lambda job: -job.steps), self._stack_size
 

@@ -10,7 +10,7 @@ from fedrig_server.federation import Federation
 
 
 def gpu_problem(federation: Federation, gpu: torch.device) -> str | None:
-    """Why the model cannot train there. PyTorch also offers cards that are too old for its kernels."""
+    """Returns why the model cannot train on `gpu`, if so. PyTorch also offers cards that are too old."""
     assert federation.data is not None
     if traits_of(federation.module).runs_alone:
         return (
