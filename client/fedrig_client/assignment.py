@@ -28,13 +28,13 @@ _RETRY_S = 0.02
 
 
 @dataclass(frozen=True)
-class Workplace:
+class Session:
     """What a worker's tasks share while it is attached to one server."""
 
     runner: Runner
     uplink: Uplink
     training_thread: Executor
-    tell: Callable[[FromWorker], None]
+    send: Callable[[FromWorker], None]
 
 
 class _BrokenStreamError(Exception):
@@ -42,12 +42,12 @@ class _BrokenStreamError(Exception):
 
 
 class Assignment:
-    def __init__(self, task_id: str, offer: rig_pb2.Offer, place: Workplace) -> None:
+    def __init__(self, task_id: str, offer: rig_pb2.Offer, session: Session) -> None:
         self.task_id = task_id
         self._offer = offer
-        self._place = place
-        self._hollow = flower_internals.from_bytes(offer.envelope.message)
-        self._device = self._hollow.metadata.dst_node_id
+        self._session = session
+        self._envelope_message = flower_internals.from_bytes(offer.envelope.message)
+        self._device = self._envelope_message.metadata.dst_node_id
         self._started: asyncio.Future[float] = asyncio.get_running_loop().create_future()
         self._received: deque[bytes] = deque()
         self._received_bytes = 0
@@ -63,7 +63,7 @@ class Assignment:
         self._started.set_result(time.perf_counter())
 
     def set_online(self, is_online: bool) -> None:
-        self._place.runner.set_paused(not is_online)
+        self._session.runner.set_paused(not is_online)
         if not is_online:
             self._stream = None
             if self._attempt is not None:
@@ -75,17 +75,19 @@ class Assignment:
         if self._pacer is not None:
             self._pacer.stop()
         if self._computing is not None and not self._computing.done():
-            self._place.runner.abandon()
-        self._place.runner.set_paused(False)
-        self._place.uplink.disconnect()
+            self._session.runner.abandon()
+        self._session.runner.set_paused(False)
+        self._session.uplink.disconnect()
         pending = [each for each in (self._running, self._computing) if each is not None]
         await asyncio.gather(*pending, return_exceptions=True)
         account = self._pacer.account() if self._pacer else rig_pb2.Finished()
         account.task_cpu_s = time.process_time() - self._began_cpu_s
         account.downloaded_bytes = self._received_bytes
-        self._place.runner.add_to(account)
+        self._session.runner.add_to(account)
         if self._computing is not None:
-            await self._on_training_thread(lambda: self._place.runner.conclude(self._hollow, state_draft))
+            await self._on_training_thread(
+                lambda: self._session.runner.conclude(self._envelope_message, state_draft)
+            )
         return account
 
     async def _run(self) -> None:
@@ -94,34 +96,34 @@ class Assignment:
             spans = tuple((span.leaves_s, span.returns_s) for span in self._offer.pace.outages)
             await self._work(TaskClock(await self._started, Outages(spans)))
         except OutOfMemoryError:
-            self._tell(FromWorker(out_of_memory=Signal()))
+            self._send(FromWorker(out_of_memory=Signal()))
         except Exception as error:
-            self._tell(
+            self._send(
                 FromWorker(failure=(str(error) if isinstance(error, FedrigError) else repr(error))[:2000])
             )
 
     async def _prepare(self) -> None:
         """None of this is timed. The server starts the clock once it sees the connection."""
         pace = self._offer.pace
-        idle_bytes = await self._on_training_thread(lambda: self._place.runner.prepare(self._device))
+        idle_bytes = await self._on_training_thread(lambda: self._session.runner.prepare(self._device))
         if idle_bytes is not None:
-            self._tell(FromWorker(idle_bytes=idle_bytes))
+            self._send(FromWorker(idle_bytes=idle_bytes))
         shape = Shape(pace.uplink_bytes_per_s, pace.latency_s, pace.loss)
-        await self._place.uplink.configure(shape if pace.by_tc else None)
-        await self._persist(self._connect)
+        await self._session.uplink.configure(shape if pace.by_tc else None)
+        await self._retry_through_outages(self._connect)
 
     async def _work(self, clock: TaskClock) -> None:
         pace = self._offer.pace
-        await self._persist(self._download)
-        self._tell(FromWorker(downloaded=Signal()))
+        await self._retry_through_outages(self._download)
+        self._send(FromWorker(downloaded=Signal()))
         work = Work(self._device, self._offer.SerializeToString(), clock, clock.now_s())
         pacer = self._pacer = Pacer(clock, work.began_s, pace.training_s)
-        compute = partial(self._place.runner.compute, work, self._received, pacer)
+        compute = partial(self._session.runner.compute, work, self._received, pacer)
         self._computing = self._on_training_thread(lambda: pacer.run(compute))
         envelope, values = await asyncio.shield(self._computing)
-        self._tell(FromWorker(computed=envelope))
+        self._send(FromWorker(computed=envelope))
         await pacer.hold_until_due()
-        self._tell(FromWorker(uploading=Signal()))
+        self._send(FromWorker(uploading=Signal()))
         sender, since_s = Sender(values, pace.uplink_bytes_per_s, pace.by_tc, pace.setup_s), clock.now_s()
 
         async def upload() -> None:
@@ -130,9 +132,9 @@ class Assignment:
                 await stream.write(chunk)
             await _read(stream)  # nothing more comes: the server ends the task, or the connection breaks
 
-        await self._persist(upload)
+        await self._retry_through_outages(upload)
 
-    async def _persist(self, operation: Callable[[], Awaitable[object]]) -> None:
+    async def _retry_through_outages(self, operation: Callable[[], Awaitable[object]]) -> None:
         """Try again, on a new connection, each time that the link comes back."""
 
         async def attempt() -> None:
@@ -140,7 +142,7 @@ class Assignment:
 
         # An attempt that breaks just as the task is cancelled takes the cancellation with it.
         while not self._running.cancelling():
-            await self._place.uplink.online.wait()
+            await self._session.uplink.online.wait()
             self._attempt = asyncio.ensure_future(attempt())
             try:
                 return await self._attempt
@@ -153,7 +155,7 @@ class Assignment:
 
     async def _connect(self) -> tuple[Stream, int]:
         if self._stream is None:
-            stream = self._place.uplink.connect()
+            stream = self._session.uplink.connect()
             await stream.write(
                 Chunk(
                     task_id=self.task_id,
@@ -185,11 +187,11 @@ class Assignment:
                     raise
                 raise FedrigError(describe_failure(error, ())) from error
 
-        return asyncio.get_running_loop().run_in_executor(self._place.training_thread, guarded)
+        return asyncio.get_running_loop().run_in_executor(self._session.training_thread, guarded)
 
-    def _tell(self, news: FromWorker) -> None:
-        news.task_id = self.task_id
-        self._place.tell(news)
+    def _send(self, message: FromWorker) -> None:
+        message.task_id = self.task_id
+        self._session.send(message)
 
 
 async def _read(stream: Stream) -> Chunk:

@@ -42,10 +42,10 @@ def serve(pipe: Connection, welcome_bytes: bytes) -> None:
         stack.enter_context(flower_internals.zero_updates_clippable())
         runner: LocalRunner | None = None
         while True:
-            order, *arguments = pipe.recv()
+            command, *arguments = pipe.recv()
             try:
                 runner = runner or _load(Welcome.FromString(welcome_bytes), stack)
-                _ORDERS[order](pipe, runner, *arguments)
+                _COMMANDS[command](pipe, runner, *arguments)
             except (FedrigError, OSError) as error:
                 pipe.send(FedrigError(str(error)))
 
@@ -101,7 +101,7 @@ def _conclude(pipe: Connection, runner: LocalRunner, task: bytes, state_draft: s
     pipe.send(None)
 
 
-_ORDERS: dict[str, Any] = {"prepare": _prepare, "compute": _compute, "conclude": _conclude}
+_COMMANDS: dict[str, Any] = {"prepare": _prepare, "compute": _compute, "conclude": _conclude}
 
 
 def _cpu_s() -> float:

@@ -42,7 +42,7 @@ class HostedRunner:
         self._warm_up: tuple[Work, Sequence[bytes]] | None = None
         self._is_paused = self._is_closed = self._is_abandoned = False
         self._account = Finished()
-        self._idle_cpu_s = self._last_cpu_s = self._buried_cpu_s = 0.0
+        self._idle_cpu_s = self._last_cpu_s = self._reaped_cpu_s = 0.0
         self._kills = 0
         self._flower_warnings: list[str] = []
 
@@ -53,7 +53,7 @@ class HostedRunner:
                 self._start()
             self._ask("prepare", device)
         except (EOFError, OSError) as error:
-            raise FedrigError(f"the ClientApp's process {self._bury()} while it was starting") from error
+            raise FedrigError(f"the ClientApp's process {self._reap()} while it was starting") from error
         release_freed_memory()
         memory = read_memory()
         self._idle_cpu_s, self._kills = self._cpu_s(), memory.kills
@@ -64,14 +64,14 @@ class HostedRunner:
         task = flower_internals.from_bytes(offer.envelope.message)
         self._account.memory_limit_bytes = read_memory().limit_bytes or 0
         if self._warm_up is None and task.metadata.message_type.startswith("train"):
-            unhurried = Offer(envelope=offer.envelope).SerializeToString()
-            self._warm_up = Work(work.device, unhurried, TaskClock(0.0, Outages()), 0.0), list(received)
+            unpaced = Offer(envelope=offer.envelope).SerializeToString()
+            self._warm_up = Work(work.device, unpaced, TaskClock(0.0, Outages()), 0.0), list(received)
         try:
             packed, (app_cpu_s, cpu_s, paced_s) = self._call(
                 work, received, pacer.watch_quota, received.clear
             )
         except (EOFError, OSError):
-            ending = self._bury()
+            ending = self._reap()
             if not self._is_abandoned and read_memory().kills > self._kills:
                 raise OutOfMemoryError from None
             return wire.pack(failure(f"the ClientApp's process {ending}", task))
@@ -86,7 +86,7 @@ class HostedRunner:
         try:
             self._ask("conclude", flower_internals.to_bytes(task), state_draft)
         except (EOFError, OSError) as error:
-            ending = self._bury()
+            ending = self._reap()
             if state_draft:
                 raise FedrigError(f"the ClientApp's process {ending} before its state was saved") from error
 
@@ -113,7 +113,7 @@ class HostedRunner:
             account.app_cpu_s = own.app_cpu_s
 
     def add_to_health(self, health: Health) -> None:
-        health.cpu_s += self._buried_cpu_s + self._cpu_s()
+        health.cpu_s += self._reaped_cpu_s + self._cpu_s()
         with suppress(psutil.Error):
             if child := self._child:
                 health.resident_bytes += child[1].memory_info().rss
@@ -123,7 +123,7 @@ class HostedRunner:
         self._signal(psutil.Process.kill)
 
     def _start(self) -> None:
-        self._bury()
+        self._reap()
         os.environ.update(_ONE_CORE, CUDA_VISIBLE_DEVICES="-1")
         context: Any = multiprocessing.get_context(START_METHOD)
         hosting = self._welcome.hosting
@@ -164,9 +164,9 @@ class HostedRunner:
             missing -= len(values[-1])
         return (envelope, values), times_s
 
-    def _ask(self, *order: object) -> None:
+    def _ask(self, *command: object) -> None:
         assert self._child is not None
-        self._child[2].send(order)
+        self._child[2].send(command)
         self._answer()
 
     def _answer(self) -> Any:
@@ -175,14 +175,14 @@ class HostedRunner:
             raise answer
         return answer
 
-    def _bury(self) -> str:
+    def _reap(self) -> str:
         """Returns how the process ended."""
         if self._child is None:
             return "could not be made"
         process, _, pipe = self._child
         process.join(1)
         self._signal(psutil.Process.kill)
-        self._child, self._buried_cpu_s, self._last_cpu_s = None, self._buried_cpu_s + self._last_cpu_s, 0.0
+        self._child, self._reaped_cpu_s, self._last_cpu_s = None, self._reaped_cpu_s + self._last_cpu_s, 0.0
         pipe.close()
         status = process.exitcode or 0
         return f"ended with status {status}" if status >= 0 else f"was killed by signal {-status}"

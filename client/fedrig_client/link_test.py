@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import IO
 
 _GREETING = b"fedrig is listening\n"
-_ORDER = struct.Struct("!QQ")
+_REQUEST = struct.Struct("!QQ")
 _BLOCK = os.urandom(65_536)  # nothing on the way can compress it
 
 
@@ -18,7 +18,7 @@ def await_greeting(source: IO[bytes]) -> None:
 
 
 def exchange(target: IO[bytes], source: IO[bytes], down_bytes: int, up_bytes: int) -> None:
-    target.write(_ORDER.pack(down_bytes, up_bytes))
+    target.write(_REQUEST.pack(down_bytes, up_bytes))
     _send(target, down_bytes)
     _receive(source, up_bytes + 1)  # one more, to say that all has arrived
 
@@ -26,8 +26,8 @@ def exchange(target: IO[bytes], source: IO[bytes], down_bytes: int, up_bytes: in
 def answer(source: IO[bytes], target: IO[bytes]) -> None:
     target.write(_GREETING)
     target.flush()
-    while len(order := source.read(_ORDER.size)) == _ORDER.size:
-        down_bytes, up_bytes = _ORDER.unpack(order)
+    while len(request := source.read(_REQUEST.size)) == _REQUEST.size:
+        down_bytes, up_bytes = _REQUEST.unpack(request)
         _receive(source, down_bytes)
         _send(target, up_bytes + 1)
 

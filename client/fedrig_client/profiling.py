@@ -51,7 +51,7 @@ def profile(
     batch_size = experiment.training.batch_size
     with short_collections():
         step_ms, step_fixed_ms, task_fixed_ms = time_tasks(
-            task_doer(experiment, task, module, shard), batch_size, seconds
+            make_task_runner(experiment, task, module, shard), batch_size, seconds
         )
     timed = Timed(
         model=experiment.model or next(iter(task.models)),
@@ -95,7 +95,7 @@ def time_tasks(
     return Normal(mean=step_ms, sd=step_ms * spread), step_fixed_ms, task_fixed_ms
 
 
-def task_doer(experiment: Experiment, task: LearningTask, module: nn.Module, shard: Shard) -> DoTask:
+def make_task_runner(experiment: Experiment, task: LearningTask, module: nn.Module, shard: Shard) -> DoTask:
     """A worker's training phase, from the model's records to the update's."""
     torch.set_num_threads(1)  # as in a worker
     uncapped = experiment.training.model_copy(update={"max_samples": None})
@@ -151,7 +151,7 @@ def _main(home: str, seconds: str = "") -> None:
         if seconds:
             print(f"fedrig:profile={profile(*work, float(seconds)).model_dump_json()}")
         else:
-            task_doer(*work)(1, kit.experiment.training.batch_size)
+            make_task_runner(*work)(1, kit.experiment.training.batch_size)
     except FedrigError as error:
         sys.exit(f"Error: {' '.join(str(error).split())}")
 

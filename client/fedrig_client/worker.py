@@ -16,7 +16,7 @@ import psutil
 from flwr.clientapp import ClientApp
 
 from fedrig_client.app import forget_run
-from fedrig_client.assignment import Assignment, Workplace
+from fedrig_client.assignment import Assignment, Session
 from fedrig_client.board.home import Board
 from fedrig_client.refusals import why_refused
 from fedrig_client.runner import LocalRunner, Runner
@@ -53,7 +53,7 @@ class Worker:
         self._port = port
         self._shape_links = shape_links
         self._training_thread = ThreadPoolExecutor(1, "training")
-        self._place: Workplace | None = None
+        self._session: Session | None = None
         self._assignment: Assignment | None = None
         self._refusal = ""  # the server's last, which is printed once
 
@@ -68,8 +68,8 @@ class Worker:
                     await self._attach(address)
                 except InputError as error:  # of a board's folder, which someone may be mending just now
                     self._note_refusal(f"Error: {error}")
-            retry_s = _FIRST_RETRY_S if self._place else min(2 * retry_s, _LONGEST_RETRY_S)
-            self._place = None
+            retry_s = _FIRST_RETRY_S if self._session else min(2 * retry_s, _LONGEST_RETRY_S)
+            self._session = None
             await asyncio.sleep(_REFUSED_RETRY_S if self._refusal else retry_s)
 
     def _find_server(self) -> str:
@@ -95,28 +95,28 @@ class Worker:
                 return
             shaper = Shaper(interface_toward(address), "dport", self._port) if self._shape_links else None
             outbox: asyncio.Queue[FromWorker] = asyncio.Queue()
-            outbox.put_nowait(FromWorker(hello=await _introduce(shaper, self._board)))
+            outbox.put_nowait(FromWorker(hello=await _build_hello(shaper, self._board)))
             stream = ControlStub(channel).Attach()
-            speaking = asyncio.create_task(_speak(stream, outbox, self._health))
+            sending = asyncio.create_task(_send_outbox(stream, outbox, self._health))
             try:
-                async for order in stream:
-                    if order.HasField("welcome"):
-                        self._settle_in(order.welcome, address, shaper, outbox)
-                    elif order.HasField("dismissal"):
-                        self._note_refusal(f"The server turned this worker away: {order.dismissal!r}")
-                    elif self._place is not None:
-                        await self._obey(order, self._place)
+                async for command in stream:
+                    if command.HasField("welcome"):
+                        self._join_run(command.welcome, address, shaper, outbox)
+                    elif command.HasField("dismissal"):
+                        self._note_refusal(f"The server turned this worker away: {command.dismissal!r}")
+                    elif self._session is not None:
+                        await self._handle(command, self._session)
             finally:
-                speaking.cancel()
+                sending.cancel()
                 if self._assignment is not None:
                     await self._assignment.end(state_draft="")
                     self._assignment = None
-                if self._place is not None:
-                    self._place.runner.close()
+                if self._session is not None:
+                    self._session.runner.close()
                 if shaper is not None:
                     await shaper.remove()
 
-    def _settle_in(
+    def _join_run(
         self, welcome: Welcome, address: str, shaper: Shaper | None, outbox: asyncio.Queue[FromWorker]
     ) -> None:
         self._refusal = ""
@@ -130,20 +130,20 @@ class Worker:
             runner = HostedRunner(welcome)
         else:
             runner = LocalRunner(self._app, dict(welcome.run_config), StateStore(Path(welcome.state_dir)))
-        self._place = Workplace(
+        self._session = Session(
             runner=runner,
             uplink=Uplink(
                 (address, self._port + 1 if self._identity else welcome.transfer_port), shaper, self._identity
             ),
             training_thread=self._training_thread,
-            tell=outbox.put_nowait,
+            send=outbox.put_nowait,
         )
 
     def _health(self) -> Health:
         health = self._board.health() if self._board else Health()
         health.cpu_s, health.resident_bytes = time.process_time(), psutil.Process().memory_info().rss
-        if self._place is not None:
-            self._place.runner.add_to_health(health)
+        if self._session is not None:
+            self._session.runner.add_to_health(health)
         return health
 
     def _note_refusal(self, text: str) -> None:
@@ -151,28 +151,28 @@ class Worker:
             print(text, file=sys.stderr)
         self._refusal = text
 
-    async def _obey(self, order: ToWorker, place: Workplace) -> None:
+    async def _handle(self, command: ToWorker, session: Session) -> None:
         assignment = self._assignment
         try:
-            match order.WhichOneof("kind"):
+            match command.WhichOneof("kind"):
                 case "offer":
                     gc.collect()  # a cancelled task's frames form cycles, which hold copies of the model
-                    self._assignment = Assignment(order.task_id, order.offer, place)
+                    self._assignment = Assignment(command.task_id, command.offer, session)
                 case "start" if assignment:
                     assignment.start()
                 case "online":
                     if assignment:
-                        assignment.set_online(order.online)
-                    await place.uplink.set_online(order.online)
+                        assignment.set_online(command.online)
+                    await session.uplink.set_online(command.online)
                 case "end" if assignment:
                     self._assignment = None
-                    place.tell(
+                    session.send(
                         FromWorker(
-                            task_id=order.task_id, finished=await assignment.end(order.end.state_draft)
+                            task_id=command.task_id, finished=await assignment.end(command.end.state_draft)
                         )
                     )
         except (FedrigError, OSError) as error:
-            place.tell(FromWorker(failure=str(error)))
+            session.send(FromWorker(failure=str(error)))
 
 
 def process_name() -> str:
@@ -189,7 +189,7 @@ async def _connects(channel: grpc.aio.Channel) -> bool:
     return True
 
 
-async def _introduce(shaper: Shaper | None, board: Board | None) -> Hello:
+async def _build_hello(shaper: Shaper | None, board: Board | None) -> Hello:
     if shaper is not None:
         await shaper.install()
     return Hello(
@@ -204,7 +204,7 @@ async def _introduce(shaper: Shaper | None, board: Board | None) -> Hello:
     )
 
 
-async def _speak(
+async def _send_outbox(
     stream: grpc.aio.StreamStreamCall[FromWorker, ToWorker],
     outbox: asyncio.Queue[FromWorker],
     health: Callable[[], Health],

@@ -24,15 +24,15 @@ from fedrig_core.experiment.schema import DEFAULT_WORKERS
 WORKER_BYTES, SERVER_BYTES = 350e6, 700e6
 _LIBRARIES = {"torch": "PyTorch", "grpc": "gRPC", "flwr": "Flower"}
 _ONE_STEP = "import torch; torch.nn.Conv2d(1, 4, 3)(torch.ones(2, 1, 8, 8)).sum().backward()"
-_MEMORY_MEND = (
+_MEMORY_FIX = (
     "On a Raspberry Pi, add cgroup_enable=memory to the end of the one line in /boot/firmware/cmdline.txt, "
     "and restart. Elsewhere, take cgroup_disable=memory off the kernel's command line."
 )
-_QDISC_MEND = (
+_QDISC_FIX = (
     "On Windows run 'wsl --update'; on a Mac update Docker Desktop; "
     "on Red Hat's family install kernel-modules-extra."
 )
-_CGROUP_MEND = "Rootless Docker needs cgroup v2 with the cpu controller delegated to your user."
+_CGROUP_FIX = "Rootless Docker needs cgroup v2 with the cpu controller delegated to your user."
 _TRIAL_QUOTA_CPUS = 0.5
 
 
@@ -86,10 +86,8 @@ def check_library(module: str) -> Finding:
         return Finding(_LIBRARIES[module], True, importlib.import_module(module).__version__)
     except (ImportError, OSError) as error:
         package = "grpcio" if module == "grpc" else module
-        mend = (
-            f"Run 'pip install --force-reinstall {package}'. On a Raspberry Pi, that needs a 64-bit system."
-        )
-        return Finding(_LIBRARIES[module], False, f"It does not load ({error}). {mend}", is_fatal=True)
+        fix = f"Run 'pip install --force-reinstall {package}'. On a Raspberry Pi, that needs a 64-bit system."
+        return Finding(_LIBRARIES[module], False, f"It does not load ({error}). {fix}", is_fatal=True)
 
 
 def find_crash() -> Finding | None:
@@ -99,8 +97,8 @@ def find_crash() -> Finding | None:
     ).returncode
     if status >= 0:
         return None
-    mend = "Run 'pip install torch==2.9.1', a build that runs on a Raspberry Pi 4."
-    return Finding("PyTorch", False, f"It dies on this processor ({signal.strsignal(-status)}). {mend}", True)
+    fix = "Run 'pip install torch==2.9.1', a build that runs on a Raspberry Pi 4."
+    return Finding("PyTorch", False, f"It dies on this processor ({signal.strsignal(-status)}). {fix}", True)
 
 
 def check_cgroups(root: Path = CGROUP_ROOT) -> Iterator[Finding]:
@@ -113,24 +111,24 @@ def check_cgroups(root: Path = CGROUP_ROOT) -> Iterator[Finding]:
         has_cpu = (root / "cpu" / "cpu.cfs_quota_us").is_file()
         has_memory = (root / "memory" / "memory.limit_in_bytes").is_file()
         if not has_cpu and not has_memory:
-            mend = "Boot with systemd, or run 'sudo mount -t cgroup2 none /sys/fs/cgroup'."
-            yield Finding("cgroups", False, f"{root} holds none, so containers get no limits. {mend}")
+            fix = "Boot with systemd, or run 'sudo mount -t cgroup2 none /sys/fs/cgroup'."
+            yield Finding("cgroups", False, f"{root} holds none, so containers get no limits. {fix}")
             return
     if not has_cpu:
-        mend = _CGROUP_MEND if version == 2 else "Use a kernel that was built with CONFIG_CFS_BANDWIDTH."
+        fix = _CGROUP_FIX if version == 2 else "Use a kernel that was built with CONFIG_CFS_BANDWIDTH."
         yield Finding(
-            "cgroup cpu", False, f"Version {version} has no quotas here, so training is paced. {mend}"
+            "cgroup cpu", False, f"Version {version} has no quotas here, so training is paced. {fix}"
         )
     elif version == 1:
-        mend = "Rootless Docker needs version 2: boot with systemd.unified_cgroup_hierarchy=1."
-        yield Finding("cgroup cpu", True, f"Version 1 has quotas. {mend}")
+        fix = "Rootless Docker needs version 2: boot with systemd.unified_cgroup_hierarchy=1."
+        yield Finding("cgroup cpu", True, f"Version 1 has quotas. {fix}")
     else:
         yield Finding("cgroup cpu", True, "Version 2 has quotas.")
     if has_memory:
         yield Finding("cgroup memory", True, f"Version {version} has memory limits.")
     else:
         yield Finding(
-            "cgroup memory", False, f"It is off, so a class's memory_mb is not enforced. {_MEMORY_MEND}"
+            "cgroup memory", False, f"It is off, so a class's memory_mb is not enforced. {_MEMORY_FIX}"
         )
 
 
@@ -152,13 +150,13 @@ def check_engine(info: dict[str, Any]) -> Iterator[Finding]:
         f"{info['ServerVersion']}, cgroup v{info.get('CgroupVersion', '?')}, {info['NCPU']} cores",
     )
     fitting = int((info["MemTotal"] - SERVER_BYTES) // WORKER_BYTES)
-    mend = (
+    fix = (
         ""
         if fitting >= DEFAULT_WORKERS
         else f" The demo has {DEFAULT_WORKERS}: give Docker more, or lower fleet.workers."
     )
     yield Finding(
-        "memory", not mend, f"{info['MemTotal'] / 1e9:.1f} GB holds about {max(0, fitting)} workers.{mend}"
+        "memory", not fix, f"{info['MemTotal'] / 1e9:.1f} GB holds about {max(0, fitting)} workers.{fix}"
     )
 
 
@@ -178,10 +176,10 @@ def _try_in_a_container() -> Iterator[Finding]:
     done = docker(*trial, IMAGE, "-m", "fedrig_client.trial")
     if done.returncode:
         yield Finding(
-            "limits", False, f"A trial container failed: {done.stderr.strip()[-300:]} {_CGROUP_MEND}"
+            "limits", False, f"A trial container failed: {done.stderr.strip()[-300:]} {_CGROUP_FIX}"
         )
         return
-    yield from judge_trial(json.loads(done.stdout))
+    yield from interpret_trial(json.loads(done.stdout))
     like_quota_helper = [  # as in compose.yaml
         *("--cap-drop", "ALL", "--read-only", "--security-opt", "label=disable"),
         *("--security-opt", f"no-new-privileges:{os.environ.get('FEDRIG_NO_NEW_PRIVILEGES') or 'true'}"),
@@ -189,26 +187,26 @@ def _try_in_a_container() -> Iterator[Finding]:
     ]
     done = docker(*base, *like_quota_helper, IMAGE, "-c", "import docker; docker.from_env().ping()")
     if done.returncode and "operation not permitted" in done.stderr:  # Python's own has a capital
-        mend = "Snap's Docker does that: set FEDRIG_NO_NEW_PRIVILEGES=false."
-        yield Finding("Docker socket", False, f"The quota helper cannot start, so training is paced. {mend}")
+        fix = "Snap's Docker does that: set FEDRIG_NO_NEW_PRIVILEGES=false."
+        yield Finding("Docker socket", False, f"The quota helper cannot start, so training is paced. {fix}")
     elif done.returncode:
-        mend = (
+        fix = (
             "Set FEDRIG_DOCKER_SOCKET: rootless Docker's is $XDG_RUNTIME_DIR/docker.sock. "
             "Where mounting it is forbidden, set it to /dev/null."
         )
         yield Finding(
-            "Docker socket", False, f"{socket} does not work in a container, so training is paced. {mend}"
+            "Docker socket", False, f"{socket} does not work in a container, so training is paced. {fix}"
         )
     else:
         yield Finding("Docker socket", True, f"The quota helper can use {socket}.")
 
 
-def judge_trial(trial: dict[str, Any]) -> Iterator[Finding]:
+def interpret_trial(trial: dict[str, Any]) -> Iterator[Finding]:
     if trial["quota_cpus"] == _TRIAL_QUOTA_CPUS:
         yield Finding("CPU quotas", True, "A container's cgroup showed the quota it was given.")
     else:
         yield Finding(
-            "CPU quotas", False, f"The cgroup did not show the quota, so training is paced. {_CGROUP_MEND}"
+            "CPU quotas", False, f"The cgroup did not show the quota, so training is paced. {_CGROUP_FIX}"
         )
     for subject, problem, working, instead in (
         ("link rates", trial["shaping_problem"], "tc has HTB, TBF and u32.", "Links are paced"),
@@ -220,5 +218,5 @@ def judge_trial(trial: dict[str, Any]) -> Iterator[Finding]:
         ),
     ):
         yield Finding(
-            subject, not problem, f"{instead}, since {problem}. {_QDISC_MEND}" if problem else working
+            subject, not problem, f"{instead}, since {problem}. {_QDISC_FIX}" if problem else working
         )

@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from fedrig.boards import parts
-from fedrig.boards.facts import stated
+from fedrig.boards.facts import parse_values
 from fedrig.boards.ssh import script
 from fedrig_core.resources import ROOT
 from fedrig_server.security.authority import Authority
@@ -192,7 +192,7 @@ def test_the_probe_tells_a_32_bit_system_on_a_64_bit_kernel(tmp_path):
     done = subprocess.run(
         ["sh", "-s"], input=script("probe.sh"), env=environment, capture_output=True, check=True
     )
-    facts = stated(done.stdout.decode())
+    facts = parse_values(done.stdout.decode())
     assert [facts[name] for name in ("machine", "bits", "root", "end")] == [
         "aarch64",
         "32",

@@ -13,8 +13,8 @@ from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
+from fedrig.studies.execution import execute_run
 from fedrig.studies.folder import StudyFolder
-from fedrig.studies.orders import carry_out
 from fedrig.studies.sweep import sweep
 from fedrig_client.state_store import StateStore
 from fedrig_core.errors import FedrigError
@@ -86,5 +86,5 @@ def test_a_sweep_stops_at_the_first_run_that_fills_the_disk(disk, tmp_path):
     (tmp_path / "study.toml").write_text(study)
     work, folder = lay_out(load_study(str(tmp_path / "study.toml"))), StudyFolder(disk("300k"))
     with pytest.raises(FedrigError, match=r"No space left on device\. The same command carries on"):
-        sweep(work, folder, lambda orders: (carry_out(order, folder.runs) for order in orders))
+        sweep(work, folder, lambda specs: (execute_run(spec, folder.runs) for spec in specs))
     assert len(list(folder.runs.iterdir())) == 1

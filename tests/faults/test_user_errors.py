@@ -7,7 +7,7 @@ import pytest
 
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
-from fedrig.studies.orders import carry_out
+from fedrig.studies.execution import execute_run
 from tests.runs import FEDRIG, summary_of
 
 # `trouble(place)` fails once the file `late` exists, which the algorithm makes in round 3.
@@ -122,8 +122,8 @@ def test_an_error_outside_the_users_lines_names_their_file_and_saves_its_traceba
 def test_a_sweep_names_the_line_and_no_flag_that_it_lacks(tmp_path):
     write(tmp_path, "combine", BOOM)
     (tmp_path / "study.toml").write_text('experiments = "experiment.toml"')
-    [order] = lay_out(load_study(str(tmp_path / "study.toml"))).orders.values()
-    error = carry_out(order, tmp_path / "runs").error
+    [spec] = lay_out(load_study(str(tmp_path / "study.toml"))).specs.values()
+    error = execute_run(spec, tmp_path / "runs").error
     assert re.fullmatch(r"\S+mine.py, line 8: RuntimeError: boom\. The traceback is in \S+", error)
 
 

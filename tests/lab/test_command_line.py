@@ -122,7 +122,7 @@ def test_a_worker_loads_neither_the_server_nor_the_compiler():
 
 def test_doctor_names_a_mend_for_each_missing_part():
     trial = {"quota_cpus": None, "shaping_problem": "tc says: no htb", "netem_problem": "tc says: no htb"}
-    quotas, rates, latency = doctor.judge_trial(trial)
+    quotas, rates, latency = doctor.interpret_trial(trial)
     assert (quotas.works, rates.works, latency.works) == (False, False, False)
     assert "cpu controller" in quotas.text
     assert "wsl --update" in rates.text

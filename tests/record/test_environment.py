@@ -22,8 +22,8 @@ from fedrig.launch.repetition import warn_of_changes
 from fedrig.launch.simulated import run_simulated
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
+from fedrig.studies.execution import execute_run
 from fedrig.studies.folder import StudyFolder
-from fedrig.studies.orders import carry_out
 from fedrig.studies.sweep import sweep
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import environment
@@ -128,7 +128,7 @@ def test_a_sweep_says_when_it_reuses_another_versions_results(tmp_path, capsys):
     (tmp_path / "study.toml").write_text(study)
     work, folder = lay_out(load_study(str(tmp_path / "study.toml"))), StudyFolder(tmp_path / "study")
     for _ in range(2):
-        sweep(work, folder, lambda orders: (carry_out(order, folder.runs) for order in orders))
+        sweep(work, folder, lambda specs: (execute_run(spec, folder.runs) for spec in specs))
     shown = capsys.readouterr().out
     assert "another version" not in shown and shown.count("Step times are estimates in 3 of the runs") == 2
 

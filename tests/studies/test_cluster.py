@@ -54,7 +54,7 @@ from fedrig_core.errors import InputError
 
 address, scratch = sys.argv[1], pathlib.Path(sys.argv[2])
 work = lay_out(load_study("study.toml"))
-deadly, sound, endless = (work.orders[each.run_id] for each in work.plan.trials if each.scenario == "U")
+deadly, sound, endless = (work.specs[each.run_id] for each in work.plan.trials if each.scenario == "U")
 seen = {}
 
 def refusal(address):

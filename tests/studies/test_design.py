@@ -25,7 +25,7 @@ def laid_out(tmp_path):
 
 def values_of(work, key):
     section, name = key.split(".")
-    return [work.orders[trial.run_id].experiment[section].get(name) for trial in work.plan.trials]
+    return [work.specs[trial.run_id].experiment[section].get(name) for trial in work.plan.trials]
 
 
 def test_one_factor_moves_at_a_time_and_equal_settings_share_a_run(laid_out):
@@ -39,7 +39,7 @@ def test_one_factor_moves_at_a_time_and_equal_settings_share_a_run(laid_out):
     ]
     assert values_of(work, "round.select") == [8, 8, 4, 8, 8]
     assert values_of(work, "training.epochs") == [1, 1, 1, 1, 2]
-    assert len(work.orders) == 4
+    assert len(work.specs) == 4
 
 
 def test_a_grid_has_every_combination_for_every_seed(laid_out):
@@ -47,7 +47,7 @@ def test_a_grid_has_every_combination_for_every_seed(laid_out):
         'design = "grid"\nseeds = [7, 8]\n[factors]\n'
         'round.select = [4, 5, 6]\nalgorithm.name = ["fedavg", "fedmed"]'
     )
-    runs = [work.orders[trial.run_id].experiment for trial in work.plan.trials if trial.levels]
+    runs = [work.specs[trial.run_id].experiment for trial in work.plan.trials if trial.levels]
     assert sorted((run["seed"], run["round"]["select"], run["algorithm"]["name"]) for run in runs) == [
         (seed, select, name) for seed in (7, 8) for select in (4, 5, 6) for name in ("fedavg", "fedmed")
     ]
@@ -78,14 +78,14 @@ def test_multiples_start_from_the_experiment_with_its_overrides(laid_out):
 
 def test_a_level_keeps_its_sections_other_keys_and_replaces_a_mix_whole(laid_out):
     work = laid_out("[factors.x.levels]\nslow = { population.mix = { le = 1 }, round.select = 'none' }")
-    run = work.orders[work.plan.trials[-1].run_id].experiment
+    run = work.specs[work.plan.trials[-1].run_id].experiment
     assert run["population"] == {"scenario": "H", "mix": {"le": 1}, "trace": "lively"}
     assert "select" not in run["round"]
 
 
 def test_the_quick_form_changes_only_what_it_names(laid_out):
     text = "seeds = [1, 2]\nset.rounds = 9\nset.round.select = 5\nquick = { seeds = [3], set.rounds = 2 }"
-    (run, _) = (order.experiment for order in laid_out(text, quick=True).orders.values())
+    (run, _) = (spec.experiment for spec in laid_out(text, quick=True).specs.values())
     assert (run["seed"], run["rounds"], run["round"]["select"]) == (3, 2, 5)
     assert laid_out(f"title = 'Mine'\n{text}", quick=True).plan.title == "Mine, in its quick form"
 
@@ -115,7 +115,7 @@ def test_levels_that_clash_only_together_are_kept_as_failures(laid_out):
     work = laid_out('design = "grid"\n[factors]\nround.select = [4, 8]\nround.min_select = [2, 6]')
     (error,) = work.refusals.values()
     assert "round.min_select = 6 is more than the 4 devices" in error
-    assert len(work.orders) == 4
+    assert len(work.specs) == 4
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_every_run_of_a_shipped_study_is_valid(name, quick):
         assert len({trial.run_id for trial in work.plan.trials if trial.experiment == "synthetic"}) == 1030
         assert len(work.plan.factors) == 5
     if (name, quick) == ("paper2", False):
-        assert len(work.orders) == 6 * 2 * 6 * 3
+        assert len(work.specs) == 6 * 2 * 6 * 3
 
 
 OWN_ALGORITHM = (
@@ -214,7 +214,7 @@ def test_a_flower_app_keeps_its_own_rounds_and_refuses_idle_factors(laid_out, tm
     (tmp_path / "app.toml").write_text('task = "./app"')
     head = 'experiments = "app.toml"\n[factors]\n'
     work = laid_out("rounds = [10, { times = 2 }]", head=head)
-    assert [order.experiment.get("rounds") for order in work.orders.values()] == [None, 10, 6]
+    assert [spec.experiment.get("rounds") for spec in work.specs.values()] == [None, 10, 6]
     with pytest.raises(InputError, match="no effect on a Flower app"):
         laid_out("training.epochs = [2]", head=head)
 

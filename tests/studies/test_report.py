@@ -227,8 +227,10 @@ def test_a_factor_is_idle_only_once_every_run_has_shown_it(design):
         return finished(0.5, model_sha256=f"{trial.seed} {trial.scenario == 'H' and trial.levels.get('b')}")
 
     plan = plan_of({"a": ["1", "2"], "b": ["1", "2"]}, design, ("U", "H"), (1, 2))
-    assert [section_of(plan, outcome).is_idle(factor) for factor in "ab"] == [True, False]
-    assert not section_of(plan, lambda trial: outcome(trial) if trial.scenario == "U" else None).is_idle("b")
+    assert [section_of(plan, outcome).has_no_effect(factor) for factor in "ab"] == [True, False]
+    assert not section_of(
+        plan, lambda trial: outcome(trial) if trial.scenario == "U" else None
+    ).has_no_effect("b")
 
 
 def test_the_page_shows_the_settings_and_names_an_idle_factor(report):

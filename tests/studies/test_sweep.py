@@ -13,8 +13,8 @@ from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
+from fedrig.studies.execution import execute_run
 from fedrig.studies.folder import StudyFolder
-from fedrig.studies.orders import carry_out
 from fedrig.studies.records import Result
 from fedrig_core.errors import InputError
 from tests.runs import FEDRIG, SMALL, summary_of, wait_for
@@ -110,7 +110,7 @@ def test_under_u_every_label_is_used_once_a_round(swept):
 
 def test_a_killed_sweep_leaves_no_process_and_carries_on_to_the_same_result(tmp_path, data_root):
     work = planned(tmp_path, 'experiments = "demo"\nset = { model = "logistic", rounds = 60 }')
-    first, second = work.orders.values()
+    first, second = work.specs.values()
     folder = tmp_path / "runs/study"
     with subprocess.Popen([*FEDRIG, "sweep", "study.toml", "--jobs=1"], cwd=tmp_path) as process:
         wait_for((folder / "runs" / second.run_id / "checkpoint.safetensors").exists)
@@ -121,7 +121,7 @@ def test_a_killed_sweep_leaves_no_process_and_carries_on_to_the_same_result(tmp_
 
     assert "2 runs, of which 1 are done" in sweep(tmp_path).stdout
     assert (folder / "results" / f"{first.run_id}.json").stat().st_mtime_ns == before
-    resumed, whole = results_in(folder)["H"], carry_out(second, tmp_path / "again")
+    resumed, whole = results_in(folder)["H"], execute_run(second, tmp_path / "again")
     assert resumed.summary["resumes"] == 1
     assert resumed.summary["model_sha256"] == whole.summary["model_sha256"]
     assert (resumed.counts, resumed.evaluations) == (whole.counts, whole.evaluations)
@@ -130,30 +130,30 @@ def test_a_killed_sweep_leaves_no_process_and_carries_on_to_the_same_result(tmp_
 
 def test_a_study_runs_on_networked_workers_and_keeps_its_runs(tmp_path, data_root):
     settings = [*SMALL, "model=logistic", "rounds=1", "fleet.workers=1"]
-    (simulated,) = planned(tmp_path, 'experiments = "demo"', overrides=settings).orders.values()
+    (simulated,) = planned(tmp_path, 'experiments = "demo"', overrides=settings).specs.values()
     done = sweep(tmp_path, "--on=local", *(f"--set={each}" for each in settings))
     assert done.returncode == 0, done.stdout + done.stderr
     result = results_in(tmp_path / "runs/study")["U"]
     assert result.run_id != simulated.run_id
     assert result.summary == summary_of(tmp_path / "runs/study/runs" / result.run_id)
     assert result.summary["fleet"] == "pooled"
-    assert result.summary["loss"] == pytest.approx(carry_out(simulated, tmp_path).summary["loss"], abs=1e-5)
+    assert result.summary["loss"] == pytest.approx(execute_run(simulated, tmp_path).summary["loss"], abs=1e-5)
 
 
 def test_a_run_leaves_no_file_open(tmp_path, data_root):
-    order, _ = planned(
+    spec, _ = planned(
         tmp_path, 'experiments = "demo"\nset = { model = "logistic", rounds = 1 }'
-    ).orders.values()
+    ).specs.values()
     counts = []
     for _ in range(3):
-        assert carry_out(order, tmp_path).status == "finished"
+        assert execute_run(spec, tmp_path).status == "finished"
         counts.append(psutil.Process().num_fds())
     assert counts[2] <= counts[0]
 
 
 def test_a_run_whose_inputs_have_changed_since_the_plan_fails(tmp_path, data_root):
-    order, _ = planned(tmp_path, 'experiments = "demo"').orders.values()
-    assert "differ from those" in carry_out(replace(order, inputs_digest="other"), tmp_path).error
+    spec, _ = planned(tmp_path, 'experiments = "demo"').specs.values()
+    assert "differ from those" in execute_run(replace(spec, inputs_digest="other"), tmp_path).error
 
 
 def test_a_folder_is_refused_if_it_is_foreign_in_use_or_newer(tmp_path, data_root):

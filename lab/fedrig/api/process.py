@@ -16,12 +16,12 @@ from fedrig_core.record import log
 from fedrig_server.interrupts import interrupt_self
 
 
-def main(order_file: Path, answer_file: Path) -> int:
-    order = json.loads(order_file.read_text(encoding="utf-8"))
+def main(call_file: Path, answer_file: Path) -> int:
+    call = json.loads(call_file.read_text(encoding="utf-8"))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a caller in the background ignores it
     threading.Thread(target=_stop_when_closed, args=(take_parent_pipe(),), daemon=True).start()
     answer: dict[str, str] = {}
-    folder = None if order["out"] is None else Path(order["out"])
+    folder = None if call["out"] is None else Path(call["out"])
     was_new = not (folder and _has_events(folder))
     try:
         from fedrig.launch.common import Request  # slow, so it waits until an interrupt can be caught
@@ -29,9 +29,9 @@ def main(order_file: Path, answer_file: Path) -> int:
         from fedrig.launch.start import start_run
 
         port = parse_port(os.environ.get("FEDRIG_PORT") or "0", "FEDRIG_PORT")
-        folder = folder or Request(order["experiment"]).claim_folder().absolute()
+        folder = folder or Request(call["experiment"]).claim_folder().absolute()
         with explained():
-            return start_run(Request(order["experiment"], order["overrides"], folder), order["on"], port)
+            return start_run(Request(call["experiment"], call["overrides"], folder), call["on"], port)
     except FedrigError as error:
         answer["error"] = str(error)
         return error.exit_status
@@ -39,7 +39,7 @@ def main(order_file: Path, answer_file: Path) -> int:
         return 128 + signal.SIGINT
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        if folder and order["out"] is None and not any(folder.iterdir()):
+        if folder and call["out"] is None and not any(folder.iterdir()):
             folder.rmdir()
         elif was_new and folder and _has_events(folder):
             answer["folder"] = str(folder)

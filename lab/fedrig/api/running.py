@@ -37,13 +37,13 @@ def run(
     """
     if on not in get_args(Where):
         raise InputError(f"on = {on!r} is unknown. {suggest(str(on), get_args(Where))}")
-    order = {
+    call = {
         "experiment": experiment if isinstance(experiment, str) else str(path_of(experiment, "experiment")),
         "on": on,
         "overrides": list(_settings(overrides)),
         "out": None if out is None else str(path_of(out, "out")),
     }
-    status, answer, interrupt = _run_apart(order)
+    status, answer, interrupt = _run_in_child(call)
     folder = answer.get("folder")
     kept = f"fedrig.load_run({folder!r}) opens the results so far." if folder else ""
     if status == 0 and not interrupt:
@@ -55,7 +55,7 @@ def run(
     raise error
 
 
-def _run_apart(order: dict[str, Any]) -> tuple[int, dict[str, str], KeyboardInterrupt | None]:
+def _run_in_child(call: dict[str, Any]) -> tuple[int, dict[str, str], KeyboardInterrupt | None]:
     """The exit status, what `fedrig.api.process` answered, and the interrupt if there was one."""
     # Free ports, so that runs can go side by side.
     variables = {"FEDRIG_PROMETHEUS_PORT": "0", **os.environ}
@@ -63,9 +63,9 @@ def _run_apart(order: dict[str, Any]) -> tuple[int, dict[str, str], KeyboardInte
     variables |= {"PYTHONIOENCODING": "utf-8", "TTY_COMPATIBLE": "0"}
     interrupt = None
     with tempfile.TemporaryDirectory(prefix="fedrig-", ignore_cleanup_errors=True) as name:
-        order_file, answer_file, output_file = (Path(name, each) for each in ("order", "answer", "output"))
-        order_file.write_text(json.dumps(order), encoding="utf-8")
-        command = sys.executable, "-P", "-u", "-m", "fedrig.api.process", str(order_file), str(answer_file)
+        call_file, answer_file, output_file = (Path(name, each) for each in ("call", "answer", "output"))
+        call_file.write_text(json.dumps(call), encoding="utf-8")
+        command = sys.executable, "-P", "-u", "-m", "fedrig.api.process", str(call_file), str(answer_file)
         # A file, since a pipe would block the run if nobody read it, and Windows cannot interrupt its read.
         with (
             output_file.open("ab") as sink,

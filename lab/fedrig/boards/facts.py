@@ -104,15 +104,15 @@ class Facts:
         return f"It cannot look up {self['unknown_server']}. Give this machine's IPv4 address as the server."
 
 
-def ask(board: Board) -> Facts:
+def probe(board: Board) -> Facts:
     server = f"server={shlex.quote(board.server.partition(':')[0])}\n".encode()
-    values = stated(Shell(board).run(["sh", "-s"], server + script("probe.sh")))
+    values = parse_values(Shell(board).run(["sh", "-s"], server + script("probe.sh")))
     if "end" not in values:
         raise BoardError(f"it did not run fedrig's questions. Check that {board.host} gives a plain shell.")
     return Facts(board, values)
 
 
-def stated(output: str) -> dict[str, str]:
+def parse_values(output: str) -> dict[str, str]:
     """Without whatever else the user's login prints."""
     return dict(re.findall(r"fedrig:([\w.]+)=([^\r\n]*)", output))
 

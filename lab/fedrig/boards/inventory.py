@@ -18,10 +18,10 @@ _USER = r"[A-Za-z0-9_][A-Za-z0-9_.@-]*"
 _IPV6 = r"[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*"
 
 
-def _like(pattern: str, mend: str) -> AfterValidator:
+def _like(pattern: str, fix: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text.strip()):
-            raise ValueError(mend)
+            raise ValueError(fix)
         return text.strip()
 
     return AfterValidator(check)

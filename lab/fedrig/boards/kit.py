@@ -63,8 +63,8 @@ def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None =
 
 def _check(experiment: Experiment, name: str, own_data: str | None) -> None:
     if name not in (boards := experiment.fleet.boards):
-        mend = suggest(name, boards) if boards else f'Add boards = ["{name}"] under [fleet].'
-        raise ExperimentError(f"fleet.boards does not name '{name}'. {mend}")
+        fix = suggest(name, boards) if boards else f'Add boards = ["{name}"] under [fleet].'
+        raise ExperimentError(f"fleet.boards does not name '{name}'. {fix}")
     if own_data is not None and not experiment.has_own_task:
         raise ExperimentError(
             f"'{name}' is to read data of its own, and {experiment.task} is one of fedrig's tasks, which "

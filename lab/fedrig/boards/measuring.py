@@ -12,7 +12,7 @@ from typing import IO, Any
 import tomli_w
 from pydantic import ValidationError
 
-from fedrig.boards.facts import ask, stated
+from fedrig.boards.facts import parse_values, probe
 from fedrig.boards.inventory import HOME, TOP, Board
 from fedrig.boards.ssh import BoardError, Shell
 from fedrig_client import link_test
@@ -41,13 +41,13 @@ class Measured:
 
 def measure_board(board: Board, seconds: float, password: str | None) -> Measured:
     """On the experiment that the board was set up with, as its service's user."""
-    facts = ask(board)
+    facts = probe(board)
     facts.check_is_set_up()
     if not facts.mark("kit") or not facts.mark("ready"):
         raise BoardError("it has no experiment to time. Name one.")
     timing = _PYTHON, "-I", "-m", "fedrig_client.profiling", HOME, str(seconds)
     command = [*_AS_SERVICE, "env", "--chdir=/", *_SERVICE_ENVIRONMENT, *timing]
-    answer = stated(facts.root_shell(password).run(command, timeout_s=3600 + 2 * seconds))
+    answer = parse_values(facts.root_shell(password).run(command, timeout_s=3600 + 2 * seconds))
     try:
         steps = StepProfile.model_validate_json(answer.get("profile", ""))
     except ValidationError as error:

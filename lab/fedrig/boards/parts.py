@@ -58,7 +58,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def write_archive(target: IO[bytes], contents: Mapping[str, Path]) -> None:
-    def as_roots(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    def owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         # Whatever the laptop's users and umask are. It is unpacked where only root can look.
         entry.mode = 0o755 if entry.isdir() else 0o644
         entry.uid = entry.gid = 0
@@ -67,7 +67,7 @@ def write_archive(target: IO[bytes], contents: Mapping[str, Path]) -> None:
 
     with tarfile.open(fileobj=target, mode="w:gz", compresslevel=1, dereference=True) as archive:
         for name, path in contents.items():
-            archive.add(path, name, filter=as_roots)
+            archive.add(path, name, filter=owned_by_root)
     target.seek(0)
 
 

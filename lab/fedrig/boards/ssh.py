@@ -23,7 +23,7 @@ _OPTIONS = (
     *("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=15", "ServerAliveCountMax=8"),
     *("ClearAllForwardings=yes", "ForwardAgent=no", "Compression=no", "RemoteCommand=none"),
 )
-_MENDS = {
+_FIXES = {
     "HOST IDENTIFICATION HAS CHANGED": (
         "its host key has changed. If you wrote its card anew, forget the old key with 'ssh-keygen -R', "
         "and run '{ssh}' once to accept the new one."
@@ -109,9 +109,9 @@ class Shell:
     def _explain(self, status: int, errors: str) -> str:
         lines = [line.strip() for line in errors.splitlines() if line.strip()] or [f"status {status}"]
         if status == _SSH_FAILED:
-            mend = next(mend for pattern, mend in _MENDS.items() if re.search(pattern, errors))
+            fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, errors))
             ssh = " ".join(["ssh", *self._target()])
-            return mend.format(ssh=ssh, host=self.board.host, reason=lines[-1][:300])
+            return fix.format(ssh=ssh, host=self.board.host, reason=lines[-1][:300])
         if lines[-1].startswith("Error: "):
             return lines[-1].removeprefix("Error: ")[:2000]
         return f"a command on it ended with status {status}: {' '.join(lines[-3:])[-1000:]}"

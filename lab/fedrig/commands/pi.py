@@ -12,8 +12,8 @@ from fedrig.terminal import plain_console, printable
 from fedrig_core.errors import InputError
 
 if TYPE_CHECKING:
+    from fedrig.boards.installer import BoardInstaller
     from fedrig.boards.inventory import Board
-    from fedrig.boards.keeper import Keeper
 
 app = typer.Typer(help="Set up real boards over SSH.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -47,24 +47,24 @@ def setup(
 def status(inventory: Inventory, only: Only = None) -> None:
     """Show whether each board is ready for a run."""
     boards = _read(inventory, only)
-    with _keeper() as keeper:
-        _on_each(boards, keeper.status)
+    with _installer() as installer:
+        _on_each(boards, installer.status)
 
 
 @app.command()
 def upgrade(inventory: Inventory, only: Only = None, ask_sudo: AskSudo = False) -> None:
     """Bring each board to the fedrig that runs here. It keeps its certificate and its experiment."""
     boards = _read(inventory, only)
-    with _keeper(sudo_password(ask_sudo)) as keeper:
-        _on_each(boards, keeper.upgrade)
+    with _installer(sudo_password(ask_sudo)) as installer:
+        _on_each(boards, installer.upgrade)
 
 
 @app.command()
 def remove(inventory: Inventory, only: Only = None, ask_sudo: AskSudo = False) -> None:
     """Revoke each board's certificate, and delete what setup made. Its own data stays."""
     boards = _read(inventory, only)
-    with _keeper(sudo_password(ask_sudo)) as keeper:
-        _on_each(boards, keeper.remove)
+    with _installer(sudo_password(ask_sudo)) as installer:
+        _on_each(boards, installer.remove)
 
 
 @app.command()
@@ -104,7 +104,7 @@ def setting_up(
     """What sets one board up. The experiment is checked and packed before any board is touched."""
     if overrides and not experiment:
         raise InputError("--set changes an experiment, and none is named. Name one.")
-    with tempfile.TemporaryDirectory() as scratch, _keeper(password) as keeper:
+    with tempfile.TemporaryDirectory() as scratch, _installer(password) as installer:
         kits = {}
         if experiment:
             from fedrig.boards.kits import pack_kits
@@ -116,7 +116,7 @@ def setting_up(
                     f"{experiment} does not use {idle[0]}. Add it to fleet.boards, or use --only."
                 )
         name = PureWindowsPath(experiment or "").name
-        yield lambda board: keeper.set_up(board, kits.get(board.name), name, trusts_again)
+        yield lambda board: installer.set_up(board, kits.get(board.name), name, trusts_again)
 
 
 def sudo_password(is_asked: bool) -> str | None:
@@ -134,11 +134,11 @@ def _read(inventory: Path, only: Sequence[str] | None) -> list["Board"]:
 
 
 @contextmanager
-def _keeper(password: str | None = None) -> Iterator["Keeper"]:
-    from fedrig.boards.keeper import Keeper
+def _installer(password: str | None = None) -> Iterator["BoardInstaller"]:
+    from fedrig.boards.installer import BoardInstaller
 
     with tempfile.TemporaryDirectory() as scratch:
-        yield Keeper(Path(scratch), say, password)
+        yield BoardInstaller(Path(scratch), say, password)
 
 
 def _on_each(boards: Sequence["Board"], work: Callable[["Board"], str]) -> None:

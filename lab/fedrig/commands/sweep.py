@@ -63,7 +63,7 @@ def sweep(
     for remark in work.remarks:
         plain_console().print(printable(remark))
     if dry_run:
-        counts = f"{len(work.orders):,} runs, and {len(work.refusals):,} whose keys contradict each other"
+        counts = f"{len(work.specs):,} runs, and {len(work.refusals):,} whose keys contradict each other"
         plain_console().print(printable(f"{work.plan.title}: {counts}."))
         return
     jobs = jobs or (local.default_jobs() if on is Where.SIM else 1)

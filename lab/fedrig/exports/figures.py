@@ -119,9 +119,10 @@ def _labels(runs: Mapping[str, Run]) -> list[str]:
     names, algorithms = list(runs), [run.summary["algorithm"] for run in runs.values()]
     if len(set(algorithms)) == len(names) and all(map(_DEFAULT_NAME.fullmatch, names)):
         names = algorithms
-    doubts = [run.summary["fidelity"]["trustworthy"] is False for run in runs.values()]
+    caveats = [run.summary["fidelity"]["trustworthy"] is False for run in runs.values()]
     return [
-        _wrapped(name + " (not trustworthy)" * doubt, 36) for name, doubt in zip(names, doubts, strict=True)
+        _wrapped(name + " (not trustworthy)" * caveat, 36)
+        for name, caveat in zip(names, caveats, strict=True)
     ]
 
 

@@ -47,7 +47,9 @@ class Request:
 
     def federation(self, experiment: Experiment, networked: bool) -> Federation:
         """Everything that can be checked before a folder is made or a worker starts."""
-        if self.out is not None and not (self.begun or (self.resume and resumption.is_stillborn(self.out))):
+        if self.out is not None and not (
+            self.begun or (self.resume and resumption.was_killed_at_start(self.out))
+        ):
             check_unused(self.out)
         if experiment.has_flower_app and (experiment.fleet.timing_only or not networked):
             raise ExperimentError(

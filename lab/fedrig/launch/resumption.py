@@ -26,7 +26,7 @@ def has_begun(folder: Path) -> bool:
     return (folder / FILE_NAME).is_file() and (folder / log.FILE_NAME).is_file()
 
 
-def is_stillborn(folder: Path) -> bool:
+def was_killed_at_start(folder: Path) -> bool:
     """Whether a run was killed there before it had saved its experiment."""
     return (folder / WORK_NAME / "lock").is_file() and not (folder / FILE_NAME).exists()
 

@@ -15,8 +15,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from fedrig.launch.release import release
+from fedrig.studies.execution import RunSpec, failure
 from fedrig.studies.folder import RESULT
-from fedrig.studies.orders import Order, failure
 from fedrig.studies.records import Result
 from fedrig.terminal import plain_console
 from fedrig_core.errors import FedrigError, InputError
@@ -28,11 +28,11 @@ _CHECK_EVERY_S = 1.0
 _BACKLOG = 100  # tasks beyond the cluster's CPUs, which is the demand that an autoscaler sees
 
 
-def run_on_ray(orders: Sequence[Order], address: str) -> Generator[Result, None, None]:
+def run_on_ray(specs: Sequence[RunSpec], address: str) -> Generator[Result, None, None]:
     """Results as they come. Closing it cancels the runs, which start afresh in the next sweep."""
     check_cluster(address)
     with _connected(address):
-        yield from _results(orders)
+        yield from _results(specs)
 
 
 def check_cluster(address: str) -> None:
@@ -83,14 +83,14 @@ def _connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _results(orders: Sequence[Order]) -> Iterator[Result]:
+def _results(specs: Sequence[RunSpec]) -> Iterator[Result]:
     import ray
     from ray.exceptions import RayError, RayTaskError, TaskCancelledError
 
     # Ray's own retries would repeat a run that runs out of memory without end.
     task = ray.remote(num_cpus=1, max_retries=0)(_node_work())
-    waiting, had_cpus = deque((order, 1) for order in orders), True
-    sent: dict[Any, tuple[Order, int]] = {}
+    waiting, had_cpus = deque((spec, 1) for spec in specs), True
+    sent: dict[Any, tuple[RunSpec, int]] = {}
     try:
         while waiting or sent:
             cpus = ray.cluster_resources().get("CPU", 0)
@@ -98,20 +98,20 @@ def _results(orders: Sequence[Order]) -> Iterator[Result]:
                 plain_console().print("The cluster has no CPUs. Waiting for a node to join.", style="yellow")
             had_cpus = cpus > 0
             while waiting and len(sent) < cpus + _BACKLOG:
-                order, attempt = waiting.popleft()
-                sent[task.remote(json.dumps(asdict(order)), release())] = order, attempt
+                spec, attempt = waiting.popleft()
+                sent[task.remote(json.dumps(asdict(spec)), release())] = spec, attempt
             for done in ray.wait([*sent], timeout=_CHECK_EVERY_S)[0]:
-                order, attempt = sent.pop(done)
+                spec, attempt = sent.pop(done)
                 try:
                     answer = ray.get(done)
                 except RayError as error:
                     if isinstance(error, RayTaskError) and not isinstance(error, TaskCancelledError):
                         raise FedrigError(f"A node of the cluster cannot work: {error.cause!r}") from error
                     if attempt < ATTEMPTS:
-                        waiting.appendleft((order, attempt + 1))
+                        waiting.appendleft((spec, attempt + 1))
                         continue
                     cause = f"its process or its node died {ATTEMPTS} times ({type(error).__name__})"
-                    yield failure(order, f"{cause}, perhaps for lack of memory. See Ray's logs.")
+                    yield failure(spec, f"{cause}, perhaps for lack of memory. See Ray's logs.")
                 else:
                     yield _read(*answer)
     finally:
@@ -133,7 +133,7 @@ def _read(node: str, its_release: str, content: bytes) -> Result:
 def _node_work() -> Callable[[str, str], tuple[str, str, bytes]]:
     """Ray sends an inner function whole, so even a node without this fedrig can say what it has."""
 
-    def work(order: str, wanted_release: str) -> tuple[str, str, bytes]:
+    def work(spec: str, wanted_release: str) -> tuple[str, str, bytes]:
         from pathlib import Path
         from tempfile import TemporaryDirectory
 
@@ -145,10 +145,10 @@ def _node_work() -> Callable[[str, str], tuple[str, str, bytes]]:
         if release() != wanted_release:
             return node, release(), b""
 
+        from fedrig.studies.execution import RunSpec, execute_run
         from fedrig.studies.folder import RESULT
-        from fedrig.studies.orders import Order, carry_out
 
         with TemporaryDirectory(prefix="fedrig-runs-", ignore_cleanup_errors=True) as runs:
-            return node, release(), RESULT.dump_json(carry_out(Order(**json.loads(order)), Path(runs)))
+            return node, release(), RESULT.dump_json(execute_run(RunSpec(**json.loads(spec)), Path(runs)))
 
     return work

@@ -9,9 +9,9 @@ from typing import Any
 
 from fedrig.studies import settings
 from fedrig.studies.definition import Factor, Study, StudyFile
+from fedrig.studies.execution import RunSpec
 from fedrig.studies.ignored import IgnoredInStudy
 from fedrig.studies.inputs import Inputs, refused_id, run_id, without_folders
-from fedrig.studies.orders import Order
 from fedrig.studies.records import Plan, Trial
 from fedrig.studies.settings import Settings
 from fedrig_core import seeds
@@ -29,15 +29,15 @@ Levels = Mapping[str, Mapping[str, Settings]]  # by factor, then by label
 
 
 @dataclass
-class Work:
+class PlannedStudy:
     plan: Plan
-    orders: dict[str, Order] = field(default_factory=dict)  # by run id
+    specs: dict[str, RunSpec] = field(default_factory=dict)  # by run id
     refusals: dict[str, str] = field(default_factory=dict)  # why a run's keys contradict each other
     warnings: set[str] = field(default_factory=set)
     remarks: list[str] = field(default_factory=list)
 
 
-def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> Work:
+def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> PlannedStudy:
     """Checks all that can be checked before a run starts, and prepares the data."""
     study = file.study
     plan = Plan(
@@ -50,21 +50,21 @@ def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> 
         settings={},
         trials=[],
     )
-    work, inputs = Work(plan), Inputs()
-    layouts, trials = [], 0
+    work, inputs = PlannedStudy(plan), Inputs()
+    planners, trials = [], 0
     for name in study.experiments:
-        layouts.append(_Layout(file, name, overrides, inputs))
-        if (trials := trials + layouts[-1].count_trials()) > MOST_TRIALS:
+        planners.append(_ExperimentPlanner(file, name, overrides, inputs))
+        if (trials := trials + planners[-1].count_trials()) > MOST_TRIALS:
             raise InputError(
                 f"{file.origin}: the design has at least {min(trials, 10**18):,} runs, and the limit is "
                 f'{MOST_TRIALS:,}. Use fewer levels or seeds, or design = "random".'
             )
-    for layout in layouts:
-        layout.add_to(work)
+    for planner in planners:
+        planner.add_to(work)
     return work
 
 
-class _Layout:
+class _ExperimentPlanner:
     """Of one of the study's experiments."""
 
     def __init__(self, file: StudyFile, name: str, overrides: Sequence[str], inputs: Inputs) -> None:
@@ -97,7 +97,7 @@ class _Layout:
             places = _count_combinations(study, levels) * len(self._scenarios)
         return places * len(study.seeds or [0])
 
-    def add_to(self, work: Work) -> None:
+    def add_to(self, work: PlannedStudy) -> None:
         study, plan = self._study, work.plan
         if study.design != "one_at_a_time":
             self._check_no_factor_undoes_another()
@@ -130,7 +130,7 @@ class _Layout:
         data = experiment.data.model_copy(update={"devices": self._devices[experiment.task]})
         return experiment.model_copy(update={"data": data})
 
-    def _add_run(self, work: Work, values: dict[str, Any]) -> tuple[str, Experiment | None]:
+    def _add_run(self, work: PlannedStudy, values: dict[str, Any]) -> tuple[str, Experiment | None]:
         """Returns the run's id, and its experiment unless that is refused."""
         try:
             experiment = validate(Experiment, values, lambda key: "")
@@ -142,7 +142,7 @@ class _Layout:
             return refused_id(values), None
         identity = run_id(experiment, digest, work.plan.on)
         written = experiment.model_dump(exclude_unset=True, exclude_none=True)
-        work.orders.setdefault(identity, Order(identity, written, digest, work.plan.on))
+        work.specs.setdefault(identity, RunSpec(identity, written, digest, work.plan.on))
         return identity, experiment
 
     def _check_each_level_can_run(self, trials: Sequence[Trial], refusals: Mapping[str, str]) -> None:

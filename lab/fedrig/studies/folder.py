@@ -38,7 +38,7 @@ class StudyFolder:
         try:
             if self.holds_a_study:
                 self.plan()  # a later release's is not to be overwritten
-            elif self.path.exists() and self._holds_strangers():
+            elif self.path.exists() and self._holds_other_files():
                 raise InputError(f"{self.path} holds something other than a study. Choose another --out.")
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -53,7 +53,7 @@ class StudyFolder:
         finally:
             lock.release()
 
-    def _holds_strangers(self) -> bool:
+    def _holds_other_files(self) -> bool:
         """A study whose damaged plan was deleted is known by its results."""
         has_results = any(self._results.glob(_RESULT_NAME))
         return not has_results and any(each.name[0] != "." for each in self.path.iterdir())
@@ -66,8 +66,8 @@ class StudyFolder:
     def results(self, plan: Plan) -> dict[str, Result]:
         """By run id, of those of the plan's runs that have ended."""
         paths = {trial.run_id: self._results / f"{trial.run_id}.json" for trial in plan.trials}
-        mend = "Delete it, and the sweep repeats that run."
-        return {run_id: _read(RESULT, path, mend) for run_id, path in paths.items() if path.is_file()}
+        fix = "Delete it, and the sweep repeats that run."
+        return {run_id: _read(RESULT, path, fix) for run_id, path in paths.items() if path.is_file()}
 
     def save(self, result: Result) -> None:
         try:
@@ -78,11 +78,11 @@ class StudyFolder:
             ) from error
 
 
-def _read(kind: TypeAdapter[Record], path: Path, mend: str) -> Record:
+def _read(kind: TypeAdapter[Record], path: Path, fix: str) -> Record:
     try:
         values = json.loads(path.read_bytes())
         if values["format"] > FORMAT:
             raise InputError(f"{path} has format {values['format']}, which needs a newer fedrig.")
         return kind.validate_python(values)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged. {mend}") from error
+        raise InputError(f"{path} is damaged. {fix}") from error

@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 from fedrig.launch.processes import check_memory_for, child, dismiss
+from fedrig.studies.execution import RunSpec, failure
 from fedrig.studies.folder import RESULT
-from fedrig.studies.orders import Order, failure
 from fedrig.studies.records import Result
 from fedrig_core.learning.cores import usable_cores
 
@@ -29,25 +29,25 @@ def default_jobs() -> int:
     return max(1, min(usable_cores(None), psutil.virtual_memory().available // _JOB_BYTES))
 
 
-def run_locally(orders: Sequence[Order], runs: Path, jobs: int, keep: bool) -> Generator[Result, None, None]:
+def run_locally(specs: Sequence[RunSpec], runs: Path, jobs: int, keep: bool) -> Generator[Result, None, None]:
     """Results as they come. Closing it stops the runs, which save their checkpoints."""
-    check_memory_for(min(jobs, len(orders)), "--jobs")
-    crew = _Crew(orders, runs, max(1, usable_cores(None) // min(jobs, len(orders))), keep)
-    threads = [threading.Thread(target=crew.work) for _ in orders[:jobs]]
+    check_memory_for(min(jobs, len(specs)), "--jobs")
+    pool = _ProcessPool(specs, runs, max(1, usable_cores(None) // min(jobs, len(specs))), keep)
+    threads = [threading.Thread(target=pool.work) for _ in specs[:jobs]]
     try:
         for thread in threads:
             thread.start()
-        for _ in orders:
-            yield crew.next_result()
+        for _ in specs:
+            yield pool.next_result()
     finally:
-        crew.stop()
+        pool.stop()
         for thread in filter(threading.Thread.is_alive, threads):
             thread.join()
 
 
-class _Crew:
-    def __init__(self, orders: Sequence[Order], runs: Path, cores: int, keep: bool) -> None:
-        self._waiting = deque(orders)
+class _ProcessPool:
+    def __init__(self, specs: Sequence[RunSpec], runs: Path, cores: int, keep: bool) -> None:
+        self._waiting = deque(specs)
         self._output = runs.parent / OUTPUT_NAME
         arguments = str(runs.absolute()), str(cores), "keep" if keep else "delete"
         self._command = sys.executable, "-P", "-u", "-m", "fedrig.studies.worker", *arguments
@@ -77,7 +77,7 @@ class _Crew:
                     self._output.open("ab") as output,
                     child(self._command, env=variables, stdin=pipe, stdout=pipe, stderr=output) as process,
                 ):
-                    self._use(process)
+                    self._feed(process)
                     with self._lock:
                         self._processes.discard(process)
                         dismiss(process)
@@ -85,21 +85,21 @@ class _Crew:
         except Exception as error:
             self._results.put(error)
 
-    def _use(self, process: subprocess.Popen[str]) -> None:
+    def _feed(self, process: subprocess.Popen[str]) -> None:
         """Until it dies or nothing waits. A networked run leaves threads behind, so it is the last."""
         assert process.stdin and process.stdout
         while True:
             with self._lock:
                 if not self._waiting:
                     return
-                order = self._waiting.popleft()
+                spec = self._waiting.popleft()
                 self._processes.add(process)
                 with suppress(OSError):  # it is dead, which the read shows
-                    print(json.dumps(asdict(order)), file=process.stdin, flush=True)
+                    print(json.dumps(asdict(spec)), file=process.stdin, flush=True)
             if not (line := process.stdout.readline()).endswith("\n"):
                 cause = f"its process died with status {process.wait()}, perhaps for lack of memory"
-                self._results.put(failure(order, f"{cause}. See {self._output}."))
+                self._results.put(failure(spec, f"{cause}. See {self._output}."))
                 return
             self._results.put(RESULT.validate_json(line))
-            if order.on != "sim":
+            if spec.on != "sim":
                 return

@@ -60,6 +60,6 @@ def _outcome(result: Result) -> tuple[str, str | None]:
     parts = [f"{summary['rounds_succeeded']} of {len(result.counts.online)} rounds succeeded"]
     if summary["accuracy"] is not None:
         parts.insert(0, f"accuracy {summary['accuracy']:.1%}")
-    doubts = ["diverged"] * summary["diverged"]
-    doubts += ["not trustworthy"] * (summary["fidelity"]["trustworthy"] is False)
-    return ", ".join(parts + doubts), "yellow" if doubts else None
+    caveats = ["diverged"] * summary["diverged"]
+    caveats += ["not trustworthy"] * (summary["fidelity"]["trustworthy"] is False)
+    return ", ".join(parts + caveats), "yellow" if caveats else None

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
-from fedrig.studies.design import Work
+from fedrig.studies.design import PlannedStudy
+from fedrig.studies.execution import RunSpec
 from fedrig.studies.flower_warnings import flower_warnings
 from fedrig.studies.folder import StudyFolder
-from fedrig.studies.orders import Order
 from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result
 from fedrig.studies.versions import other_versions_warning
@@ -17,15 +17,15 @@ from fedrig_core.failures import tells_of_full_disk
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 
 # It gives one result for each order, as they come.
-Executor = Callable[[Sequence[Order]], Generator[Result, None, None]]
+Executor = Callable[[Sequence[RunSpec]], Generator[Result, None, None]]
 
 
-def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
+def sweep(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> int:
     """Gives the exit status. A run that failed before is tried again."""
     plan, began_s = work.plan, time.monotonic()
     with folder.claimed(plan):
         results = {key: each for key, each in folder.results(plan).items() if each.status == "finished"}
-        total = len(work.orders) + len(work.refusals)
+        total = len(work.specs) + len(work.refusals)
         display = SweepDisplay(plan, len(results))
         display.say(f"{plan.title}: {total:,} runs, of which {len(results):,} are done, in {folder.path}")
         if warning := other_versions_warning(results.values()):
@@ -43,8 +43,8 @@ def sweep(work: Work, folder: StudyFolder, execute: Executor) -> int:
             with display.showing():
                 for run_id, error in work.refusals.items():
                     keep(Result(run_id=run_id, status="failed", error=error))
-                if orders := [order for order in work.orders.values() if order.run_id not in results]:
-                    with closing(execute(orders)) as arriving:
+                if specs := [spec for spec in work.specs.values() if spec.run_id not in results]:
+                    with closing(execute(specs)) as arriving:
                         for result in arriving:
                             keep(result)
         except KeyboardInterrupt:

@@ -23,23 +23,25 @@ _GRACE_S = 120  # containers may take a minute to stop
 
 def main(runs: Path, cores: int, keep: bool) -> None:
     # The user's code may print or read, so the sweep's own streams move out of its way.
-    orders, results = os.fdopen(take_parent_pipe(), "rb"), os.fdopen(os.dup(1), "wb")
+    specs, results = os.fdopen(take_parent_pipe(), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a caller in the background ignores it
     waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(orders, waiting), daemon=True).start()
+    threading.Thread(target=_listen, args=(specs, waiting), daemon=True).start()
 
+    from fedrig.studies.execution import RunSpec, execute_run
     from fedrig.studies.folder import RESULT
-    from fedrig.studies.orders import Order, carry_out
 
     with interruptible():
         while line := waiting.get():
-            results.write(RESULT.dump_json(carry_out(Order(**json.loads(line)), runs, cores, keep)) + b"\n")
+            results.write(
+                RESULT.dump_json(execute_run(RunSpec(**json.loads(line)), runs, cores, keep)) + b"\n"
+            )
             results.flush()
 
 
-def _listen(orders: IO[bytes], waiting: "queue.SimpleQueue[bytes]") -> None:
-    for line in orders:
+def _listen(specs: IO[bytes], waiting: "queue.SimpleQueue[bytes]") -> None:
+    for line in specs:
         waiting.put(line)
     interrupt_self()
     waiting.put(b"")

@@ -15,7 +15,7 @@ from fedrig.traces.intervals import Intervals, Window
 from fedrig_core.errors import InputError
 from fedrig_core.traces.recipe import DAY_S
 
-STRAY_SHARE = 0.05  # of all times, at either end
+OUTLIER_SHARE = 0.05  # of all times, at either end
 _YEAR_S = 365 * DAY_S
 
 
@@ -41,7 +41,7 @@ def set_origin(rows: Intervals, findings: Findings) -> None:
 
 
 def _move_to_midnight(rows: Intervals, earliest_s: float) -> float:
-    first_s = min(_main_stretch(rows.starts_s, rows.ends_s)[0], float(np.median(rows.starts_s)))
+    first_s = min(_main_span(rows.starts_s, rows.ends_s)[0], float(np.median(rows.starts_s)))
     midnight_s = max(earliest_s, first_s) // DAY_S * DAY_S
     rows.starts_s, rows.ends_s = (rows.starts_s - midnight_s).round(6), (rows.ends_s - midnight_s).round(6)
     return midnight_s
@@ -51,32 +51,32 @@ def drop_wrong_clocks(path: Path, rows: Intervals, window: Window, findings: Fin
     loose = np.isnan(rows.periods_s)[rows.owners]
     if not loose.any():
         return
-    first_s, last_s = _main_stretch(rows.starts_s[loose], rows.ends_s[loose])
+    first_s, last_s = _main_span(rows.starts_s[loose], rows.ends_s[loose])
     # An early time after the start stretches nothing, and nor does a late one before a stated end.
     earliest_s, latest_s = (
         min(first_s, window.start_s),
         last_s if window.end_s is None else max(last_s, window.end_s),
     )
-    strays = loose & ((rows.starts_s < earliest_s) | (rows.ends_s > latest_s))
-    if window.end_s is None and (strays.sum() > loose.sum() / 3 or first_s - window.start_s > _YEAR_S):
-        far = int(strays.argmax() if strays.any() else rows.ends_s.argmax())
+    outliers = loose & ((rows.starts_s < earliest_s) | (rows.ends_s > latest_s))
+    if window.end_s is None and (outliers.sum() > loose.sum() / 3 or first_s - window.start_s > _YEAR_S):
+        far = int(outliers.argmax() if outliers.any() else rows.ends_s.argmax())
         raise InputError(
             f"{path}: nothing happens for over a year, so a clock may be wrong ({rows.describe(far)}). "
             "Mend such times, or choose the part to keep with --start-s and --end-s."
         )
-    rows.drop(findings, strays, "a time lies far from the rest, so the clock was wrong")
+    rows.drop(findings, outliers, "a time lies far from the rest, so the clock was wrong")
 
 
-def _main_stretch(starts_s: NDArray[np.float64], ends_s: NDArray[np.float64]) -> tuple[float, float]:
+def _main_span(starts_s: NDArray[np.float64], ends_s: NDArray[np.float64]) -> tuple[float, float]:
     """The first and last times that no telling silence parts from the middle one.
 
     A silence tells if it lasts a year, or else over a day and ten times any among the middle nine tenths.
     """
     times_s = np.sort(np.concatenate((starts_s, ends_s)))
-    silences_s = np.diff(times_s)
-    few, middle = int(len(times_s) * STRAY_SHARE), len(times_s) // 2
-    usual_s = silences_s[few : len(silences_s) - few].max()
-    breaks = np.flatnonzero(silences_s > np.clip(10 * usual_s, DAY_S, _YEAR_S))
+    gaps_s = np.diff(times_s)
+    few, middle = int(len(times_s) * OUTLIER_SHARE), len(times_s) // 2
+    usual_s = gaps_s[few : len(gaps_s) - few].max()
+    breaks = np.flatnonzero(gaps_s > np.clip(10 * usual_s, DAY_S, _YEAR_S))
     first = breaks[breaks < middle].max(initial=-1) + 1
-    last = breaks[breaks >= middle].min(initial=len(silences_s))
+    last = breaks[breaks >= middle].min(initial=len(gaps_s))
     return float(times_s[first]), float(times_s[last])

@@ -33,16 +33,16 @@ def gather(
     path: Path, members: Iterable[tuple[int, Any, Any]], findings: Findings
 ) -> tuple[str, Intervals | Capacities]:
     """What kind of file it is, and its contents. `members` are lines (0 in a pickle), keys and entries."""
-    gathered = _Gathered(path, findings)
+    collector = _Collector(path, findings)
     for line, key, entry in members:
         try:
-            gathered.add(line, key, entry)
+            collector.add(line, key, entry)
         except ValueError as error:
             place = (f", line {line}" if line else "") + ("" if key is None else f", {_device(key)}")
             raise InputError(f"{path}{place}: {error}") from error
-    if gathered.kind is None:
+    if collector.kind is None:
         raise InputError(f"{path} lists no device. {_SHAPES}")
-    return gathered.kind, gathered.capacities if gathered.kind == CAPACITIES else gathered.intervals()
+    return collector.kind, collector.capacities if collector.kind == CAPACITIES else collector.intervals()
 
 
 def _device(key: Any) -> str:
@@ -72,7 +72,7 @@ def _number(name: str, value: Any) -> float:
     raise ValueError(f"{name} should be a number.")
 
 
-class _Gathered:
+class _Collector:
     def __init__(self, path: Path, findings: Findings) -> None:
         self.kind: str | None = None
         self.capacities = Capacities()

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from fedrig.traces.capacities import Capacities
+from fedrig.traces.cleaning import clean_intervals
 from fedrig.traces.entries import gather
 from fedrig.traces.findings import Findings
 from fedrig.traces.intervals import Intervals, Window
 from fedrig.traces.json_file import MAX_JSON_BYTES, json_members
-from fedrig.traces.mending import mend
 from fedrig.traces.pickle_file import read_pickle
 from fedrig.traces.session_log import read_session_log
 from fedrig_core.csvfiles.table import quoted
@@ -43,7 +43,7 @@ def read_source(
             raise InputError(" ".join([f"{path} has no usable device.", *findings.lines()]))
         return Imported(kind, contents, findings)
 
-    trace = mend(path, contents, window, findings)
+    trace = clean_intervals(path, contents, window, findings)
     never = np.diff(trace.offsets) == 0
     if never.any():
         action, cause = (

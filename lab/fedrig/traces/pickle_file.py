@@ -48,18 +48,18 @@ class _Global:
 
 
 @dataclass
-class _Kind:
+class _Dtype:
     dtype: np.dtype[Any]
 
 
 def read_pickle(path: Path) -> Any:
     """Tuples come back as lists, and NumPy's scalars as Python's."""
-    machine, position = _Machine(), 0
+    interpreter, position = _Interpreter(), 0
     try:
         for opcode, argument, at in pickletools.genops(userfiles.read_bytes(path, MAX_PICKLE_BYTES)):
             position = at or 0
-            machine.follow(opcode.name, argument)
-        (result,) = machine.stack
+            interpreter.follow(opcode.name, argument)
+        (result,) = interpreter.stack
     except _Refused as error:
         raise InputError(
             f"{path}, byte {position:,}: this pickle {error}, so it was not loaded. A trace holds only "
@@ -72,7 +72,7 @@ def read_pickle(path: Path) -> Any:
     return result
 
 
-class _Machine:
+class _Interpreter:
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self._marks: list[int] = []
@@ -125,7 +125,7 @@ class _Machine:
         elif name == "REDUCE":
             stack.append(self._made(items[0].name, items[1]))
         elif name == "BUILD":
-            if isinstance(stack[-1], _Kind) and items[0][1] in ("<", ">"):
+            if isinstance(stack[-1], _Dtype) and items[0][1] in ("<", ">"):
                 stack[-1].dtype = stack[-1].dtype.newbyteorder(items[0][1])
         else:
             stack.append(items)
@@ -140,7 +140,7 @@ class _Machine:
         if name == "numpy.dtype":
             if not _SCALAR_KIND.fullmatch(arguments[0]):
                 raise _Refused(f"holds NumPy values of the type {quoted(arguments[0])}")
-            return _Kind(np.dtype(arguments[0]))
+            return _Dtype(np.dtype(arguments[0]))
         kind, data = arguments
         data = data.encode("latin-1") if isinstance(data, str) else data
         if kind.dtype.kind == "U":

@@ -50,8 +50,8 @@ def write_csv(trace: Trace, out: Path) -> None:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(COLUMNS)
             offsets = trace.offsets.tolist()
-            for index, period in enumerate(map(_spelt, trace.periods_s.tolist())):
-                times = [*map(_spelt, trace.edges_s[offsets[index] : offsets[index + 1]].tolist())] or [
+            for index, period in enumerate(map(_as_text, trace.periods_s.tolist())):
+                times = [*map(_as_text, trace.edges_s[offsets[index] : offsets[index + 1]].tolist())] or [
                     "",
                     "",
                 ]
@@ -61,5 +61,5 @@ def write_csv(trace: Trace, out: Path) -> None:
             raise InputError(f"{out} would pass the limit of {MAX_CSV_BYTES:,} bytes. Use fewer devices.")
 
 
-def _spelt(seconds: float) -> str:
+def _as_text(seconds: float) -> str:
     return repr(seconds + 0.0).removesuffix(".0")

@@ -44,12 +44,12 @@ class Cell:
         return [run for run in self.runs if run.has_ended_well]
 
     @cached_property
-    def doubts(self) -> dict[str, int]:
-        return doubts_of(self.runs)
+    def caveats(self) -> dict[str, int]:
+        return count_caveats(self.runs)
 
     @property
     def marks(self) -> str:
-        return "".join(MARKS[doubt] for doubt, count in self.doubts.items() if count)
+        return "".join(MARKS[caveat] for caveat, count in self.caveats.items() if count)
 
     def mean(self, measure: str, normalised: bool = False) -> Estimate | None:
         found = estimate((run.ratios if normalised else run.scores).get(measure) for run in self.counted)
@@ -60,7 +60,7 @@ class Cell:
     @property
     def tries(self) -> int:
         """The seeds that ran to their end, and so could have reached a target."""
-        return len(self.counted) + self.doubts["diverged"]
+        return len(self.counted) + self.caveats["diverged"]
 
     def time_of_those_reaching(self, accuracy: float | None) -> Estimate | None:
         return estimate(run.time_to_s(accuracy) for run in self.runs)
@@ -107,7 +107,7 @@ class Cell:
         return [run.result for run in self.counted if run.result]
 
 
-def doubts_of(runs: Collection[Run]) -> dict[str, int]:
+def count_caveats(runs: Collection[Run]) -> dict[str, int]:
     """How many bear each of `MARKS`."""
     states, counted = [run.state for run in runs], [run for run in runs if run.has_ended_well]
     return {

@@ -22,7 +22,7 @@ Points = dict[str, dict[str, Point]]  # by legend entry, then by tick
 
 def effect(section: Section, view: View, measure: str, normalised: bool) -> Figure | None:
     """None if no cell has that measure."""
-    point = _pointer(section, view, measure, normalised)
+    point = _point_maker(section, view, measure, normalised)
     plots = [
         {name: {tick: point(cells) for tick, cells in ticks.items()} for name, ticks in panel.series.items()}
         for panel in view.panels
@@ -50,7 +50,7 @@ def effect(section: Section, view: View, measure: str, normalised: bool) -> Figu
     return figure
 
 
-def _pointer(
+def _point_maker(
     section: Section, view: View, measure: str, normalised: bool
 ) -> Callable[[Sequence[Cell]], Point]:
     is_time_to_target = measure == "time_to_target_s"

@@ -19,7 +19,7 @@ _OWN_FILE = re.compile(rf"\d+-[\w-]*-({_KINDS}|importances)\.(png|pdf)")
 
 
 @dataclass(frozen=True)
-class Drawn:
+class SavedFigure:
     kind: str
     title: str
     caption: str
@@ -29,12 +29,12 @@ class Drawn:
 
 def write_figures(
     sections: Sequence[Section], analyses: Mapping[str, Analysis], folder: Path
-) -> dict[str, list[Drawn]]:
+) -> dict[str, list[SavedFigure]]:
     """By experiment. Each is a PNG, with a PDF beside it."""
     for path in list(folder.iterdir()):
         if _OWN_FILE.fullmatch(path.name):
             path.unlink()  # an earlier report's would pass for this one's
-    drawn: dict[str, list[Drawn]] = {section.name: [] for section in sections}
+    drawn: dict[str, list[SavedFigure]] = {section.name: [] for section in sections}
     with canvas.styled():
         for number, section in enumerate(sections, start=1):
             # The number tells apart names that differ only in what a file's name cannot hold.
@@ -46,7 +46,7 @@ def write_figures(
                         figure.suptitle(f"Partly done: {missing:,} missing", x=0.995, ha="right", size=7)
                     png = folder / f"{number}-{slug}-{kind}.png"
                     _save(figure, png)
-                    drawn[section.name].append(Drawn(kind, title, caption, png, figure.get_figwidth()))
+                    drawn[section.name].append(SavedFigure(kind, title, caption, png, figure.get_figwidth()))
     return drawn
 
 

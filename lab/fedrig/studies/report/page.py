@@ -9,8 +9,8 @@ from pathlib import Path
 from fedrig.studies.flower_warnings import flower_warnings
 from fedrig.studies.records import Plan
 from fedrig.studies.report import tables
-from fedrig.studies.report.cells import MARKS, doubts_of
-from fedrig.studies.report.figures import Drawn
+from fedrig.studies.report.cells import MARKS, count_caveats
+from fedrig.studies.report.figures import SavedFigure
 from fedrig.studies.report.importances import RESAMPLES, Analysis
 from fedrig.studies.report.markup import Html, note, tag
 from fedrig.studies.report.measures import NAMES
@@ -39,7 +39,7 @@ def page(
     plan: Plan,
     sections: Sequence[Section],
     analyses: Mapping[str, Analysis],
-    figures: Mapping[str, Sequence[Drawn]],
+    figures: Mapping[str, Sequence[SavedFigure]],
     sheets: Sequence[Path],
 ) -> str:
     theme = files("fedrig_server.dashboard") / "static"
@@ -59,30 +59,30 @@ def page(
 
 def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     runs = {run.trial.run_id: run for section in sections for run in section.runs}.values()
-    doubts, seeds = doubts_of(runs), len({trial.seed for trial in plan.trials})
+    caveats, seeds = count_caveats(runs), len({trial.seed for trial in plan.trials})
     counted = [run for run in runs if run.has_ended_well]
     about = f"{_DESIGNS[plan.design]}, with {_some(seeds, 'seed')}, {_FLEETS.get(plan.on, plan.on)}"
     title = tag("div", tag("h1", tag("span", "fedrig", css="brand"), plan.title), tag("p", about))
     status = (
         ("Partly done", "warn")
-        if doubts["missing"]
-        else ("Finished", "plain" if doubts["failed"] else "good")
+        if caveats["missing"]
+        else ("Finished", "plain" if caveats["failed"] else "good")
     )
     yield tag("header", title, tag("span", status[0], css=f"pill {status[1]}"), css="masthead")
-    if doubts["missing"]:
+    if caveats["missing"]:
         yield _banner(
-            f"Missing: {doubts['missing']:,} of {_some(len(runs), 'run')}. The figures below cover only "
+            f"Missing: {caveats['missing']:,} of {_some(len(runs), 'run')}. The figures below cover only "
             "those that are done. The same fedrig sweep command carries on."
         )
     if warning := other_versions_warning(run.result for run in runs if run.result):
         yield _banner(warning)
     tiles = {
         "Runs in the means": tag("span", f"{len(counted):,} ", tag("small", f"of {len(runs):,}")),
-        "Diverged *": f"{doubts['diverged']:,}",
-        "No round succeeded †": f"{doubts['untrained']:,}",
-        "Not trustworthy ‡": "–" if plan.on == "sim" else f"{doubts['untrustworthy']:,}",
-        "Failed !": f"{doubts['failed']:,}",
-        "Missing ?": f"{doubts['missing']:,}",
+        "Diverged *": f"{caveats['diverged']:,}",
+        "No round succeeded †": f"{caveats['untrained']:,}",
+        "Not trustworthy ‡": "–" if plan.on == "sim" else f"{caveats['untrustworthy']:,}",
+        "Failed !": f"{caveats['failed']:,}",
+        "Missing ?": f"{caveats['missing']:,}",
     }
     shown = (
         tag("div", tag("h2", name), tag("p", value, css="value"), css="tile") for name, value in tiles.items()
@@ -91,9 +91,9 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     lines = [
         "A run is divided by the baseline of its experiment and seed: scenario U, with no factor changed.",
         "± gives Student's 95% interval over seeds. A figure from one seed has no interval.",
-        *(f"{MARKS[doubt]} marks a run that {_MEANINGS[doubt]}." for doubt in MARKS if doubts[doubt]),
+        *(f"{MARKS[caveat]} marks a run that {_MEANINGS[caveat]}." for caveat in MARKS if caveats[caveat]),
     ]
-    if any(doubts.values()):
+    if any(caveats.values()):
         lines.append(
             "In tables, the number of such seeds follows the mark. In figures, marks stand at the foot."
         )
@@ -103,7 +103,7 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
         yield tag("p", *links, css="links")
 
 
-def _section(section: Section, analysis: Analysis, figures: Sequence[Drawn]) -> Iterator[Html]:
+def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure]) -> Iterator[Html]:
     if settings := section.plan.settings.get(section.name):
         yield _card("Settings, before any factor or scenario", tables.settings_table(settings))
     if failed := [run for run in section.runs if run.state == "failed"]:
@@ -116,7 +116,7 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[Drawn]) -> 
         return
     yield from map(_banner, _baseline_warnings(section))
     yield from map(_banner, flower_warnings(run.result for run in section.runs if run.result))
-    for factor in filter(section.is_idle, section.factors):
+    for factor in filter(section.has_no_effect, section.factors):
         yield _banner(
             f"The factor {factor} changed nothing: all its levels gave the same results, to the last digit. "
             "Check that the algorithm, optimiser and scenarios use its keys."
@@ -142,9 +142,9 @@ def _baseline_warnings(section: Section) -> Iterator[str]:
     unusable = [run for run in baseline.runs if not run.has_ended_well and run.trial.seed in scored]
     if lacking := [f"seed {run.trial.seed} ({run.state})" for run in unusable]:
         yield f"There is no baseline for {', '.join(lacking)}. Normalised figures leave such seeds out."
-    if count := baseline.doubts["untrained"]:
+    if count := baseline.caveats["untrained"]:
         yield f"In {_some(count, 'seed')} the baseline had no round succeed, so it is an untrained model."
-    if count := baseline.doubts["untrustworthy"]:
+    if count := baseline.caveats["untrustworthy"]:
         yield f"In {_some(count, 'seed')} the baseline is not trustworthy, so nor are the ratios to it."
 
 
@@ -186,7 +186,7 @@ def _factor(section: Section, factor: str) -> Html:
     return tag("details", summary, tables.cells_table(section, cells, [factor]))
 
 
-def _importances(analysis: Analysis, figures: Sequence[Drawn]) -> Html:
+def _importances(analysis: Analysis, figures: Sequence[SavedFigure]) -> Html:
     remarks = list(analysis.remarks)
     shown = []
     if analysis.found:
@@ -204,12 +204,12 @@ def _importances(analysis: Analysis, figures: Sequence[Drawn]) -> Html:
     return _card("fANOVA importances", *shown, *map(note, remarks))
 
 
-def _figure(drawn: Drawn) -> Html:
+def _figure(drawn: SavedFigure) -> Html:
     width = f"flex-basis: {round(drawn.width_in * 0.8 * _PIXELS_PER_INCH)}px"
     return tag("section", tag("h2", drawn.title), _image(drawn), note(drawn.caption), css="card", style=width)
 
 
-def _image(drawn: Drawn) -> Html:
+def _image(drawn: SavedFigure) -> Html:
     source = "data:image/png;base64," + base64.b64encode(drawn.png.read_bytes()).decode()
     return tag("img", src=source, alt=drawn.title, width=str(round(drawn.width_in * _PIXELS_PER_INCH)))
 

@@ -79,7 +79,7 @@ class Section:
     def is_numeric(self, factor: str) -> bool:
         return all(as_number(label) is not None for label in self.factors[factor])
 
-    def is_idle(self, factor: str) -> bool:
+    def has_no_effect(self, factor: str) -> bool:
         """Whether, with all else equal, its levels gave the very same runs. Random designs have few pairs."""
         outcomes: defaultdict[object, list[object]] = defaultdict(list)
         for run in self.runs:

@@ -12,7 +12,7 @@ from fedrig.studies.report.runs import COUNTED, EVALUATED, MEASURES, NORMALISED
 from fedrig.studies.report.sections import Section, as_number
 
 Row = list[object]
-_DOUBTS = {
+_CAVEATS = {
     "diverged": "diverged",
     "untrained": "no_round_succeeded",
     "untrustworthy": "untrustworthy",
@@ -83,7 +83,7 @@ def _runs(section: Section, cell: Cell) -> Iterator[Row]:
 def _cells(section: Section, cell: Cell) -> Iterator[Row]:
     target = section.target_accuracy
     yield [
-        *(len(cell.runs), len(cell.counted), *map(cell.doubts.get, _DOUBTS)),
+        *(len(cell.runs), len(cell.counted), *map(cell.caveats.get, _CAVEATS)),
         *_intervals(*map(cell.mean, MEASURES)),
         *_intervals(*(cell.mean(name, normalised=True) for name in NORMALISED)),
         target,
@@ -119,7 +119,7 @@ _SHEETS = {
     ),
     "cells.csv": (
         [
-            *("seeds", "counted", *_DOUBTS.values(), *_interval_columns(*MEASURES, *_RATIOS)),
+            *("seeds", "counted", *_CAVEATS.values(), *_interval_columns(*MEASURES, *_RATIOS)),
             *("target_accuracy", "reached_target", *_interval_columns("time_to_target_s")),
         ],
         _cells,

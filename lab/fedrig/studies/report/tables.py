@@ -50,13 +50,13 @@ def cells_table(section: Section, cells: Sequence[Cell], factors: Sequence[str])
 
 def _seeds(cell: Cell) -> Html:
     counted, planned = len(cell.counted), len(cell.runs)
-    marks = [f" {MARKS[doubt]}{count}" for doubt, count in cell.doubts.items() if count]
+    marks = [f" {MARKS[caveat]}{count}" for caveat, count in cell.caveats.items() if count]
     return tag("span", f"{counted}" + f" of {planned}" * (counted < planned), tag("b", *marks, css="warning"))
 
 
 def _mean(cell: Cell, measure: str, normalised: bool, scale: float) -> str:
     if (found := cell.mean(measure, normalised)) is None:
-        return MARKS["diverged"] if cell.doubts["diverged"] and not cell.counted else _NONE
+        return MARKS["diverged"] if cell.caveats["diverged"] and not cell.counted else _NONE
     is_fine = normalised or measure in ("jain", "loss")
     decimals = 3 if is_fine else 1 if measure.endswith("accuracy") or measure == "rounds_succeeded" else None
     # Fewer than the cell's seeds, as where a seed's baseline has diverged.

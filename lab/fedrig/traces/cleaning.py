@@ -22,7 +22,7 @@ MAX_NAME_LENGTH = 1000
 _NOT_PLAIN_TEXT = re.compile(r"[=@#]|[+-](?!\d+$)")
 
 
-def mend(path: Path, rows: Intervals, window: Window, findings: Findings) -> Trace:
+def clean_intervals(path: Path, rows: Intervals, window: Window, findings: Findings) -> Trace:
     """Changes `rows` as it goes."""
     unstated = np.isnan(rows.periods_s)
     if window != Window() and not unstated.all():

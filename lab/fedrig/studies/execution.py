@@ -28,52 +28,52 @@ from fedrig_server.simulator.run import check_simulable, simulate
 
 
 @dataclass(frozen=True)
-class Order:
+class RunSpec:
     run_id: str
     experiment: dict[str, Any]  # as its file would hold it, with absolute paths
     inputs_digest: str
     on: str
 
 
-def failure(order: Order, error: str) -> Result:
-    return Result(run_id=order.run_id, status="failed", error=error)
+def failure(spec: RunSpec, error: str) -> Result:
+    return Result(run_id=spec.run_id, status="failed", error=error)
 
 
-def carry_out(order: Order, runs: Path, cores: int = 1, keep: bool = False) -> Result:
+def execute_run(spec: RunSpec, runs: Path, cores: int = 1, keep: bool = False) -> Result:
     """Run it in a folder under `runs`, or carry it on there. Only an interrupt is raised.
 
     A finished simulation's folder is deleted unless `keep`: it is large, and can be made again exactly.
     """
-    folder, began_s = runs / order.run_id, time.process_time()
+    folder, began_s = runs / spec.run_id, time.process_time()
     try:
         if folder.exists() and not (is_finished(folder) or (folder / checkpoint.FILE_NAME).exists()):
             shutil.rmtree(folder)
         with explained(), tempfile.TemporaryDirectory(prefix="fedrig-") as scratch:
             source = Path(scratch, FILE_NAME)
-            source.write_bytes(tomli_w.dumps(order.experiment).encode())
-            if Inputs().digest(load_experiment(str(source))) != order.inputs_digest:
+            source.write_bytes(tomli_w.dumps(spec.experiment).encode())
+            if Inputs().digest(load_experiment(str(source))) != spec.inputs_digest:
                 raise InputError(
                     "its files or its prepared data differ from those that the sweep began with."
                 )
-            tally, figures = _run(order, source, folder, cores)
+            tally, figures = _run(spec, source, folder, cores)
     except FedrigError as error:
-        return failure(order, re.sub(r" --resume carries on after round \d+\.", "", str(error)))
+        return failure(spec, re.sub(r" --resume carries on after round \d+\.", "", str(error)))
     except Exception as error:  # whatever went wrong, the study goes on
-        return failure(order, repr(error))
+        return failure(spec, repr(error))
     finally:
         gc.collect()  # a run's objects form cycles, which keep its data's files open
     if figures["status"] != "finished":
         raise KeyboardInterrupt
-    if order.on == "sim" and not keep:
+    if spec.on == "sim" and not keep:
         shutil.rmtree(folder, ignore_errors=True)
-    return tally.result(order.run_id, figures, time.process_time() - began_s)
+    return tally.result(spec.run_id, figures, time.process_time() - began_s)
 
 
-def _run(order: Order, source: Path, folder: Path, cores: int) -> tuple[Tally, dict[str, Any]]:
+def _run(spec: RunSpec, source: Path, folder: Path, cores: int) -> tuple[Tally, dict[str, Any]]:
     tally = Tally()
-    if order.on == "sim" and not is_finished(folder):
+    if spec.on == "sim" and not is_finished(folder):
         # Runs side by side would crowd one GPU, and a cluster's nodes would round differently.
-        defaults, given = {"cores": cores, "gpu": "false"}, order.experiment.get("fleet", {})
+        defaults, given = {"cores": cores, "gpu": "false"}, spec.experiment.get("fleet", {})
         overrides = [f"fleet.{key}={value}" for key, value in defaults.items() if key not in given]
         request = Request(str(source), overrides, folder, resume=True)
         federation = request.federation(request.experiment(), networked=False)
@@ -83,7 +83,7 @@ def _run(order: Order, source: Path, folder: Path, cores: int) -> tuple[Tally, d
             simulate(federation, record)
         return tally, record.figures()
     if not is_finished(folder):
-        start_run(Request(str(source), out=folder, resume=True), order.on, port=0)
+        start_run(Request(str(source), out=folder, resume=True), spec.on, port=0)
     summary = Summary()
     for event in read_events(folder):
         summary(event)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from fedrig.boards.facts import LIBRARIES_BYTES, Facts, ask, stated
+from fedrig.boards.facts import LIBRARIES_BYTES, Facts, parse_values, probe
 from fedrig.boards.inventory import Board
 from fedrig.boards.parts import Part, unit_for, write_archive, write_files, write_software
 from fedrig.boards.ssh import BoardError, script
@@ -27,7 +27,7 @@ _DATA_MOVED = (
 _WORDS = {"identity": "certificate", "kit": "experiment", "unit": "service", "code": "fedrig"}
 
 
-class Keeper:
+class BoardInstaller:
     """Each public method is for one board, gives a line about it, and may run beside others."""
 
     def __init__(self, scratch: Path, say: Callable[[str, str], None], password: str | None = None) -> None:
@@ -37,21 +37,21 @@ class Keeper:
 
     def set_up(self, board: Board, kit: Path | None, experiment_name: str, trusts_again: bool) -> str:
         """Without a kit, the board keeps any that it has. A revocation stands unless `trusts_again`."""
-        facts = ask(board)
+        facts = probe(board)
         facts.check_is_ours()
         if facts.mark("identity") and not trusts_again and not self._is_certified(facts):
             raise BoardError(_revoked(board))
         return self._install(facts, kit, experiment_name)
 
     def upgrade(self, board: Board) -> str:
-        facts = ask(board)
+        facts = probe(board)
         facts.check_is_set_up()
         if not self._is_certified(facts):  # perhaps on purpose, which an upgrade must not undo
             raise BoardError(_revoked(board))
         return self._install(facts, None, "")
 
     def status(self, board: Board) -> str:
-        facts = ask(board)
+        facts = probe(board)
         facts.check_is_set_up()
         if not facts.mark("ready"):
             raise BoardError("its setup did not finish. Run 'fedrig pi setup' again.")
@@ -85,11 +85,11 @@ class Keeper:
                 self._authority.revoke(board.name)
         revoked = "Its certificate is revoked." if had_one else "It has no valid certificate."
         try:
-            facts = ask(board)
+            facts = probe(board)
             facts.check_is_ours()
             if not facts.mark("name"):
                 return f"nothing of fedrig's is on it. {revoked}"
-            kept = stated(facts.root_shell(self._password).run(["sh", "-s"], script("remove.sh"), 900))
+            kept = parse_values(facts.root_shell(self._password).run(["sh", "-s"], script("remove.sh"), 900))
         except BoardError as error:
             raise BoardError(f"{error} {revoked}") from error
         left = f" {kept['kept']} stays, as it holds files that fedrig did not make." if kept else ""
