@@ -1,4 +1,4 @@
-# Each target does its own set-up. Start with `make demo` or `make test`.
+# Each target does its own set-up. Start with `make demo`, `make check` or `make test`.
 
 BIN := .venv/bin
 UV := $(or $(shell command -v uv 2>/dev/null),.tools/bin/uv)
@@ -11,12 +11,21 @@ DOCKER_SUITS := $(BIN)/python -c 'from fedrig.launch.compose import docker_probl
 CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile)
 PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release)
 
-.PHONY: demo test test-waiting test-computing lint setup supported-machine images proto
+.PHONY: demo check test test-quick test-waiting test-computing lint setup supported-machine images proto
 .PHONY: bench-simulator $(CONTAINER_BENCHMARKS) $(PLAIN_BENCHMARKS)
 
 demo: setup
 	@if $(HAS_DOCKER) && deploy/offline/prepare.sh && $(DOCKER_SUITS); then $(BIN)/fedrig run demo --on docker; \
 	else echo "Containers cannot be had here, so the workers are local processes."; $(BIN)/fedrig run demo --on local; fi
+
+# The quick tests need no Docker, browser or network. A slow test belongs in another folder.
+QUICK_TESTS := $(addprefix tests/,algorithms compression devices experiment parts pins rounds simulator lab/test_manual.py)
+
+check:
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going lint test-quick
+
+test-quick: setup
+	$(BIN)/pytest --quiet -m "not docker" $(QUICK_TESTS)
 
 # Tests that mostly wait, on Docker or on a deadline, run beside the ones that compute. The demo's timing is
 # checked closely, so it has the machine to itself.

@@ -89,3 +89,12 @@ def test_the_demo_does_without_containers_that_would_fail_and_says_why(machine, 
     status, shown = machine.make("demo", PYTHONPATH=os.pathsep.join(sys.path))
     assert (status, "is a snap" in shown) == (0, fleet == "local")
     assert f"run demo --on {fleet}" in shown
+
+
+@pytest.mark.parametrize("failing", [None, "ruff", "mypy", "lint-imports", "pytest"])
+def test_check_fails_with_any_of_its_tools_and_runs_the_tests_all_the_same(machine, failing):
+    machine.add("bin/uv", "")
+    for tool in ("ruff", "mypy", "lint-imports", "pytest"):
+        machine.add(f".venv/bin/{tool}", f'echo {tool} "$@"; exit {int(tool == failing)}')
+    status, shown = machine.make("check")
+    assert (bool(status), "tests/pins" in shown) == (failing is not None, True)
