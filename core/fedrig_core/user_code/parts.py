@@ -42,7 +42,7 @@ class UserPart(Generic[T]):
             inspect.signature(kind).bind()
         except TypeError:
             self.refuse("its constructor should take no arguments")
-        with load_source(path_of(name)).running(), self._guarded(seeds.draw_bits(seed, f"own {key}")):
+        with load_source(path_of(name)).running(), self.guarded(seeds.draw_bits(seed, f"own {key}")):
             self.instance = object.__new__(kind)
             vars(self.instance).update(given)
             kind.__init__(self.instance)
@@ -55,7 +55,7 @@ class UserPart(Generic[T]):
             purpose = f"own {self._key}'s {purpose}"
             return seeds.draw_bits(context.seed, purpose, context.round, context.device or 0)
 
-        with self._guarded(seed_of(method)), ExitStack() as watch:
+        with self.guarded(seed_of(method)), ExitStack() as watch:
             changed = []
             if self._memory:
                 watch.enter_context(self._memory.generators_seeded(seed_of))
@@ -79,7 +79,8 @@ class UserPart(Generic[T]):
             self.refuse(error)
 
     @contextmanager
-    def _guarded(self, seed: int) -> Iterator[None]:
+    def guarded(self, seed: int) -> Iterator[None]:
+        """Seeds the global generators for the part's code in the block, and names the part in its errors."""
         try:
             with GENERATOR_LOCK, seeded(seed):
                 yield
