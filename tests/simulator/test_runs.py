@@ -8,7 +8,8 @@ from torch import nn
 
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.learning.training import Trainer
-from fedrig_server.simulator import cohort, store
+from fedrig_server import tensor_store
+from fedrig_server.simulator import cohort
 from fedrig_server.simulator import run as simulator_run
 from tests.simulator.runs import DEVICES, run
 
@@ -66,7 +67,7 @@ def test_stacks_and_single_devices_and_the_disk_give_one_model(tmp_path, algorit
     torch.testing.assert_close(stacked.parameters, single.parameters, rtol=0, atol=1e-5)
 
     files = []
-    monkeypatch.setattr(store, "MEMORY_BYTES", 4000)
+    monkeypatch.setattr(tensor_store, "MEMORY_BYTES", 4000)
     spilled = run(
         tmp_path,
         *settings,
@@ -78,7 +79,7 @@ def test_stacks_and_single_devices_and_the_disk_give_one_model(tmp_path, algorit
 
 def test_buffers_survive_the_disk(tmp_path, monkeypatch):
     in_memory = run(tmp_path, "rounds=2", model=Noisy)
-    monkeypatch.setattr(store, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(tensor_store, "MEMORY_BYTES", 0)
     assert run(tmp_path, "rounds=2", model=Noisy).summary["model_sha256"] == in_memory.summary["model_sha256"]
 
 
