@@ -161,6 +161,32 @@ def test_a_timeout_stops_running_and_queued_tasks_alike(bench):
     assert len(bench.grid.send_and_receive([task(node) for node in range(4)])) == 4
 
 
+def test_the_waiting_task_with_the_lowest_priority_gets_the_next_worker(bench):
+    for node in (0, 1):
+        bench.grid.submit(f"endless {node}", task(node, "train.endless"), priority=-1)
+    started = []
+    futures = [
+        bench.grid.submit(
+            name, task(2), priority=priority, watcher=lambda *_, name=name: started.append(name)
+        )
+        for name, priority in (("d", 9), ("b", 5), ("a", 1), ("c", 5))
+    ]
+    bench.grid.stop_after("endless 0", 0)
+    assert [future.result().ending for future in futures] == [Ending.ARRIVED] * 4
+    assert list(dict.fromkeys(started)) == ["a", "b", "c", "d"]
+    bench.grid.stop_after("endless 1", 0)
+    until(lambda: not bench.grid.hub.turns)
+
+
+def test_running_and_queued_tasks_are_stopped_only_once_they_have_run_that_long(bench):
+    futures = [bench.grid.submit(str(node), task(node, "train.endless")) for node in range(3)]
+    assert bench.in_endless_task.wait(60)
+    for node in range(3):
+        bench.grid.stop_after(str(node), 0.3)
+    for result in (future.result() for future in futures):
+        assert result.ending is Ending.STOPPED and result.phase_ends_s[-1] > 0.28
+
+
 def test_a_client_apps_exception_becomes_an_error_reply(bench):
     (reply,) = bench.grid.send_and_receive([task(kind="train.broken")])
     assert reply.error.reason == "ZeroDivisionError: division by zero"

@@ -61,6 +61,7 @@ class Emulation:
         longest_outage_s: float = math.inf,
         gate: StartingGate | None = None,
         when_over: Callable[[], None] = lambda: None,
+        priority: float = 0.0,
     ) -> Future[TurnResult]:
         limits = self.limits(task, speed, longest_outage_s)
         message = self.learner.message_for(task.job.device, task.id, task.job.steps)
@@ -80,7 +81,7 @@ class Emulation:
                 )
             )
 
-        return self.grid.submit(task.id, message, limits, gate=gate, watcher=watch)
+        return self.grid.submit(task.id, message, limits, gate=gate, watcher=watch, priority=priority)
 
     def report(self, task: Task, speed: float, result: TurnResult) -> Report:
         if result.reply is not None:

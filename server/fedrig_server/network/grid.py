@@ -86,11 +86,26 @@ class GrpcGrid(PlainGrid):
         gate: StartingGate | None = None,
         keep_state: bool = True,
         watcher: Watcher | None = None,
+        priority: float = 0.0,
     ) -> Future[TurnResult]:
-        """Without a `worker`, the node's own is used, or in a pool the first that is free."""
+        """Without a `worker`, the node's own is used, or in a pool the first that is free.
+
+        Of the tasks that wait for a worker, the one with the lowest `priority` starts first.
+        """
         if worker is None and len(self.hub.workers) >= self._nodes:
             worker = message.metadata.dst_node_id
-        return self.spawn(self._play(task_id, message, limits, worker, gate, keep_state, watcher))
+
+        async def play() -> TurnResult:
+            with self._turn(task_id, message, limits, keep_state, watcher) as turn:
+                acquired = await self.hub.acquire(worker, priority)
+                if acquired is None:
+                    return TurnResult(Ending.WORKER_LOST, worker=worker)
+                try:
+                    return await turn.play(acquired, self.shaper, self.quotas, gate)
+                finally:
+                    self.hub.release(acquired)
+
+        return self.spawn(play())
 
     def stop(self, task_id: str) -> None:
         """The task's future still gives how far it got."""
@@ -101,31 +116,21 @@ class GrpcGrid(PlainGrid):
 
         self._loop.call_soon_threadsafe(stop_now)
 
+    def stop_after(self, task_id: str, online_s: float) -> None:
+        """Stops the task once it has been online for that long, even if it has yet to start."""
+
+        async def shorten() -> None:  # spawned as the task was, so that it cannot overtake it
+            if turn := self.hub.turns.get(task_id):
+                turn.stop_after(online_s)
+
+        self.spawn(shorten())
+
     def close(self) -> None:
         """Leaves no task, quota or qdisc behind."""
         wait_for_futures([self.spawn(self._shut_down())], 2 * _CLOSE_TIMEOUT_S)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-
-    async def _play(
-        self,
-        task_id: str,
-        message: Message,
-        limits: Limits,
-        number: int | None,
-        gate: StartingGate | None,
-        keep_state: bool,
-        watcher: Watcher | None,
-    ) -> TurnResult:
-        with self._turn(task_id, message, limits, keep_state, watcher) as turn:
-            worker = await self.hub.acquire(number)
-            if worker is None:
-                return TurnResult(Ending.WORKER_LOST, worker=number)
-            try:
-                return await turn.play(worker, self.shaper, self.quotas, gate)
-            finally:
-                self.hub.release(worker)
 
     async def try_out(self, worker: RemoteWorker, message: Message, limits: Limits) -> TurnResult:
         """A task that changes no state, on a worker that is not yet given any other."""

@@ -1,7 +1,9 @@
 """The gRPC services that workers attach to, and who gets which worker. All of it runs on one event loop."""
 
 import asyncio
+import bisect
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import grpc
@@ -41,6 +43,8 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         self._warn = warn
         self._warned: set[str] = set()
         self._changed = asyncio.Event()
+        # Who waits for each worker, or for any (None), by priority.
+        self._queues: dict[int | None, list[tuple[float, asyncio.Event]]] = defaultdict(list)
         self._last_loss_s = time.monotonic()
         self._is_closing = False
 
@@ -73,21 +77,32 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         if not is_anyone_there and time.monotonic() - self._last_loss_s > patience_s:
             raise FedrigError(f"Every worker is gone, and none came back within {patience_s} s.")
 
-    async def acquire(self, number: int | None) -> RemoteWorker | None:
-        """That worker, or None if it is not attached. With no number, any worker, however long that takes."""
-        while True:
-            candidates = [each for each in self.attached if number in (None, each.number)]
-            if free := next((each for each in candidates if not each.is_busy), None):
-                free.is_busy = True
-                return free
-            if number is not None and not candidates:
-                return None
-            self.check()
-            changed = self._changed
-            # Waiters wake in the order they came, so turns start in the order they were submitted.
-            timer = asyncio.get_running_loop().call_later(ALL_LOST_TIMEOUT_S + 1, self._announce)
-            await changed.wait()
-            timer.cancel()
+    async def acquire(self, number: int | None, priority: float = 0.0) -> RemoteWorker | None:
+        """That worker, or None if it is not attached. With no number, any worker, however long that takes.
+
+        The lowest priority is served first, and equal ones in the order they came.
+        """
+        queue, is_first = self._queues[number], asyncio.Event()
+        bisect.insort(queue, (priority, is_first), key=lambda entry: entry[0])
+        try:
+            while True:
+                while queue[0][1] is not is_first:
+                    is_first.clear()
+                    await is_first.wait()
+                candidates = [each for each in self.attached if number in (None, each.number)]
+                if free := next((each for each in candidates if not each.is_busy), None):
+                    free.is_busy = True
+                    return free
+                if number is not None and not candidates:
+                    return None
+                self.check()
+                timer = asyncio.get_running_loop().call_later(ALL_LOST_TIMEOUT_S + 1, self._announce)
+                await self._changed.wait()
+                timer.cancel()
+        finally:
+            queue.remove((priority, is_first))
+            if queue:
+                queue[0][1].set()
 
     def release(self, worker: RemoteWorker) -> None:
         worker.is_busy = False

@@ -84,6 +84,7 @@ class Turn:
         self._envelope, values = wire.pack(message)
         self._sender = Sender(values, limits.downlink.bytes_per_s, limits.by_tc, limits.setup_s)
         self._limits = limits
+        self._stop_after_s = limits.online_budget_s
         self._spool = spool
         self._state_dir = state_dir  # None if the task is to change no state
         self._device = message.metadata.dst_node_id
@@ -148,6 +149,11 @@ class Turn:
         self._connected.set()
         self._over.set()
 
+    def stop_after(self, online_s: float) -> None:
+        self._stop_after_s = min(self._stop_after_s, online_s)
+        if self._started.is_set():
+            asyncio.get_running_loop().call_later(self._clock.remaining_s(0.0, online_s), self._over.set)
+
     def is_for(self, ticket: bytes, holder: Holder | None) -> bool:
         """Whether a connection comes from the worker that was offered this task. Its id is no secret."""
         worker = self._worker
@@ -174,7 +180,7 @@ class Turn:
         if quotas is not None and limits.quota is not None:
             throttling = self._spawn(self._throttle(quotas, worker.hello.hostname, limits.quota))
         try:
-            await _wait(self._over, self._clock.remaining_s(0.0, limits.online_budget_s))
+            await _wait(self._over, self._clock.remaining_s(0.0, self._stop_after_s))
             return self._clock.now_s()
         finally:
             for event in (self._over, self._downloaded, self._computed):
