@@ -1,22 +1,24 @@
-"""The pooled fleet: selected devices take turns on a few workers, and idle time is skipped."""
+"""Runs the selected devices' tasks in turn on a few workers, and skips idle device time."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future
 from dataclasses import replace
 
 from fedrig_core.devices.task import Ending, Report, Task
 from fedrig_core.errors import FedrigError
+from fedrig_core.record.events import Notice
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.queue_fleet import QueueFleet
 from fedrig_server.network.turn import TurnResult
 from fedrig_server.waiting import wait_for_futures
 
-LONGEST_OUTAGE_S = (
-    0.2  # on the wall; the rest is credited, or one sleeping phone would hold a worker for hours
-)
+# On the wall. The rest is credited, or one sleeping phone would hold a worker for hours.
+LONGEST_OUTAGE_S = 0.2
 MAX_ATTEMPTS = 5
+# How much sooner than intended a limit may let a task go: a share, and wall time for TBF's burst and timers.
+_EARLY_SHARE, _EARLY_WALL_S = 0.05, 0.005
 
 
 def turn_wall_s(task: Task, speed: float) -> float:
@@ -25,46 +27,92 @@ def turn_wall_s(task: Task, speed: float) -> float:
 
 
 class PooledFleet(QueueFleet):
+    """Times each task on any free worker, and releases the reports in the order of their device times.
+
+    The limits hold a task back, so it has an earliest end that is known before it runs. Device time may
+    pass up to there without waiting for the task. That lets later tasks start, and keeps the workers busy.
+    """
+
     def __init__(
         self, federation: Federation, emulation: Emulation, speed_of: Callable[[Task], float]
     ) -> None:
         super().__init__(federation)
         self._emulation = emulation
         self._speed_of = speed_of
-        self._running: dict[Future[TurnResult], Task] = {}
+        self._running: dict[Future[TurnResult], Task] = {}  # or waiting for a worker
+        self._earliest_ends_s: dict[str, float] = {}  # of those tasks, by id
+        self._released_s = 0.0  # the caller has been told of every task that ends before this
+        self._trusts_limits = True
 
     def dispatch(self, tasks: Sequence[Task]) -> None:
+        """Tasks that are dispatched together share a priority: the first time at which one may be needed."""
+        ends_s = {task.id: self._earliest_end_s(task) for task in tasks}
+        self._earliest_ends_s |= ends_s
+        priority = min(ends_s.values(), default=0.0)
         # Longest first, so that no long turn is left to run alone at the end.
         for task in sorted(tasks, key=lambda task: -turn_wall_s(task, self._speed_of(task))):
-            self._submit(task)
+            self._submit(task, priority)
 
     def next_event(self, until_s: float | None) -> Report | None:
         """A report is released only when no unfinished task could come before it."""
-        while self._running:
-            earliest_s = min(task.start_s for task in self._running.values())
+        while True:
             next_s = self._queue[0][0] if self._queue else math.inf
-            if earliest_s > min(next_s, math.inf if until_s is None else until_s):
+            next_s = next_s if until_s is None else min(next_s, until_s)
+            if not self._running or min(self._earliest_ends_s.values()) > next_s:
                 break
-            self._collect()
+            self._collect(wait_for_futures(self._running, return_when=FIRST_COMPLETED))
+        if next_s < math.inf:
+            self._released_s = max(self._released_s, next_s)
         return super().next_event(until_s)
 
     def cancel(self, task_ids: Collection[str]) -> list[Report]:
-        while any(task.id in task_ids for task in self._running.values()):
-            self._collect()
+        """Each task first runs up to the present device time, so that its progress by then is measured."""
+        now_s = max(self._now_s, self._released_s)
+        while cancelled := {future: task for future, task in self._running.items() if task.id in task_ids}:
+            for task in cancelled.values():
+                online_s = task.outages.online_s(now_s - task.start_s)
+                self._emulation.grid.stop_after(task.id, online_s / self._speed_of(task))
+            self._collect(wait_for_futures(cancelled))
         return super().cancel(task_ids)
 
-    def _submit(self, task: Task) -> None:
-        self._running[self._emulation.submit(task, self._speed_of(task), LONGEST_OUTAGE_S)] = task
+    def _earliest_end_s(self, task: Task) -> float:
+        """The upload does not count, since a device whose training fails sends only an error."""
+        speed = self._speed_of(task)
+        limits = self._emulation.limits(task, speed, LONGEST_OUTAGE_S)
+        if limits.slowdown or not self._trusts_limits:  # a Flower app's bytes and times are only forecasts
+            return task.start_s
+        held_s = task.intended.download_s
+        if limits.memory_bytes is None:  # or it could run out of memory at its first step
+            held_s += task.intended.training_s + task.link.setup_s
+        held_s = max(0.0, held_s * (1 - _EARLY_SHARE) - _EARLY_WALL_S * speed)
+        return task.start_s + min(task.outages.finish_s(0.0, held_s), task.stop_s)
 
-    def _collect(self) -> None:
-        for future in wait_for_futures(self._running, return_when=FIRST_COMPLETED):
+    def _submit(self, task: Task, priority: float) -> None:
+        future = self._emulation.submit(task, self._speed_of(task), LONGEST_OUTAGE_S, priority=priority)
+        self._running[future] = task
+
+    def _collect(self, futures: Iterable[Future[TurnResult]]) -> None:
+        for future in futures:
             task, result = self._running.pop(future), future.result()
             if result.ending is not Ending.WORKER_LOST:
-                self._enqueue(self._emulation.report(task, self._speed_of(task), result))
+                self._receive(self._emulation.report(task, self._speed_of(task), result))
             elif task.attempt < MAX_ATTEMPTS:  # the fault is the testbed's, so the device gets another turn
-                self._submit(replace(task, attempt=task.attempt + 1))
+                self._submit(replace(task, attempt=task.attempt + 1), self._earliest_ends_s[task.id])
             else:
                 raise FedrigError(
                     f"Device {task.job.device}'s task has taken down {MAX_ATTEMPTS} workers. "
                     "They may be running out of memory."
                 )
+
+    def _receive(self, report: Report) -> None:
+        task, end_s = report.task, report.task.start_s + report.elapsed_s
+        if end_s < min(self._earliest_ends_s.pop(task.id), self._released_s):
+            text = (
+                f"Device {task.job.device}'s task ended at {end_s:.2f} s, sooner than its limits should "
+                f"allow, and the server hears of it only at {self._released_s:.2f} s. From here on the pool "
+                "waits for every task before it lets time pass, which is slower."
+            )
+            self._emulation.log.record(Notice(level="warning", text=text))
+            self._trusts_limits = False
+            self._earliest_ends_s = {each.id: each.start_s for each in self._running.values()}
+        self._enqueue(report)
