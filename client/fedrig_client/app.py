@@ -33,7 +33,8 @@ class Workbench:
     def __init__(self, experiment: Experiment, module: nn.Module, objective: Objective) -> None:
         self.training = experiment.training
         self.trainer = Trainer(module, experiment, objective)
-        self.algorithm = with_checks(build_algorithm(experiment), self.trainer.layout.read(module))
+        layout = self.trainer.layout
+        self.algorithm = with_checks(build_algorithm(experiment), layout.read(module), layout.shapes)
         self.compressor = compressor_for(self.algorithm, self.trainer.layout.parameter_count)
         self.corruption = Corruption(experiment)
 

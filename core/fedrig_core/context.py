@@ -19,6 +19,7 @@ class Context:
     model_version: int  # the number of rounds that had succeeded before this one
     device: int | None = None
     device_class: str | None = None
+    staleness: int = 0  # the versions that the model has gained since. Only the server knows it
     shapes: Mapping[str, torch.Size] = field(default_factory=dict, repr=False)  # of the trainable parameters
 
     def generator(self, purpose: str) -> torch.Generator:
@@ -29,7 +30,12 @@ class Context:
 
     def named(self, vector: Tensor) -> dict[str, Tensor]:
         """Returns views of a vector of trainable parameters, under the names that the model gives them."""
-        parts = vector.split([math.prod(shape) for shape in self.shapes.values()])
-        return {
-            name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
-        }
+        return named_views(vector, self.shapes)
+
+
+def named_views(vector: Tensor, shapes: Mapping[str, torch.Size]) -> dict[str, Tensor]:
+    sizes = [math.prod(shape) for shape in shapes.values()]
+    if not isinstance(vector, Tensor) or vector.shape != (sum(sizes),):
+        raise ValueError(f"named takes a vector of {sum(sizes):,} values, such as model.parameters")
+    parts = zip(shapes.items(), vector.split(sizes), strict=True)
+    return {name: part.view(shape) for (name, shape), part in parts}

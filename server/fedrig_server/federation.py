@@ -21,7 +21,6 @@ from fedrig_core.devices.population import Population
 from fedrig_core.devices.step_time import StepTimes
 from fedrig_core.devices.task import Payload
 from fedrig_core.errors import ExperimentError
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import ThreadPool, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
@@ -203,7 +202,7 @@ def assemble(experiment: Experiment, data_root: Path) -> Federation:
         algorithm = with_stock_strategy(algorithm)
     layout, step_times = Layout(module), StepTimes(experiment, task, module, population)
     initial_model = layout.read(module)
-    algorithm = with_checks(algorithm, initial_model)
+    algorithm = with_checks(algorithm, initial_model, layout.shapes)
     planner = Planner(experiment, population, step_times, algorithm.measures_loss)
     federation = Federation(
         experiment,
@@ -218,8 +217,7 @@ def assemble(experiment: Experiment, data_root: Path) -> Federation:
         planner,
         spare_modules=spares,
     )
-    if names_a_file(experiment.algorithm.name):
-        rehearse(experiment, federation.initial_model)
+    rehearse(experiment, initial_model, layout.shapes, population.class_of)
     if federation.compressor:
         check_compression(algorithm, federation.compressor, federation.initial_model)
     if wants_loss_rms(experiment):

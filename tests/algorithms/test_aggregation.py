@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedrig_core.algorithms import fedmed
+from fedrig_core.algorithms import robust
 from fedrig_core.algorithms.fedavg import Reply, Update
 from fedrig_core.learning.weights import Weights
 from fedrig_core.user_code.lookup import build_algorithm
@@ -62,7 +62,7 @@ def test_fedmed_is_unweighted_and_averages_the_middle_two(values, expected):
 @pytest.mark.parametrize("count", [5, 6])
 def test_fedmed_gives_the_same_median_from_disk(count, monkeypatch, tmp_path):
     folders, make_file = [], tempfile.TemporaryFile
-    monkeypatch.setattr(fedmed, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(robust, "_BLOCK_BYTES", 200)
     monkeypatch.setattr(
         tempfile, "TemporaryFile", lambda **options: folders.append(options["dir"]) or make_file(**options)
     )

@@ -1,13 +1,20 @@
 """Turns a round's accepted updates into the next model."""
 
 import math
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from torch import Tensor
 
-from fedrig_core.algorithms.fedavg import FedAvg, Update, model_of
+from fedrig_core.aggregation.combiners import UserCombiner
+from fedrig_core.aggregation.optimizers import Stepper
+from fedrig_core.aggregation.staleness import Staleness
+from fedrig_core.algorithms.fedavg import FedAvg, Update
+from fedrig_core.algorithms.robust import ROBUST_COMBINERS, krum_faults, trimmed_count
 from fedrig_core.context import Context
+from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.learning.weights import Weights
 
 
@@ -24,30 +31,92 @@ class ServerRule:
     """The algorithm's server half, joined with the experiment's staleness rule, combiner and optimiser."""
 
     def __init__(self, algorithm: FedAvg, population_weight: float) -> None:
-        self._algorithm = algorithm
-        self._population_weight = population_weight
+        self._algorithm, self._population_weight = algorithm, population_weight
+        experiment = algorithm.experiment
+        self._settings = settings = experiment.algorithm
+        combiner, optimizer = settings.combiner or "", settings.server_optimizer
+        self._staleness = Staleness(experiment)
+        self._combiner = UserCombiner(combiner, experiment) if names_a_file(combiner) else None
+        self._optimizer = Stepper(optimizer, experiment) if optimizer else None
+        parts = {"combiner/": self._combiner, "optimizer/": self._optimizer}
+        self._parts_with_state = {prefix: part for prefix, part in parts.items() if part}
+        self._user_sees_replies = names_a_file(settings.name) or self._combiner is not None
+        self._needs_one_dtype = algorithm.combines_itself() or combiner in ROBUST_COMBINERS
+        self._warn: Callable[[str], None] = warnings.warn
+
+    def send_warnings_to(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
 
     def is_too_stale(self, task: Context, now: Context) -> bool:
         """Returns whether an update that arrives `now` is to be discarded."""
-        cap = self._algorithm.settings.max_staleness
-        return cap is not None and now.model_version - task.model_version > cap
+        return now.model_version > task.model_version and self._staleness.drops(_as_of(now, task))
 
     def aggregate(self, model: Weights, contributions: Iterable[Contribution], now: Context) -> Weights:
         """Returns the next model. `contributions` is read once, in device order, so it may come from disk."""
+        algorithm, count = self._algorithm, 0
 
-        def from_model(each: Contribution) -> Update:
-            if not (staleness := now.model_version - each.context.model_version):
-                return each.update
-            trained = model_of(each.update.reply)
-            move = (trained.parameters.double() - each.start.parameters) / math.sqrt(1 + staleness)
-            moved = Weights(model.parameters.double() + move, trained.buffers)
-            return replace(each.update, reply=replace(each.update.reply, model=moved))
+        def updates() -> Iterator[Update]:
+            nonlocal count
+            for each in contributions:
+                count += 1
+                yield self._from_model(model, each, now)
 
-        return self._algorithm.aggregate(model, map(from_model, contributions), self._population_weight)
+        # That tells an algorithm its round. A buffer may fill although no task has started in this one.
+        algorithm.broadcast(model, now.round)
+        if self._combiner:
+            algorithm.user_combiner = partial(self._combiner.combine, now)
+        # An algorithm answers in the type that it is given, and an optimiser should not see rounding.
+        given = Weights(model.parameters.double(), model.buffers) if self._optimizer else model
+        proposed = algorithm.aggregate(given, updates(), self._population_weight)
+        if count and not self._note_combining(count):
+            return model
+        if self._optimizer is None:
+            return proposed
+        x = given.parameters
+        if proposed.parameters is not x:  # which is how an algorithm skips a round
+            x = self._optimizer.step(x, proposed.parameters - x, now)
+        return Weights(x.to(model.parameters.dtype), proposed.buffers)
 
     def save(self) -> dict[str, Tensor]:
         """Returns the parts' state for a checkpoint. The algorithm's `server_state` is saved beside it."""
-        return {}
+        parts = self._parts_with_state.items()
+        return {prefix + name: value for prefix, part in parts for name, value in part.save().items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         """Takes what `save` returned, which is empty in a checkpoint of a run without such parts."""
+        for prefix, part in self._parts_with_state.items():
+            own = (name for name in tensors if name.startswith(prefix))
+            part.restore({name.removeprefix(prefix): tensors[name].clone() for name in own})
+
+    def _from_model(self, model: Weights, each: Contribution, now: Context) -> Update:
+        """Returns the update as if its task had begun from `model`, with a stale move scaled."""
+        update, reply = each.update, each.update.reply
+        is_stale = now.model_version > each.context.model_version
+        if not (is_stale or self._user_sees_replies):
+            return update
+        task, sent, move = _as_of(now, each.context), reply.model, None
+        if is_stale and sent is not None:
+            move = sent.parameters.double() - each.start.parameters
+            moved = model.parameters + self._staleness.scale(move, task)
+            sent = Weights(moved.to(sent.parameters.dtype) if self._needs_one_dtype else moved, sent.buffers)
+        return replace(update, reply=replace(reply, model=sent, context=task, unscaled_move=move))
+
+    def _note_combining(self, count: int) -> bool:
+        """Logs what a robust combiner could withstand, and returns whether it had enough updates."""
+        diagnostics, settings = self._algorithm.diagnostics, self._settings
+        if settings.combiner == "trimmed_mean":
+            diagnostics["trimmed"] = float(trimmed_count(count, settings))
+        if settings.combiner != "krum":
+            return True
+        faults = krum_faults(count, settings)
+        diagnostics["krum_faults"] = math.nan if faults is None else float(faults)
+        if faults is None:
+            self._warn(
+                f"Krum needs {2 * (settings.krum_faults or 0) + 3} updates, and some rounds have fewer. They "
+                "leave the model as it is, and have no value for the diagnostic krum_faults."
+            )
+        return faults is not None
+
+
+def _as_of(now: Context, task: Context) -> Context:
+    return replace(task, staleness=now.model_version - task.model_version)

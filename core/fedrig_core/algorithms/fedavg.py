@@ -6,7 +6,7 @@ state: it proposes a pending one, which counts only if the update is accepted in
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedrig_core.context import Context
+from fedrig_core.algorithms.robust import BufferMedian, robust_move
+from fedrig_core.context import Context, named_views
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
@@ -36,6 +37,9 @@ class Reply:
     model: Weights | None
     vectors: Mapping[str, Tensor] = field(default_factory=dict)
     loss_before: float | None = None
+    # The server sets these two. For a stale update, `model` is the present x plus the scaled move.
+    context: Context | None = None
+    unscaled_move: Tensor | None = None  # of a stale update only: y − x_start, in float64
 
     def is_finite(self) -> bool:
         tensors = [*self.vectors.values()]
@@ -65,6 +69,7 @@ class FedAvg:
     weighs_by_loss: ClassVar[bool] = False  # so every reply needs a loss_before that is not negative
     needs_everyone: ClassVar[bool] = False
     defaults: ClassVar[Mapping[str, float | str]] = {}  # of algorithm.options, for a user's algorithm
+    _own_combiner: ClassVar[str] = "mean"
     _takes_combiner: ClassVar[bool] = True  # said again by each class that overrides the server's combining
 
     def __init_subclass__(cls) -> None:
@@ -81,10 +86,20 @@ class FedAvg:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self.settings = experiment.algorithm
+        if self.settings.server_optimizer:  # it alone applies the rate
+            self.settings = self.settings.model_copy(update={"server_learning_rate": 1.0})
         self.options: dict[str, Any] = {**self.defaults, **self.settings.options}
         self.server_state: dict[str, Tensor] = {}
         self.diagnostics: dict[str, float] = {}
         self.scratch_dir: Path | None = None  # for what does not fit in memory
+        self.user_combiner: Callable[[Tensor, Iterable[tuple[float, Reply]]], Tensor] | None = None
+        self.parameter_shapes: Mapping[str, torch.Size] | None = None
+
+    def named(self, vector: Tensor) -> dict[str, Tensor]:
+        """Returns views of a vector of trainable parameters, under the names that the model gives them."""
+        if self.parameter_shapes is None:
+            raise ValueError("self.named works in the hooks, and not yet in the constructor")
+        return named_views(vector, self.parameter_shapes)
 
     # The device's half.
 
@@ -106,7 +121,7 @@ class FedAvg:
 
     def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
         """The next model. `updates` is read once, in device order, so it may come from disk."""
-        buffers = _BufferMean()
+        buffers = _BufferMean() if self._combiner_name() == "mean" else BufferMedian()
 
         def weighted() -> Iterator[tuple[float, Reply]]:
             for update in updates:
@@ -122,8 +137,25 @@ class FedAvg:
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
         """The next trainable parameters, in float64, from (a_i, reply) pairs."""
-        moved, accepted_weight = summed_moves(x, replies)
-        return x + moved / accepted_weight
+        return x + self._combine_moves(x, replies)
+
+    def _combine_moves(self, x: Tensor, replies: Iterable[tuple[float, Reply]], rate: float = 1.0) -> Tensor:
+        """Reads every reply, and returns `rate` times the combiner's move: by default Σ r_i (y_i − x)."""
+        if (name := self._combiner_name()) == "mean":
+            moves = MoveSum(x)
+            for weight, reply in replies:
+                moves.add(model_of(reply).parameters, weight)
+            return rate * moves.total() / moves.weight
+        if self.user_combiner is None:
+            models = (model_of(reply).parameters for _, reply in replies)
+            return rate * robust_move(name, x, models, self.settings, self.scratch_dir)
+        move = self.user_combiner(x, replies)
+        for _ in replies:
+            pass
+        return rate * move
+
+    def _combiner_name(self) -> str:
+        return self.settings.combiner or self._own_combiner
 
     def weight(self, samples: int) -> float:
         """a_i: what a device with this many samples in use counts for."""
@@ -142,13 +174,23 @@ def model_of(message: Broadcast | Reply) -> Weights:
     return message.model
 
 
-def summed_moves(x: Tensor, replies: Iterable[tuple[float, Reply]]) -> tuple[Tensor, float]:
-    """Σ a_i (y_i − x), and Σ a_i."""
-    total, total_weight = torch.zeros_like(x), 0.0
-    for weight, reply in replies:
-        total.add_(model_of(reply).parameters, alpha=weight)
-        total_weight += weight
-    return total.sub_(x, alpha=total_weight), total_weight
+def unscaled_model(x: Tensor, reply: Reply) -> Tensor:
+    """Returns x plus the move that the device really made, however stale its update is."""
+    return model_of(reply).parameters if reply.unscaled_move is None else x + reply.unscaled_move
+
+
+class MoveSum:
+    """Adds up Σ a_i (y_i − x) and Σ a_i, from one model y_i at a time."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._x, self._models, self.weight = x, torch.zeros_like(x), 0.0
+
+    def add(self, y: Tensor, weight: float) -> None:
+        self._models.add_(y, alpha=weight)
+        self.weight += weight
+
+    def total(self) -> Tensor:
+        return self._models.sub(self._x, alpha=self.weight)
 
 
 class _BufferMean:

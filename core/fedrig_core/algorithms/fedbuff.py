@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fedrig_core.algorithms.fedavg import FedAvg, Reply, Update, model_of, summed_moves
+from fedrig_core.algorithms.fedavg import FedAvg, Reply, Update, model_of
 from fedrig_core.learning.weights import Weights
 
 
@@ -38,7 +38,7 @@ class FedBuff(FedAvg):
         return self.aggregate(model, map(from_x, buffer), self.experiment.data.devices)
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
-        return x + self.settings.server_learning_rate * summed_moves(x, replies)[0] / self.settings.buffer
+        return x + self._combine_moves(x, replies, self.settings.server_learning_rate)
 
     def weight(self, samples: int) -> float:
         return 1

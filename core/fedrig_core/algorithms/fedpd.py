@@ -3,12 +3,12 @@
 Each step is corrected by λ_i + (y − x)/η. The server keeps λ, the population's mean of the duals λ_i.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
 
-from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, model_of, summed_moves
+from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, MoveSum, Reply, State, model_of, unscaled_model
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import LocalProblem, Trained
@@ -39,11 +39,18 @@ class FedPD(FedAvg):
         return {**pending, "dual": state.get("dual", 0) + moved / self.settings.eta}
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
-        eta = self.settings.eta
-        moved, accepted_weight = summed_moves(x, replies)
-        dual = self.server_state.get("dual", 0) + moved / (population_weight * eta)
+        eta, own_moves = self.settings.eta, MoveSum(x)
+
+        def noting_moves() -> Iterator[tuple[float, Reply]]:
+            for weight, reply in replies:
+                # Whatever the combiner and the staleness rule do, λ must stay the mean of every λ_i.
+                own_moves.add(unscaled_model(x, reply), weight)
+                yield weight, reply
+
+        move = self._combine_moves(x, noting_moves())
+        dual = self.server_state.get("dual", 0) + own_moves.total() / (population_weight * eta)
         self.server_state["dual"] = dual
-        return x + moved / accepted_weight + eta * dual
+        return x + move + eta * dual
 
 
 def check_eta(eta: float) -> None:

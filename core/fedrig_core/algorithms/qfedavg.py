@@ -34,6 +34,8 @@ class QFedAvg(FedAvg):
             emphasis = weight * (loss / highest_loss) ** q
             step = (x - model_of(reply).parameters).mul_(lipschitz)
             direction.add_(step, alpha=emphasis)
+            if reply.unscaled_move is not None:  # h_i is the curvature where the device trained
+                step = reply.unscaled_move * lipschitz
             plain_curvature += emphasis * lipschitz
             curvature += emphasis * (q * float(step.dot(step)) / loss + lipschitz)
         # Long local runs, or a loss near zero, shrink the step. This shows by how much.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, model_of, summed_moves
+from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, model_of
 from fedrig_core.learning.training import LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
 
@@ -47,6 +47,6 @@ class Scaffold(FedAvg):
                 control.add_(reply.vectors["control_change"], alpha=weight / population_weight)
                 yield weight, reply
 
-        moved, accepted_weight = summed_moves(x, moving_control())
+        move = self._combine_moves(x, moving_control(), self.settings.server_learning_rate)
         self.server_state["control"] = control
-        return x + self.settings.server_learning_rate * moved / accepted_weight
+        return x + move

@@ -7,7 +7,7 @@ depend on other calls. fedrig's own algorithms keep those rules by themselves, a
 
 import copy
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
@@ -37,12 +37,20 @@ _DECLARATIONS = (
     *("name", "label", "reply_vectors", "state_vectors"),
     *("measures_loss", "weighs_by_loss", "needs_everyone", "combines_itself"),
 )
-_SET_BY_FEDRIG = {*SERVER_MEMBERS, "experiment", "settings", "scratch_dir"}
+_SET_BY_FEDRIG = {
+    *SERVER_MEMBERS,
+    "experiment",
+    "settings",
+    "scratch_dir",
+    "user_combiner",
+    "parameter_shapes",
+}
 _EXTRAS = "fedrig: generators and diagnostics"  # JSON, as one more tensor of the server's state
 
 
-def with_checks(algorithm: FedAvg, model: Weights) -> FedAvg:
-    """Wraps an algorithm if it is the user's. `model` gives the shapes and types that it has to keep to."""
+def with_checks(algorithm: FedAvg, model: Weights, shapes: Mapping[str, torch.Size]) -> FedAvg:
+    """Wraps an algorithm if it is the user's. It has to keep to `model`, whose parameters `shapes` names."""
+    algorithm.parameter_shapes = dict(shapes)
     return CheckedAlgorithm(algorithm, model) if names_a_file(algorithm.settings.name) else algorithm
 
 
@@ -176,13 +184,20 @@ class CheckedAlgorithm(FedAvg):
 
     def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
         """The updates need no copies: each was made for the server, and is read only here."""
-        self._own.scratch_dir = self.scratch_dir
-        model = self._values.model(model, "the model")
+        own, parameters = self._own, model.parameters
+        own.scratch_dir, own.user_combiner = self.scratch_dir, self.user_combiner
+        # For a server optimiser `model` is in float64, which the user's own `aggregate` would not expect.
+        values = HookValues(self, model) if self._is_inherited("aggregate") else self._values
         updates = (Update(each.reply, each.samples) for each in updates)  # only a network's have loss_rms
-        combined, _ = self._call_on_server("aggregate", model, updates, population_weight)
+        combined, _ = self._call_on_server(
+            "aggregate", values.model(model, "the model"), updates, population_weight
+        )
         self._commit(is_final=True)
         with self._blamed():
-            return self._values.model(combined, "the combined model")
+            combined = values.model(combined, "the combined model")
+        may_skip = own.combines_itself() or values is self._values
+        is_skipped = may_skip and bool((combined.parameters == parameters).all())
+        return Weights(parameters, combined.buffers) if is_skipped else combined
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
         combined, _ = self._call_on_server("combine", x.clone(), replies, population_weight)

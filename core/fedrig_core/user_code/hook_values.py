@@ -4,9 +4,9 @@ Each copy is what a network would deliver: dense tensors on the CPU that share n
 gradient. A value that could not travel as planned raises ValueError, with a message for the user.
 """
 
-from collections.abc import Mapping
-from dataclasses import is_dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,9 +15,39 @@ from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State
 from fedrig_core.learning.training import LocalProblem
 from fedrig_core.learning.weights import Weights
 
+T = TypeVar("T")
+
 
 class WrongReplyError(Exception):
     """A reply has other tensors than its upload was planned for, so its update is rejected."""
+
+
+class ReadOnce(Generic[T]):
+    """Refuses a second pass over a round's updates, which would find none and quietly give a wrong model."""
+
+    def __init__(self, items: Iterable[T], name: str) -> None:
+        self._items, self._name, self._is_spent = iter(items), name, False
+
+    def __iter__(self) -> Self:
+        if self._is_spent:
+            name = self._name
+            raise ValueError(f"combine reads its {name} twice. Start it with: {name} = list({name})")
+        return self
+
+    def __next__(self) -> T:
+        try:
+            return next(self._items)
+        except StopIteration:
+            self._is_spent = True
+            raise
+
+
+def checked_vector(value: object, like: Tensor, what: str) -> Tensor:
+    """Returns a copy of a finite vector of floats, in the type of `like`."""
+    vector = _fitted(value, like.shape, like.dtype, what)
+    if not vector.isfinite().all():
+        raise ValueError(f"{what} holds NaN or infinity, although its input was finite")
+    return vector
 
 
 def copy_tensors(tensors: object, what: str) -> dict[str, Tensor]:
@@ -27,7 +57,9 @@ def copy_tensors(tensors: object, what: str) -> dict[str, Tensor]:
 def copy_argument(value: Any) -> Any:
     """Copies what a hook gets. `copy.deepcopy` would copy a view's whole base, such as a stack of models."""
     if is_dataclass(type(value)):
-        return replace(value, **copy_argument(vars(value)))
+        return replace(
+            value, **{each.name: copy_argument(getattr(value, each.name)) for each in fields(value)}
+        )
     if isinstance(value, Mapping):
         return {name: copy_argument(each) for name, each in value.items()}
     return _copy(value) if isinstance(value, Tensor) else value
@@ -36,7 +68,7 @@ def copy_argument(value: Any) -> Any:
 def copy_diagnostics(diagnostics: object) -> dict[str, float]:
     if not isinstance(diagnostics, Mapping):
         raise ValueError("self.diagnostics should be a dict")
-    return {str(name): _number(value, f"self.diagnostics[{name!r}]") for name, value in diagnostics.items()}
+    return {str(name): as_number(value, f"self.diagnostics[{name!r}]") for name, value in diagnostics.items()}
 
 
 class HookValues:
@@ -69,7 +101,7 @@ class HookValues:
             except TypeError as error:
                 raise ValueError(f"the vector {name!r} cannot travel as {value.dtype}") from error
         model = None if broadcast.model is None else self.model(broadcast.model, "the broadcast's model")
-        return Broadcast(model, vectors, bool(broadcast.wants_model))
+        return Broadcast(model, vectors, bool(broadcast.wants_model), copy_argument(broadcast.context))
 
     def problem(self, problem: object) -> LocalProblem:
         if not isinstance(problem, LocalProblem):
@@ -77,7 +109,7 @@ class HookValues:
         if bool(problem.measure_loss) != bool(self._algorithm.measures_loss):
             raise ValueError("measure_loss takes time, so the class's measures_loss should say the same")
         shape, dtype = self._vector
-        if abs(pull := _number(problem.pull, "pull")) > torch.finfo(dtype).max:
+        if abs(pull := as_number(problem.pull, "pull")) > torch.finfo(dtype).max:
             raise ValueError(f"pull = {pull:g} is too large for the model's {dtype}")
         anchor, shift = (
             None if value is None else _fitted(value, shape, None, name)
@@ -100,7 +132,7 @@ class HookValues:
         return Reply(
             None if reply.model is None else self.model(reply.model, "the reply's model"),
             vectors,
-            None if reply.loss_before is None else _number(reply.loss_before, "loss_before"),
+            None if reply.loss_before is None else as_number(reply.loss_before, "loss_before"),
         )
 
     def state(self, state: object) -> State:
@@ -137,7 +169,7 @@ def _copy(value: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return value.detach().to_dense().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
 
 
-def _number(value: Any, what: str) -> float:
+def as_number(value: Any, what: str) -> float:
     try:
         return float(value.item() if hasattr(value, "item") else value + 0)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:

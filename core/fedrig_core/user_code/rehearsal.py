@@ -1,34 +1,74 @@
-"""One exchange of a user's algorithm, without training, so that its faults show before the run starts."""
+"""Calls a user's algorithm and parts on made-up updates, so that their faults show before the run starts."""
 
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
+from torch import Tensor
 
+from fedrig_core.aggregation.combiners import UserCombiner
+from fedrig_core.aggregation.optimizers import Stepper
 from fedrig_core.aggregation.screening import Fault
+from fedrig_core.aggregation.staleness import Staleness
 from fedrig_core.algorithms.fedavg import Reply
 from fedrig_core.compression.replies import compressor_for
 from fedrig_core.compression.soundness import check_has_base
+from fedrig_core.context import Context
 from fedrig_core.devices.local_task import LocalTask
+from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trained
 from fedrig_core.learning.weights import Weights
 from fedrig_core.user_code.checked_algorithm import CheckedAlgorithm
+from fedrig_core.user_code.hook_values import ReadOnce
 from fedrig_core.user_code.hook_variables import SERVER_MEMBERS
 from fedrig_core.user_code.lookup import build_algorithm, path_of
 from fedrig_core.user_code.source import load_source
 
 
-def rehearse(experiment: Experiment, model: Weights) -> None:
-    """The hooks work on copies of the file's variables, so that the run starts without the made-up update."""
-    vector = model.parameters
-    algorithm = CheckedAlgorithm(own := build_algorithm(experiment), model)
+def rehearse(
+    experiment: Experiment, model: Weights, shapes: Mapping[str, torch.Size], class_of: Sequence[str]
+) -> None:
+    """Works on instances of its own, so that the run starts without the made-up updates."""
+    settings = experiment.algorithm
+    combiner, optimizer = settings.combiner or "", settings.server_optimizer or ""
+    if not any(map(names_a_file, (settings.name, settings.staleness, combiner, optimizer))):
+        return
+    now = Context(seed=experiment.seed, round=1, model_version=0, shapes=shapes)
+    count = (
+        settings.buffer if experiment.schedule == "buffer" else experiment.select
+    )  # a rule may need several
+    tasks = [replace(now, device=device, device_class=name) for device, name in enumerate(class_of[:count])]
+    x, draws = model.parameters.double(), now.generator("rehearsal")
+
+    def made_up_move() -> Tensor:
+        return 0.01 * torch.randn(x.shape, generator=draws, dtype=x.dtype)
+
+    if names_a_file(settings.name):
+        _rehearse_algorithm(experiment, model, tasks)
+    staleness = Staleness(experiment)
+    for versions in 1, 2, 3:
+        staleness.drops(replace(tasks[0], staleness=versions))
+    if names_a_file(combiner):
+        replies = ((1.0, Reply(Weights(x + made_up_move()), context=task)) for task in tasks)
+        UserCombiner(combiner, experiment).combine(now, x, replies)
+    if names_a_file(optimizer):
+        stepper = Stepper(optimizer, experiment)
+        for version in 0, 1:  # the second step reads the state of the first
+            stepper.step(x, made_up_move(), replace(now, round=version + 1, model_version=version))
+
+
+def _rehearse_algorithm(experiment: Experiment, model: Weights, tasks: Sequence[Context]) -> None:
+    vector, own = model.parameters, build_algorithm(experiment)
+    own.parameter_shapes = dict(tasks[0].shapes)
+    algorithm = CheckedAlgorithm(own, model)
     compressor = compressor_for(algorithm, len(vector))
     with load_source(path_of(experiment.algorithm.name)).running(), algorithm.memory.as_at_first():
         attributes = {name: (value, repr(value)) for name, value in vars(own).items()}
         broadcast = algorithm.broadcast(model, 1)
         if compressor:
             check_has_base(algorithm, broadcast)
-        task = LocalTask(algorithm, Job(0, 1, 1), broadcast, {})
+        task = LocalTask(algorithm, Job(0, 1, 1), replace(broadcast, context=tasks[0]), {})
         problem = task.local_problem()
         trained = Trained(
             Weights(problem.start.parameters + 0.01, problem.start.buffers),
@@ -39,8 +79,9 @@ def rehearse(experiment: Experiment, model: Weights) -> None:
             raise ValueError(answer.explanation)
         if len(answer.pending) > algorithm.state_vectors:
             raise ValueError(f"its devices keep state, so it needs state_vectors = {len(answer.pending)}")
-        replies = _ReadOnce(answer.reply, experiment.select)  # a robust rule needs several
-        algorithm.combine(vector.double(), replies, experiment.data.devices)
+        if experiment.algorithm.combiner in (None, "mean"):
+            replies = ((1.0, replace(answer.reply, context=each)) for each in tasks)
+            algorithm.combine(vector.double(), ReadOnce(replies, "replies"), experiment.data.devices)
         # Neither a checkpoint nor a device's next worker would have them.
         for name, value in vars(own).items():
             before, shown = attributes.get(name, (None, ""))
@@ -48,21 +89,3 @@ def rehearse(experiment: Experiment, model: Weights) -> None:
                 raise ValueError(
                     f"it remembers self.{name}. Keep that in self.server_state, or in a device's state"
                 )
-
-
-class _ReadOnce:
-    """A second pass over a round's replies would find none, and the model would quietly stay as it is."""
-
-    def __init__(self, reply: Reply, count: int) -> None:
-        self._reply, self._left = reply, count
-
-    def __iter__(self) -> Self:
-        if self._left < 0:
-            raise ValueError("combine reads its replies twice. Start it with: replies = list(replies)")
-        return self
-
-    def __next__(self) -> tuple[float, Reply]:
-        self._left -= 1
-        if self._left < 0:
-            raise StopIteration
-        return 1.0, self._reply

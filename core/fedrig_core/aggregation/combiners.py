@@ -1,0 +1,71 @@
+"""Lets a user's class replace the mean of a round's moves. fedrig's own are in `algorithms/robust.py`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fedrig_core.algorithms.fedavg import Reply, model_of
+from fedrig_core.context import Context
+from fedrig_core.experiment.schema import AlgorithmSettings, Experiment
+from fedrig_core.user_code.hook_values import ReadOnce, checked_vector, copy_tensors
+from fedrig_core.user_code.parts import UserPart
+
+
+@dataclass(frozen=True, slots=True)
+class WeightedMove:
+    """One device's change to the trainable parameters, as a combiner sees it."""
+
+    move: Tensor  # in float64, and already multiplied by its staleness factor
+    weight: float  # what it counts for in the mean
+    device: int
+    device_class: str
+    staleness: int
+
+
+class Combiner(ABC):
+    """Turns a round's moves into one. Subclass it, and name your class in `algorithm.combiner`."""
+
+    settings: AlgorithmSettings
+    state: dict[str, Tensor]  # what it remembers between rounds, which checkpoints hold
+
+    @abstractmethod
+    def combine(self, moves: Iterable[WeightedMove], context: Context) -> Tensor:
+        """Returns the combined move. `moves` can be read once, and comes in device order."""
+
+
+class UserCombiner:
+    """Calls the class that `algorithm.combiner` names, and checks what it returns."""
+
+    def __init__(self, name: str, experiment: Experiment) -> None:
+        advice = "Keep that in self.state, a dict of tensors"
+        self._part: UserPart[Combiner] = UserPart(
+            "algorithm.combiner",
+            name,
+            Combiner,  # type: ignore[type-abstract]
+            experiment.seed,
+            advice,
+            settings=experiment.algorithm,
+            state={},
+        )
+
+    def combine(self, now: Context, x: Tensor, replies: Iterable[tuple[float, Reply]]) -> Tensor:
+        def moves() -> Iterator[WeightedMove]:
+            for weight, reply in replies:
+                task, move = reply.context, model_of(reply).parameters - x
+                assert task and task.device is not None and task.device_class is not None
+                yield WeightedMove(move, weight, task.device, task.device_class, task.staleness)
+
+        returned = self._part.call("combine", now, ReadOnce(moves(), "moves"), now)
+        self.save()  # so that a wrong state shows in the round that made it
+        with self._part.blamed():
+            return checked_vector(returned, x, "the move that combine returns")
+
+    def save(self) -> dict[str, Tensor]:
+        with self._part.blamed():
+            return copy_tensors(self._part.instance.state, "self.state")
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._part.instance.state.clear()
+        self._part.instance.state.update(state)

@@ -1,0 +1,67 @@
+"""Scales down or drops an update whose task began from an earlier version of the model."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+from torch import Tensor
+
+from fedrig_core.context import Context
+from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.schema import AlgorithmSettings, Experiment
+from fedrig_core.user_code.hook_values import as_number
+from fedrig_core.user_code.parts import UserPart
+
+
+class StalenessRule(ABC):
+    """Says what a stale update is worth. Subclass it, and name your class in `algorithm.staleness`."""
+
+    settings: AlgorithmSettings
+
+    @abstractmethod
+    def factor(self, staleness: int, context: Context) -> float:
+        """Returns what to multiply a move by that is `staleness` ≥ 1 versions old, or 0 to drop the update.
+
+        `context` is that of the update's task. An update may be asked about more than once.
+        """
+
+
+class Staleness:
+    """Applies `algorithm.staleness` and `algorithm.max_staleness` to the tasks of stale updates."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._settings = settings = experiment.algorithm
+        self._part: UserPart[StalenessRule] | None = None
+        if names_a_file(settings.staleness):
+            self._part = UserPart(
+                "algorithm.staleness",
+                settings.staleness,
+                StalenessRule,  # type: ignore[type-abstract]
+                experiment.seed,
+                "Work the factor out from the arguments alone",
+                settings=settings,
+            )
+
+    def drops(self, task: Context) -> bool:
+        cap = self._settings.max_staleness
+        if cap is not None and task.staleness > cap:
+            return True
+        return self._part is not None and _factor(self._part, task) == 0
+
+    def scale(self, move: Tensor, task: Context) -> Tensor:
+        if self._part:
+            return move * _factor(self._part, task)
+        if self._settings.staleness == "constant":
+            return move
+        with np.errstate(over="ignore"):  # by way of the root, so that the default divides by exactly that
+            return move / float(np.sqrt(1.0 + task.staleness) ** (2 * self._settings.staleness_exponent))
+
+
+def _factor(part: UserPart[StalenessRule], task: Context) -> float:
+    returned = part.call("factor", task, task.staleness, task)
+    what = f"the factor for a staleness of {task.staleness}"
+    with part.blamed():
+        factor = as_number(returned, what)
+    if not 0 <= factor < math.inf:
+        part.refuse(f"{what} should be finite and not negative, and is {factor:g}")
+    return factor

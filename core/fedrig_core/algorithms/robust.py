@@ -1,0 +1,118 @@
+"""The combiners that withstand corrupt updates: the median, the trimmed mean and Krum. None is weighted.
+
+Shifting every input by x shifts each one's result by x. So they take the devices' models, which need half
+the space of moves in float64.
+"""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedrig_core.experiment.schema import AlgorithmSettings
+
+_BLOCK_BYTES = 32_000_000
+
+
+class _Rows:
+    """Holds vectors of one type in a file, and returns a few columns at a time."""
+
+    def __init__(self, vectors: Iterable[Tensor], file: IO[bytes]) -> None:
+        self._file, self.count = file, 0
+        for vector in vectors:
+            values = vector.contiguous().numpy()
+            file.write(values.data)
+            self.count, self._size, self._dtype = self.count + 1, values.size, values.dtype
+
+    def blocks(self) -> Iterator[Tensor]:
+        item_bytes = self._dtype.itemsize
+        width = max(1, _BLOCK_BYTES // (self.count * item_bytes))
+        for first in range(0, self._size, width):
+            block = np.empty((self.count, min(width, self._size - first)), self._dtype)
+            for row, values in enumerate(block):
+                self._file.seek((row * self._size + first) * item_bytes)
+                self._file.readinto(values.data)  # type: ignore[attr-defined]
+            yield torch.from_numpy(block)
+
+
+def robust_move(
+    name: str, x: Tensor, models: Iterable[Tensor], settings: AlgorithmSettings, scratch_dir: Path | None
+) -> Tensor:
+    """Returns the move from `x` to what a combiner makes of `models`. A large cohort waits on disk."""
+    with tempfile.SpooledTemporaryFile(_BLOCK_BYTES, dir=scratch_dir and str(scratch_dir)) as file:
+        combined = ROBUST_COMBINERS[name](_Rows(models, file), settings)
+    return torch.zeros_like(x) if combined is None else combined - x
+
+
+def trimmed_count(updates: int, settings: AlgorithmSettings) -> int:
+    """Returns how many values go from each end. 0.29 * 100 is a little under 29 in floating point."""
+    return min(math.floor(settings.trim_share * updates + 1e-9), (updates - 1) // 2)
+
+
+def krum_faults(updates: int, settings: AlgorithmSettings) -> int | None:
+    """Returns the number of faults f that Krum assumes, or None without the 2f + 3 updates that it needs."""
+    most = (updates - 3) // 2
+    faults = most if settings.krum_faults is None else settings.krum_faults
+    return faults if 0 <= faults <= most else None
+
+
+def _median(rows: _Rows, settings: AlgorithmSettings) -> Tensor:
+    """Yin et al., 2018."""
+    return torch.cat([_column_medians(block) for block in rows.blocks()])
+
+
+def _trimmed_mean(rows: _Rows, settings: AlgorithmSettings) -> Tensor:
+    """Yin et al., 2018."""
+    trimmed = trimmed_count(rows.count, settings)
+    return torch.cat([_column_means(block, trimmed) for block in rows.blocks()])
+
+
+def _krum(rows: _Rows, settings: AlgorithmSettings) -> Tensor | None:
+    """Blanchard et al., 2017: the first model with the least squared distance to its n − f − 2 nearest."""
+    if (faults := krum_faults(rows.count, settings)) is None:
+        return None
+    distances = np.zeros((rows.count, rows.count))
+    for block in rows.blocks():
+        distances[np.triu_indices(rows.count, 1)] += torch.pdist(block.double()).square().numpy()
+    nearest = np.sort(distances + distances.T)[:, 1 : rows.count - faults - 1]  # the first is the row itself
+    chosen = int(nearest.sum(axis=1).argmin())
+    return torch.cat([block[chosen].to(torch.float64, copy=True) for block in rows.blocks()])
+
+
+ROBUST_COMBINERS: dict[str, Callable[[_Rows, AlgorithmSettings], Tensor | None]] = {
+    "median": _median,
+    "trimmed_mean": _trimmed_mean,
+    "krum": _krum,
+}
+
+
+class BufferMedian:
+    """Gives float buffers, such as BatchNorm's statistics, their median, and counters their maximum."""
+
+    def __init__(self) -> None:
+        self._seen: list[Mapping[str, Tensor]] = []
+
+    def add(self, buffers: Mapping[str, Tensor], weight: float) -> None:
+        self._seen.append(buffers)
+
+    def result(self, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        stacks = {name: torch.stack([each[name] for each in self._seen]) for name in like}
+        return {
+            name: _column_medians(stack).to(stack.dtype) if stack.is_floating_point() else stack.amax(0)
+            for name, stack in stacks.items()
+        }
+
+
+def _column_medians(block: Tensor) -> Tensor:
+    """Unlike `torch.median`, an even count gives the mean of the middle two."""
+    return _column_means(block, (len(block) - 1) // 2)
+
+
+def _column_means(block: Tensor, trimmed: int) -> Tensor:
+    kept = np.sort(block.numpy(), axis=0)[trimmed : len(block) - trimmed]
+    return torch.as_tensor(kept.mean(axis=0, dtype=np.float64))
