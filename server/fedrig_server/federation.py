@@ -24,10 +24,11 @@ from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import ThreadPool, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
-from fedrig_core.learning.sample_loss import check_sample_losses, wants_loss_rms
+from fedrig_core.learning.sample_loss import check_sample_losses, needs_loss_rms
 from fedrig_core.learning.spares import build_with_spares
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout, Weights, saved_tensors
+from fedrig_core.selection.lookup import build_selector
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.user_code.checked_algorithm import with_checks
 from fedrig_core.user_code.lookup import build_algorithm, find_task
@@ -220,7 +221,8 @@ def assemble(experiment: Experiment, data_root: Path) -> Federation:
     rehearse(experiment, initial_model, layout.shapes, population.class_of)
     if federation.compressor:
         check_compression(algorithm, federation.compressor, federation.initial_model)
-    if wants_loss_rms(experiment):
+    build_selector(experiment)
+    if needs_loss_rms(experiment):
         check_sample_losses(task.objective)
     _check_batches_of_one(federation)
     _check_deadline_can_be_met(federation)

@@ -10,6 +10,7 @@ from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.files import FILE_NAME, input_digests, save_experiment
 from fedrig_core.record import events
 from fedrig_core.record.environment import changes_since, describe_environment
+from fedrig_core.selection.lookup import missing_loss_warnings
 from fedrig_core.tasks.benchmark import Benchmark
 from fedrig_core.user_code.data_manifest import DataManifest
 from fedrig_core.user_code.lookup import kept_data
@@ -54,7 +55,9 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
             f"At {samples.size_bytes / 1e6:,.0f} MB, the data is too large to copy into the run's folder. "
             f"To repeat the run on another machine, take along {samples.folder_name} from FEDRIG_DATA."
         )
-    warnings = [events.Notice(level="warning", text=text) for text in federation.task.warnings]
+    task, trains = federation.task, federation.data is not None
+    texts = *task.warnings, *missing_loss_warnings(federation.experiment, task.objective, trains)
+    warnings = [events.Notice(level="warning", text=text) for text in texts]
     return [*(events.Notice(level="info", text=note) for note in notes), *warnings]
 
 

@@ -3,10 +3,10 @@
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedrig_core.algorithms.fedavg import FedAvg, Update
-from fedrig_core.learning.sample_loss import wants_loss_rms
+from fedrig_core.learning.sample_loss import needs_loss_rms, wants_loss_rms
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,36 @@ class Screener:
     def __init__(self, algorithm: FedAvg, warn: Callable[[str], None]) -> None:
         self._algorithm = algorithm
         self._wants_loss_rms = wants_loss_rms(algorithm.experiment)
+        self._needs_loss_rms = needs_loss_rms(algorithm.experiment)
         self._warn = warn
         self._explained: set[str] = set()
         self._lock = threading.Lock()
 
     def screen(self, update: Update, samples: int | None = None) -> Update | str:
         """Returns the update, or the cause of its rejection. `samples` is what its device is known to use."""
-        fault = self._find_fault(update, samples)
-        return self.reject(fault) if fault else update
+        is_optional = self._wants_loss_rms and not self._needs_loss_rms
+        if is_void := is_optional and not math.isfinite(update.loss_rms or 0.0):
+            update = replace(update, loss_rms=None)  # an update counts as it would under any other selector
+        if fault := self._find_fault(update, samples):
+            return self.reject(fault)
+        if is_void:
+            self._warn_once(
+                "The selector gets seen.loss = None for some tasks, since the loss of a single sample "
+                "failed, was negative or was not finite."
+            )
+        return update
 
     def reject(self, fault: Fault) -> str:
         """Returns the fault's cause, after a warning if it is the first with that cause."""
-        with self._lock:
-            if fault.explanation and fault.cause not in self._explained:
-                self._explained.add(fault.cause)
-                self._warn(f"Updates are rejected as {fault.cause}: {fault.explanation}.")
+        if fault.explanation:
+            self._warn_once(f"Updates are rejected as {fault.cause}: {fault.explanation}.", fault.cause)
         return fault.cause
+
+    def _warn_once(self, text: str, topic: str = "") -> None:
+        with self._lock:
+            if topic not in self._explained:
+                self._explained.add(topic)
+                self._warn(text)
 
     def _find_fault(self, update: Update, samples: int | None) -> Fault | None:
         if update.samples < 1:
@@ -47,7 +61,8 @@ class Screener:
             return Fault("wrong_weight")
         loss, rms = update.reply.loss_before, update.loss_rms or 0.0
         needs_loss = self._algorithm.weighs_by_loss
-        if (needs_loss and loss is None) or self._wants_loss_rms != (update.loss_rms is not None) or rms < 0:
+        has_wrong_rms = self._needs_loss_rms if update.loss_rms is None else not self._wants_loss_rms
+        if (needs_loss and loss is None) or has_wrong_rms or rms < 0:
             return Fault("malformed")
         if not (math.isfinite(rms) and update.reply.is_finite()):
             return Fault("not_finite")

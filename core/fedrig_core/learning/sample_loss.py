@@ -1,9 +1,10 @@
-"""The root-mean-square loss of the samples that a task trains on, by which Oort selects devices.
+"""Measures the root-mean-square loss of the samples that a task trains on, for selectors to go by.
 
 A sample's loss is the objective's on a batch of that sample alone, from the outputs of the training step.
 """
 
 import math
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -12,24 +13,47 @@ from torch.nn.functional import cross_entropy
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.objective import Objective
+from fedrig_core.learning.randomness import GENERATOR_LOCK
+from fedrig_core.user_code.draws import Draws
 
 
 def wants_loss_rms(experiment: Experiment) -> bool:
+    """Returns whether devices measure it where they can."""
+    return experiment.round.selection != "uniform"
+
+
+def needs_loss_rms(experiment: Experiment) -> bool:
+    """Returns whether the selector cannot do without it. A user's own may go by times alone."""
     return experiment.round.selection == "oort"
 
 
-class LossTally:
-    """A sample counts each time that it is trained on."""
+def measures_loss_rms(experiment: Experiment, objective: Objective) -> bool:
+    return needs_loss_rms(experiment) or (wants_loss_rms(experiment) and not sample_loss_fault(objective))
 
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
+
+class LossTally:
+    """Adds up the squared losses of a task. A sample counts each time that it is trained on.
+
+    If the measure `is_optional`, a sample whose loss fails or is negative makes the result NaN.
+    """
+
+    def __init__(self, objective: Objective, is_optional: bool = False) -> None:
+        self._objective, self._is_optional = objective, is_optional
         self._squares, self._count = 0.0, 0
+        self._draws = None if objective.is_cross_entropy else Draws(0)
 
     def add(self, outputs: Tensor, targets: Tensor, batch_loss: Tensor) -> None:
-        losses = sample_losses(self._objective, outputs, targets)
+        try:
+            losses = sample_losses(self._objective, outputs, targets, self._draws)
+        except Exception:  # the user's loss
+            if not self._is_optional:
+                raise
+            self._squares = math.nan
+            return
         if batch_loss.isfinite():  # then 0/0 is from a sample with nothing to predict, which has no loss
             losses = losses[~losses.isnan()]
-        self._squares += float(losses.double().square().sum())
+        is_void = self._is_optional and (losses < 0).any()
+        self._squares += math.nan if is_void else float(losses.double().square().sum())
         self._count += len(losses)
 
     @property
@@ -38,33 +62,37 @@ class LossTally:
 
 
 @torch.no_grad()
-def sample_losses(objective: Objective, outputs: Tensor, targets: Tensor) -> Tensor:
+def sample_losses(objective: Objective, outputs: Tensor, targets: Tensor, draws: Draws | None) -> Tensor:
+    """A user's loss gets copies and draws of its own, so that measuring does not disturb the training."""
     if objective.is_cross_entropy and outputs.ndim == 2:
         return cross_entropy(outputs, targets, reduction="none")
     rows = 1 if objective.predictions is None else objective.predictions(targets).tolist()
     samples = zip(outputs.split(rows), targets.split(1), strict=True)
-    return torch.stack([objective.loss(*sample) for sample in samples])
+    with GENERATOR_LOCK, draws.drawing() if draws else nullcontext():
+        return torch.stack([objective.loss(output.clone(), target.clone()) for output, target in samples])
+
+
+def sample_loss_fault(objective: Objective) -> str | None:
+    """Says why samples have no losses of their own, if so. A batch's loss should be some mean of theirs."""
+    if objective.probe is None:
+        return None
+    try:
+        with GENERATOR_LOCK, Draws(0).drawing():
+            whole = float(objective.loss(*(each.clone() for each in objective.probe)))
+        measured = sample_losses(objective, *objective.probe, Draws(0)).tolist()
+    except Exception as error:  # the user's code
+        return f"fails on a single sample ({error})"
+    losses = [each for each in measured if not math.isnan(each)]
+    if losses and min(losses) < 0:
+        return "can be negative, so that its square says nothing of how badly a sample is fitted"
+    if not losses or not min(losses) * (1 - 1e-4) <= whole <= max(losses) * (1 + 1e-4) < math.inf:
+        return "is no mean of the losses of a batch's samples"
+    return None
 
 
 def check_sample_losses(objective: Objective) -> None:
-    """A batch's loss should be some mean of its samples'. One that compares samples, say, is not."""
-    if objective.probe is None:
-        return
-    try:
-        whole = float(objective.loss(*objective.probe))
-        losses = [
-            each for each in sample_losses(objective, *objective.probe).tolist() if not math.isnan(each)
-        ]
-    except Exception as error:  # the user's code
-        fault = f"fails on a single sample ({error})"
-    else:
-        if losses and min(losses) < 0:
-            fault = "can be negative, so that its square says nothing of how badly a sample is fitted"
-        elif not losses or not min(losses) * (1 - 1e-4) <= whole <= max(losses) * (1 + 1e-4) < math.inf:
-            fault = "is no mean of the losses of a batch's samples"
-        else:
-            return
-    raise ExperimentError(
-        f"round.selection = \"oort\" goes by each sample's own loss, and the task's loss {fault}. "
-        "Change the loss, or round.selection."
-    )
+    if fault := sample_loss_fault(objective):
+        raise ExperimentError(
+            f"round.selection = \"oort\" goes by each sample's own loss, and the task's loss {fault}. "
+            "Change the loss, or round.selection."
+        )

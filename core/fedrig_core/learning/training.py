@@ -19,7 +19,7 @@ from fedrig_core.learning.forward import Forward, lone_sample, seeded_throughout
 from fedrig_core.learning.loss_total import LossTotal
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import RandomStream
-from fedrig_core.learning.sample_loss import LossTally, wants_loss_rms
+from fedrig_core.learning.sample_loss import LossTally, measures_loss_rms, needs_loss_rms
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout, Weights
 
@@ -104,6 +104,7 @@ class Trainer:
         self._module = module
         self._experiment = experiment
         self._objective = objective
+        self._measures_loss_rms = measures_loss_rms(experiment, objective)
         self._parameters: list[Tensor] = [value for value in module.parameters() if value.requires_grad]
         self._frozen = {name: value for name, value in module.named_parameters() if not value.requires_grad}
         self._processor = self._parameters[0].device
@@ -157,7 +158,8 @@ class Trainer:
         descent = Descent(training, self._parameters, problem.pull, anchors, shifts, parts(gradient_sum))
         draws = stream("model in training")
         judge = self._objective.loss if training.loss_reduction == "mean" else self._objective.summed_loss
-        tally = LossTally(self._objective) if wants_loss_rms(self._experiment) else None
+        is_optional = not needs_loss_rms(self._experiment)
+        tally = LossTally(self._objective, is_optional) if self._measures_loss_rms else None
         self._module.train()
         self._module.zero_grad()  # a task that was stopped may have left some
         for step, rows in enumerate(self._batches(job, len(shard))):

@@ -1,12 +1,21 @@
 """Runs the experiment's selector, and tells it what a real server would have seen."""
 
+import reprlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
-from fedrig_core import seeds
+import numpy as np
+
 from fedrig_core.context import Context
 from fedrig_core.data.partition import Indices
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import events
-from fedrig_core.selection.oort import Oort
+from fedrig_core.selection.lookup import build_selector
+from fedrig_core.selection.selector import Observation, SelectionContext
+from fedrig_core.selection.uniform import Uniform
+from fedrig_core.selection.user_selector import UserSelector
+from fedrig_server.engine.selection_calls import Call, CallRecord
 from fedrig_server.federation import Federation
 
 
@@ -14,23 +23,93 @@ class Selection:
     """Chooses the devices that get a task. It listens to the event log, so a resumed run teaches it again."""
 
     def __init__(self, federation: Federation, work_dir: Path) -> None:
-        experiment = federation.experiment
-        self._oort = Oort(experiment, federation.population) if experiment.round.selection == "oort" else None
+        self._experiment = experiment = federation.experiment
+        self._selector = build_selector(experiment)
+        held = federation.population.train_counts
+        used = np.minimum(held, experiment.training.max_samples or held)
+        self._samples = None if experiment.has_flower_app else used
+        self._classes = np.array(federation.population.class_of, dtype=object)
+        self._shapes = federation.layout.shapes
+        self._ended: list[events.TaskEnded] = []  # in the round that is closing
+        self._round = self._calls = 0  # the round of the last call, and how many calls it has had
+        is_recorded = isinstance(self._selector, UserSelector) and experiment.can_resume
+        self._record = CallRecord(work_dir, len(held)) if is_recorded else None
 
     @property
     def follows_log(self) -> bool:
         """Whether it needs the events, which a resumed run has to read again for it."""
-        return self._oort is not None
+        return not isinstance(self._selector, Uniform)
 
     def __call__(self, event: events.Event) -> None:
-        if self._oort:
-            self._oort(event)
+        if isinstance(event, events.TaskEnded):
+            self._ended.append(event)
+        elif isinstance(event, events.RoundEnded):
+            for call in self._record.end_round() if self._record else ():
+                self._repeat(call, event.round)
+            ended, self._ended = self._ended, []
+            for task in ended:
+                self._selector.observe(observation(self._experiment, task, event.end_s))
 
     def select(self, candidates: Indices, count: int, time_s: float, context: Context) -> list[int]:
         """Returns up to `count` of the candidates, in device order. `count` is from 1 to their number."""
-        if self._oort:
-            return self._oort.select(context.round, candidates)
-        return seeds.lowest_draws(context.seed, "selection", context.round, candidates, count)
+        answer = self._ask(candidates, count, time_s, context.round, context.model_version)
+        if self._record:
+            self._record.add(Call(candidates, count, time_s, context.model_version, list(answer)))
+        return answer
 
     def flush(self) -> None:
         """Makes what a resume needs durable. It is called before each checkpoint."""
+        if self._record:
+            self._record.flush()
+
+    def _ask(self, online: Indices, count: int, time_s: float, round_number: int, version: int) -> list[int]:
+        earlier = self._calls if round_number == self._round else 0
+        self._round, self._calls = round_number, earlier + 1
+        context = SelectionContext(
+            seed=self._experiment.seed,
+            round=round_number,
+            model_version=version,
+            shapes=self._shapes,
+            time_s=float(time_s),
+            deadline_s=self._experiment.cutoff_s(round_number),
+            call=earlier,
+            classes=self._classes,
+            samples=self._samples,
+        )
+        # fedrig's own selectors take the array as it is, since a list of a million devices is slow to make.
+        return list(self._selector.select(cast(Sequence[int], online), int(count), context))
+
+    def _repeat(self, call: Call, round_number: int) -> None:
+        answer = self._ask(call.candidates, call.count, call.time_s, round_number, call.model_version)
+        if answer != call.answer:
+            cast(UserSelector, self._selector).refuse(
+                round_number,
+                f"select chose {reprlib.repr(call.answer)} before the run stopped, and now chooses "
+                f"{reprlib.repr(answer)}, so the run cannot be resumed. A selector should depend only on "
+                "its arguments and its observations, and not on the clock or on a generator without a seed",
+            )
+
+
+def observation(experiment: Experiment, task: events.TaskEnded, closed_s: float) -> Observation:
+    """Returns what a server knows of a task at `closed_s`, the close of the round that judged it."""
+    started_round, arrived = task.started_round or task.round, task.stopped_in is None
+    deadline_s, elapsed_s = experiment.cutoff_s(started_round), task.elapsed_s
+    # A device that drops out does so unseen, unless there is no deadline and the server has to be told.
+    if not arrived and deadline_s is not None and task.cause not in events.CUT_OFF_CAUSES:
+        ended_with_round = task.started_round is None and closed_s < task.start_s + deadline_s
+        waits_for_close = ended_with_round or experiment.round.late_updates == "keep"
+        elapsed_s = closed_s - task.start_s if waits_for_close else deadline_s
+    return Observation(
+        device=task.device,
+        device_class=task.device_class,
+        round=task.round,
+        started_round=started_round,
+        outcome=task.outcome,
+        cause=None if task.outcome == "offline" else task.cause,
+        arrived=arrived,
+        elapsed_s=float(elapsed_s),
+        deadline_s=deadline_s,
+        samples=task.samples,
+        steps=task.steps if arrived else 0,  # a device may have cut its work, foreseeing an outage
+        loss=task.loss_rms,
+    )

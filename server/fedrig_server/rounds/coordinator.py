@@ -1,12 +1,12 @@
 """Synchronous rounds: it asks the protocol what to do, has the fleet do it, and records what happened."""
 
 import math
-from functools import partial
 from typing import TypeVar
 
+from fedrig_core.context import Context
 from fedrig_core.record import events
 from fedrig_core.record.log import EventLog, Listener
-from fedrig_core.selection.oort import Oort
+from fedrig_server.engine.selection import Selection
 from fedrig_server.federation import Federation
 from fedrig_server.interrupts import uninterrupted
 from fedrig_server.resuming import Checkpoints
@@ -31,7 +31,7 @@ class Coordinator(RoundLoop):
         score: Score | None = None,
     ) -> None:
         super().__init__(federation, fleet, lambda: learner.model, log, checkpoints, script, score)
-        experiment, rules = self._experiment, self._experiment.round
+        rules = self._experiment.round
         self._learner = learner
         self._update_fraction = 1.0 if federation.algorithm.needs_everyone else rules.update_fraction
 
@@ -41,11 +41,8 @@ class Coordinator(RoundLoop):
 
         self._fitter = taught(WorkFitter(federation.planner)) if rules.fit_work else None
         self._minimum = taught(AdaptedMinimum(rules)) if rules.adapt_min_select else None
-        self._choose = (
-            taught(Oort(experiment, federation.population)).select
-            if rules.selection == "oort"
-            else partial(protocol.select, experiment)
-        )
+        chooser = Selection(federation, federation.algorithm.scratch_dir)
+        self._chooser = taught(chooser) if chooser.follows_log else chooser
 
     def _play(self, round_number: int) -> None:
         start_s = self._now_s
@@ -90,7 +87,11 @@ class Coordinator(RoundLoop):
         if scripted:
             cohort = scripted.devices
         else:
-            cohort = self._choose(round_number, online) if len(online) >= min_select else []
+            context = Context(seed=experiment.seed, round=round_number, model_version=self._model_version)
+            count = min(experiment.invited, len(online))
+            cohort = (
+                self._chooser.select(online, count, self._now_s, context) if len(online) >= min_select else []
+            )
         return events.CohortSelected(
             round=round_number,
             time_s=self._now_s,

@@ -1,0 +1,32 @@
+"""Builds the selector that `round.selection` names, and says what a user's own will lack."""
+
+from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.objective import Objective
+from fedrig_core.learning.sample_loss import sample_loss_fault
+from fedrig_core.selection.oort import Oort
+from fedrig_core.selection.selector import Selector
+from fedrig_core.selection.uniform import Uniform
+from fedrig_core.selection.user_selector import UserSelector
+
+
+def build_selector(experiment: Experiment) -> Selector:
+    """A user's class is loaded and constructed, so a call before the run also serves to check it."""
+    if names_a_file(experiment.round.selection):
+        return UserSelector(experiment)
+    return Oort(experiment) if experiment.round.selection == "oort" else Uniform()
+
+
+def missing_loss_warnings(experiment: Experiment, objective: Objective, trains: bool) -> list[str]:
+    """Returns a sentence for the user, if their selector will be told no losses in this run."""
+    if not names_a_file(experiment.round.selection):
+        return []
+    if experiment.has_flower_app:
+        reason = "a Flower app reports no losses of single samples. context.samples is None as well"
+    elif not trains:
+        reason = "nothing is trained"
+    elif fault := sample_loss_fault(objective):
+        reason = f"the task's loss {fault}"
+    else:
+        return []
+    return [f"The selector gets seen.loss = None, since {reason}."]
