@@ -11,27 +11,46 @@ from fedrig_core.errors import FedrigError, InputError
 
 if TYPE_CHECKING:
     from fedrig.api import Run, load_run, run
-    from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply
-    from fedrig_core.learning.training import LocalProblem
+    from fedrig_core.aggregation.combiners import Combiner, WeightedMove
+    from fedrig_core.aggregation.optimizers import ServerOptimizer
+    from fedrig_core.aggregation.staleness import StalenessRule
+    from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, Update
+    from fedrig_core.context import Context
+    from fedrig_core.learning.training import LocalProblem, Trained
+    from fedrig_core.learning.weights import Weights
     from fedrig_core.user_code.task import Task
 
 __all__ = [
     "Broadcast",
+    "Combiner",
+    "Context",
     "FedAvg",
     "FedrigError",
     "InputError",
     "LocalProblem",
     "Reply",
     "Run",
+    "ServerOptimizer",
+    "StalenessRule",
+    "State",
     "Task",
+    "Trained",
+    "Update",
+    "WeightedMove",
+    "Weights",
     "__version__",
     "load_run",
     "run",
 ]
 _HOMES = {
     **dict.fromkeys(("Run", "load_run", "run"), "fedrig.api"),
-    **dict.fromkeys(("Broadcast", "FedAvg", "Reply"), "fedrig_core.algorithms.fedavg"),
-    "LocalProblem": "fedrig_core.learning.training",
+    **dict.fromkeys(("Broadcast", "FedAvg", "Reply", "State", "Update"), "fedrig_core.algorithms.fedavg"),
+    **dict.fromkeys(("LocalProblem", "Trained"), "fedrig_core.learning.training"),
+    **dict.fromkeys(("Combiner", "WeightedMove"), "fedrig_core.aggregation.combiners"),
+    "ServerOptimizer": "fedrig_core.aggregation.optimizers",
+    "StalenessRule": "fedrig_core.aggregation.staleness",
+    "Weights": "fedrig_core.learning.weights",
+    "Context": "fedrig_core.context",
     "Task": "fedrig_core.user_code.task",
 }
 
