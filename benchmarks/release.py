@@ -56,10 +56,17 @@ def compare(name: str, scratch: Path, released_code: Path) -> list[Check]:
     ]
 
 
-def main() -> None:
+def extract_release(scratch: Path) -> Path:
+    """Returns a new folder with the release's code."""
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(released_code := Path(scratch, "release"), filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(scratch / "release", filter="data")
+    return scratch / "release"
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        released_code = extract_release(Path(scratch))
         finish([check for name in WORKLOADS for check in compare(name, Path(scratch), released_code)])
 
 

@@ -43,10 +43,10 @@ class Run:
             return [json.loads(line)["wall_s"] for line in lines if '"round_ended"' in line]
 
 
-def simulate(scratch: Path, preset: str, *overrides: str, code: Path = ROOT) -> Run:
-    """`code` is the checkout whose fedrig runs."""
+def simulate(scratch: Path, preset: str, *overrides: str, code: Path = ROOT, on: str = "sim") -> Run:
+    """`code` is the checkout whose fedrig runs, and `on` is the value of `--on`."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    command = [sys.executable, "-m", "fedrig", "run", preset, "--on", "sim", "--out", str(folder)]
+    command = [sys.executable, "-m", "fedrig", "run", preset, "--on", on, "--out", str(folder)]
     command += [f"--set={each}" for each in ("fleet.gpu=false", *overrides)]
     packages = os.pathsep.join(str(code / folder) for folder in ("core", "server", "client", "lab"))
     began_s = time.perf_counter()
