@@ -12,7 +12,7 @@ from fedrig_server.security.certificates import Holder
 REVOKED = "its certificate is revoked. Set it up again, or issue it a new one"
 
 
-class Reception(Protocol):
+class BoardRegistry(Protocol):
     """A run's real boards, as the hub sees them."""
 
     @property
@@ -39,16 +39,16 @@ def find_place(
     holder: Holder | None,
     address: str,
     workers: Sequence[RemoteWorker | None],
-    boards: Reception | None,
+    boards: BoardRegistry | None,
     has_remote_workers: bool,
 ) -> int | str:
     """The newcomer's number, or why it has none. `holder` is whom its valid certificate names."""
     is_board, places = holder is not None and holder.role == "board", boards.places if boards else {}
     if (hello.version, hello.source_digest) != (__version__, WORKER_SOURCE):
-        mend = "Run 'fedrig pi upgrade'" if is_board else "Install the same on both, and restart the worker"
+        advice = "Run 'fedrig pi upgrade'" if is_board else "Install the same on both, and restart the worker"
         return (
             f"it runs fedrig {_printable(hello.version)} (source {_printable(hello.source_digest)}), "
-            f"and the server {__version__} (source {WORKER_SOURCE}). {mend}"
+            f"and the server {__version__} (source {WORKER_SOURCE}). {advice}"
         )
     if is_board != hello.HasField("kit"):
         if is_board:

@@ -22,7 +22,7 @@ from fedrig_server.network.hub import Hub
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.plain_grid import PlainGrid
 from fedrig_server.network.remote import RemoteWorker
-from fedrig_server.network.turn import StartingGate, Turn, TurnResult, Watcher
+from fedrig_server.network.turn import PhaseListener, StartingGate, Turn, TurnResult
 from fedrig_server.quotas.client import QuotaClient
 from fedrig_server.waiting import wait_for_futures
 
@@ -85,7 +85,7 @@ class GrpcGrid(PlainGrid):
         worker: int | None = None,
         gate: StartingGate | None = None,
         keep_state: bool = True,
-        watcher: Watcher | None = None,
+        watcher: PhaseListener | None = None,
         priority: float = 0.0,
     ) -> Future[TurnResult]:
         """Without a `worker`, the node's own is used, or in a pool the first that is free.
@@ -139,7 +139,12 @@ class GrpcGrid(PlainGrid):
 
     @contextmanager
     def _turn(
-        self, task_id: str, message: Message, limits: Limits, keep_state: bool, watcher: Watcher | None = None
+        self,
+        task_id: str,
+        message: Message,
+        limits: Limits,
+        keep_state: bool,
+        watcher: PhaseListener | None = None,
     ) -> Iterator[Turn]:
         flower_internals.set_message_id(message, task_id)
         state_dir = self._state_dir if keep_state else None

@@ -11,7 +11,7 @@ import grpc
 from fedrig_core.errors import FedrigError
 from fedrig_core.net import rig_pb2_grpc
 from fedrig_core.net.rig_pb2 import Chunk, FromWorker, Hello, ToWorker, Welcome
-from fedrig_server.network.admission import REVOKED, Reception, find_place
+from fedrig_server.network.admission import REVOKED, BoardRegistry, find_place
 from fedrig_server.network.ports import Ports
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import Exchange, Turn
@@ -35,7 +35,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         self.control_port = 0
         self.vet: Callable[[RemoteWorker], Awaitable[None]] | None = None  # each newcomer passes this first
         self.ports = Ports(self)
-        self.boards: Reception | None = None
+        self.boards: BoardRegistry | None = None
         self.refusals: dict[str, str] = {}  # the latest for each certificate's holder
         self._gate: Gate | None = None
         self._has_remote_workers = False
@@ -96,7 +96,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
                 if number is not None and not candidates:
                     return None
                 self.check()
-                timer = asyncio.get_running_loop().call_later(ALL_LOST_TIMEOUT_S + 1, self._announce)
+                timer = asyncio.get_running_loop().call_later(ALL_LOST_TIMEOUT_S + 1, self._wake_waiters)
                 await self._changed.wait()
                 timer.cancel()
         finally:
@@ -106,7 +106,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
 
     def release(self, worker: RemoteWorker) -> None:
         worker.is_busy = False
-        self._announce()
+        self._wake_waiters()
 
     # gRPC lets a handler write to its context in place of yielding, which the generated stubs leave out.
     async def Attach(self, request_iterator: AsyncIterator[FromWorker], context: Control) -> None:  # type: ignore[override]
@@ -121,31 +121,31 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
             await context.write(ToWorker(dismissal=worker))
             return
 
-        async def speak() -> None:
+        async def send() -> None:
             while not (order := await worker.outbox.get()).HasField("dismissal"):
                 await context.write(order)
             await context.write(order)
 
-        async def listen() -> None:
-            while isinstance(news := await context.read(), FromWorker):
+        async def receive() -> None:
+            while isinstance(message := await context.read(), FromWorker):
                 if worker.is_attached:
-                    self._hear(worker, news)
+                    self._on_message(worker, message)
 
-        talking = [asyncio.create_task(each) for each in (speak(), listen())]
+        streaming = [asyncio.create_task(each) for each in (send(), receive())]
         watching, vetting = map(
-            asyncio.create_task, (self._watch_certificate(worker), self._let_work(worker))
+            asyncio.create_task, (self._watch_certificate(worker), self._prepare_worker(worker))
         )
         try:
-            await asyncio.wait(talking, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(streaming, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in (*talking, watching):
+            for task in (*streaming, watching):
                 task.cancel()
             if worker.board and worker.is_attached and not self._is_closing:
                 self._warn_once(
                     f"The board '{worker.board}' has vanished. It is offline whenever it is away."
                 )
             self._lose(worker)
-            await asyncio.gather(*talking, watching, vetting, return_exceptions=True)
+            await asyncio.gather(*streaming, watching, vetting, return_exceptions=True)
 
     async def Exchange(self, request_iterator: AsyncIterator[Chunk], context: Exchange) -> None:  # type: ignore[override]
         opening = await context.read()
@@ -186,27 +186,27 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
             if self._is_revoked(worker.holder):
                 worker.dismiss(REVOKED)
 
-    async def _let_work(self, worker: RemoteWorker) -> None:
+    async def _prepare_worker(self, worker: RemoteWorker) -> None:
         try:
             if vet := (self.boards.register if self.boards and worker.board else self.vet):
                 await vet(worker)
             worker.is_vetted = True
         except FedrigError as error:
-            if not (isinstance(error, QuotaError) and await worker.turns_out_lost()):
+            if not (isinstance(error, QuotaError) and await worker.is_lost_soon()):
                 self.failure = error
-        self._announce()
+        self._wake_waiters()
 
-    def _hear(self, worker: RemoteWorker, news: FromWorker) -> None:
-        if news.HasField("health"):
-            worker.note_health(news.health)
+    def _on_message(self, worker: RemoteWorker, message: FromWorker) -> None:
+        if message.HasField("health"):
+            worker.note_health(message.health)
             if self.boards and worker.board:
                 self.boards.hear_health(worker)
-        elif news.HasField("failure") and worker.board:  # no board's trouble ends a run
-            worker.dismiss(f"it failed: {news.failure[:500]}")
+        elif message.HasField("failure") and worker.board:  # no board's trouble ends a run
+            worker.dismiss(f"it failed: {message.failure[:500]}")
         elif worker.listener is not None:
-            worker.listener(news)
-        elif news.HasField("failure"):
-            self.failure = FedrigError(f"A worker failed: {news.failure}")
+            worker.listener(message)
+        elif message.HasField("failure"):
+            self.failure = FedrigError(f"A worker failed: {message.failure}")
 
     def _dismiss(self, worker: RemoteWorker, reason: str) -> None:
         if worker.is_attached:
@@ -235,8 +235,8 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
             worker.listener(None)
         if not self._is_closing and worker.board is None:
             self._warn(f"Worker {worker.number} is lost. That is a fault of the testbed, not of a device.")
-        self._announce()
+        self._wake_waiters()
 
-    def _announce(self) -> None:
+    def _wake_waiters(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()

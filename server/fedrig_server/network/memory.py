@@ -17,7 +17,7 @@ class MemoryLimit:
         )
         self._limit_bytes: int | None = None
 
-    def hear(self, idle_bytes: int) -> None:
+    def set_idle_bytes(self, idle_bytes: int) -> None:
         if self._allowance is not None:
             self._limit_bytes = (idle_bytes + self._allowance) // _PAGE_BYTES * _PAGE_BYTES
         self.is_known.set()

@@ -34,7 +34,7 @@ class RemoteWorker:
         self.is_attached = True
         self.is_vetted = self.is_busy = False
         self.health: WorkerHealth | None = None
-        # Whoever runs its task hears its news, and None if it is lost.
+        # Whoever runs its task hears its message, and None if it is lost.
         self.listener: Callable[[FromWorker | None], None] | None = None
         self._is_online = True
         self._shaping: tuple[Shaper, Shape] | None = None
@@ -48,7 +48,7 @@ class RemoteWorker:
         """End its stream, and tell both sides why. It may attach again."""
         self._dismiss(self, reason)
 
-    async def turns_out_lost(self) -> bool:
+    async def is_lost_soon(self) -> bool:
         """Docker may refuse a limit for a container that has died before its stream is seen to end."""
         give_up_s = time.monotonic() + _DYING_S
         while self.is_attached and time.monotonic() < give_up_s:  # noqa: ASYNC110 (rare, and brief)

@@ -34,7 +34,7 @@ from fedrig_server.security.certificates import Holder
 
 Exchange = grpc.aio.ServicerContext[Chunk, Chunk]
 StartingGate = Callable[[], Awaitable[float]]  # waits until other turns are ready, and gives their start
-Watcher = Callable[[Progress, float], None]  # hears of each phase, and the online wall time so far
+PhaseListener = Callable[[Progress, float], None]  # hears of each phase, and the online wall time so far
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Turn:
         spool: Path,
         state_dir: Path | None,
         max_upload_bytes: float,
-        watcher: Watcher | None = None,
+        watcher: PhaseListener | None = None,
     ) -> None:
         self._watcher = watcher
         self._id = task_id
@@ -110,9 +110,9 @@ class Turn:
         quotas: QuotaClient | None,
         gate: StartingGate | None,
     ) -> TurnResult:
-        self._worker, worker.listener = worker, self._hear
+        self._worker, worker.listener = worker, self._on_message
         if not worker.is_attached:
-            self._hear(None)
+            self._on_message(None)
         try:
             with self._spool.open("wb") as self._upload:
                 await worker.shape_downlink(shaper if self._limits.by_tc else None, self._limits.downlink)
@@ -123,7 +123,7 @@ class Turn:
                 await self._expect(self._connected)
                 if self._limits.memory_bytes is not None:
                     await self._expect(self._memory.is_known)
-                    await self._ask_helper(self._memory.impose(quotas, worker.hello.hostname))
+                    await self._ask_quota_helper(self._memory.impose(quotas, worker.hello.hostname))
                 origin_s = await gate() if gate else time.perf_counter()
                 self._clock = TaskClock(origin_s, self._limits.outages)
                 stopped_s = await self._run_timed(worker, quotas)
@@ -131,7 +131,7 @@ class Turn:
             has_arrived = ends_s[-1] <= self._limits.online_budget_s and self._has_arrived
             if self._watcher:
                 self._watcher("arrived" if has_arrived else "stopped", ends_s[-1])
-            await self._ask_helper(self._memory.lift(quotas, worker.hello.hostname))
+            await self._ask_quota_helper(self._memory.lift(quotas, worker.hello.hostname))
             draft = secrets.token_hex(8) if has_arrived and self._state_dir else ""
             worker.tell(ToWorker(task_id=self._id, end=rig_pb2.End(state_draft=draft)))
             await self._expect(self._finished)
@@ -142,7 +142,7 @@ class Turn:
         if self._account is not None and (has_arrived or self._is_out_of_memory):
             self._memory.check(self._account)
         if draft and self._state_dir:
-            self._settle_state(self._state_dir, draft)
+            self._commit_or_drop_state(self._state_dir, draft)
         return self._result(worker.number, ends_s, has_arrived)
 
     def stop(self) -> None:
@@ -164,7 +164,7 @@ class Turn:
         if self._serving is not None:
             self._serving.cancel()
         if not self._over.is_set():
-            serving = self._serving = asyncio.create_task(self._carry(exchange, opening))
+            serving = self._serving = asyncio.create_task(self._transfer(exchange, opening))
             try:
                 await asyncio.wait([serving])
             finally:
@@ -201,11 +201,11 @@ class Turn:
         await self._downloaded.wait()
         if self._over.is_set():
             return
-        await self._ask_helper(quotas.set(hostname, quota.percent))
+        await self._ask_quota_helper(quotas.set(hostname, quota.percent))
         await _wait(self._computed, self._clock.remaining_s(self._marks_s[0], quota.lift_after_s))
-        await self._ask_helper(quotas.set(hostname, None))
+        await self._ask_quota_helper(quotas.set(hostname, None))
 
-    async def _carry(self, exchange: Exchange, opening: Chunk) -> None:
+    async def _transfer(self, exchange: Exchange, opening: Chunk) -> None:
         with suppress(
             grpc.aio.BaseError, RuntimeError
         ):  # the connection broke, and the worker will make another
@@ -238,34 +238,34 @@ class Turn:
             self._arrived_s = now_s
             self._check_arrival()
 
-    def _hear(self, news: FromWorker | None) -> None:
-        if news is None:
+    def _on_message(self, message: FromWorker | None) -> None:
+        if message is None:
             self._is_lost = True
             self._wake_all()
-        elif news.HasField("failure"):
-            self._fail(FedrigError(f"A worker failed: {news.failure}"))
-        elif news.task_id != self._id:
+        elif message.HasField("failure"):
+            self._fail(FedrigError(f"A worker failed: {message.failure}"))
+        elif message.task_id != self._id:
             return
-        elif news.HasField("finished"):
-            self._account = news.finished
-            for text in news.finished.flower_warnings[: flower_warnings.MAX_WARNINGS + 1]:
+        elif message.HasField("finished"):
+            self._account = message.finished
+            for text in message.finished.flower_warnings[: flower_warnings.MAX_WARNINGS + 1]:
                 flower_warnings.FLOWER_LOG.warning("%s", text)  # the run's record listens there
             self._finished.set()
-        elif news.HasField("idle_bytes"):
-            self._memory.hear(news.idle_bytes)
+        elif message.HasField("idle_bytes"):
+            self._memory.set_idle_bytes(message.idle_bytes)
         elif self._over.is_set():
             return
-        elif news.HasField("out_of_memory"):
+        elif message.HasField("out_of_memory"):
             self._is_out_of_memory = True
             self._over.set()
-        elif news.HasField("downloaded") and not self._marks_s:
+        elif message.HasField("downloaded") and not self._marks_s:
             self._marks_s.append(self._clock.now_s())
             self._downloaded.set()
             self._enter("training", self._marks_s[0])
-        elif news.HasField("computed"):
-            self._reply = news.computed
+        elif message.HasField("computed"):
+            self._reply = message.computed
             self._computed.set()
-        elif news.HasField("uploading") and len(self._marks_s) == 1 and self._reply is not None:
+        elif message.HasField("uploading") and len(self._marks_s) == 1 and self._reply is not None:
             self._marks_s.append(self._clock.now_s())
             self._check_arrival()
             self._enter("upload", self._marks_s[1])
@@ -304,7 +304,7 @@ class Turn:
             ending = Ending.WORKER_LOST if self._limits.memory_bytes is None else Ending.OUT_OF_MEMORY
         return TurnResult(ending, so_far_s, self._uploaded_bytes, worker, self._account, None, size)
 
-    def _settle_state(self, folder: Path, draft: str) -> None:
+    def _commit_or_drop_state(self, folder: Path, draft: str) -> None:
         with suppress(FileNotFoundError):  # the device has no state, or is a board, which keeps its own
             if self._is_lost:
                 draft_path(folder, draft).unlink()
@@ -316,15 +316,15 @@ class Turn:
             return
         assert self._worker is not None
         is_shut_out = self._worker.holder is not None and answer is self._connected
-        mend = ". Check that it can reach the port after the control port" if is_shut_out else ""
-        self._worker.dismiss(f"it has not answered for {patience_s:g} s{mend}")
+        advice = ". Check that it can reach the port after the control port" if is_shut_out else ""
+        self._worker.dismiss(f"it has not answered for {patience_s:g} s{advice}")
 
-    async def _ask_helper(self, request: Awaitable[None]) -> None:
+    async def _ask_quota_helper(self, request: Awaitable[None]) -> None:
         try:
             await request
         except QuotaError as error:
             assert self._worker is not None
-            if not await self._worker.turns_out_lost():
+            if not await self._worker.is_lost_soon():
                 self._fail(error)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
