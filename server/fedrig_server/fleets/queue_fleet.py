@@ -1,4 +1,4 @@
-"""Device time as an event queue, for the fleets that skip idle time."""
+"""Keeps device time with an event queue, for the fleets that skip idle time."""
 
 import heapq
 from collections.abc import Collection
@@ -11,7 +11,11 @@ from fedrig_server.federation import Federation
 
 
 class QueueFleet:
-    """A report is due at its task's start plus its duration, whenever that became known."""
+    """Releases reports in the order of their ends in device time, and moves the clock to each.
+
+    A subclass runs the tasks and enqueues their reports. A task ends at its start plus its duration,
+    however long it took to learn that duration.
+    """
 
     def __init__(self, federation: Federation) -> None:
         self._federation = federation

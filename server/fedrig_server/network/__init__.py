@@ -1,1 +1,1 @@
-"""Flower's Grid over gRPC, with limits on each task."""
+"""Sends tasks to workers over gRPC and holds each to its limits, behind Flower's `Grid` interface."""

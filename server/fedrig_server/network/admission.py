@@ -1,4 +1,4 @@
-"""Who gets a place in the run, and which."""
+"""Decides whether a worker that attaches may join the run, and which worker number it gets."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -13,7 +13,7 @@ REVOKED = "its certificate is revoked. Set it up again, or issue it a new one"
 
 
 class BoardRegistry(Protocol):
-    """A run's real boards, as the hub sees them."""
+    """Tells the hub which real boards a run expects, and registers each one that attaches."""
 
     @property
     def places(self) -> Mapping[str, int]: ...

@@ -1,4 +1,7 @@
-"""Flower's `Grid`, over fedrig's own gRPC services. A node is a device, and its id is the device's number."""
+"""Implements Flower's `Grid` over fedrig's own gRPC services.
+
+A node is a device, and its id is the device's number.
+"""
 
 import asyncio
 import math
@@ -34,7 +37,10 @@ _CLOSE_TIMEOUT_S = 5
 
 
 class GrpcGrid(PlainGrid):
-    """Its methods are for one thread. The services run on an event loop in another."""
+    """Runs each message as a task on a worker, and gives a future for its result.
+
+    Call its methods from one thread. The gRPC services run on an event loop in another.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The gRPC services that workers attach to, and who gets which worker. All of it runs on one event loop."""
+"""Serves the gRPC streams that workers attach to. All of it runs on one event loop."""
 
 import asyncio
 import bisect
@@ -28,6 +28,8 @@ Control = grpc.aio.ServicerContext[FromWorker, ToWorker]
 
 
 class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
+    """Keeps track of the attached workers, and lends each to one task at a time."""
+
     def __init__(self, worker_count: int, welcome: Welcome, warn: Callable[[str], None]) -> None:
         self.workers: list[RemoteWorker | None] = [None] * worker_count
         self.turns: dict[str, Turn] = {}

@@ -1,4 +1,4 @@
-"""What one task is held to, in wall time."""
+"""Describes the limits on one task's links, CPU, memory and duration, in wall time."""
 
 import math
 from dataclasses import dataclass
@@ -12,13 +12,15 @@ BOARD_PATIENCE_S = 60  # longer than keepalive needs to notice a board that has 
 
 @dataclass(frozen=True)
 class Quota:
+    """Limits a worker's CPU while it trains."""
+
     percent: int  # of one CPU
     lift_after_s: float  # of online training time, if the steps are not done sooner
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The defaults hold a task to nothing."""
+    """Holds every limit on one task. With the defaults, the task runs unrestricted."""
 
     downlink: Shape = Shape(0)
     uplink: Shape = Shape(0)

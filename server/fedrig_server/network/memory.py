@@ -1,4 +1,4 @@
-"""One task's memory limit: set on top of what the idle worker holds, and checked against the cgroup."""
+"""Limits the memory that one task may use on its worker."""
 
 import asyncio
 
@@ -10,6 +10,8 @@ _PAGE_BYTES = 2**16  # the kernel rounds a limit to whole pages, and none are la
 
 
 class MemoryLimit:
+    """Sets a limit on top of what the idle worker holds, and checks that its cgroup really had it."""
+
     def __init__(self, device_bytes: int | None, download_bytes: int) -> None:
         self.is_known = asyncio.Event()
         self._allowance = (

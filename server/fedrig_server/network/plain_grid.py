@@ -1,4 +1,4 @@
-"""The parts of Flower's `Grid` that carry no messages."""
+"""Implements the parts of Flower's `Grid` that carry no messages."""
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
@@ -7,6 +7,8 @@ from fedrig_core.net.flower_internals import RUN_ID, Run
 
 
 class PlainGrid(Grid):
+    """Holds the run and creates messages. A subclass lists the nodes and delivers the messages."""
+
     _run = Run.create_empty(RUN_ID)
 
     def set_run(self, run: Run) -> None:

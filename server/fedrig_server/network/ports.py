@@ -1,4 +1,4 @@
-"""The ports that workers attach to: a plain pair for this machine or Compose, and a pair under mutual TLS."""
+"""Opens the ports that workers attach to: plain for this machine or Compose, and otherwise mutual TLS."""
 
 from contextlib import suppress
 from typing import Any
@@ -18,7 +18,10 @@ _COMMON_OPTIONS = (
 
 
 class Ports:
-    """Each pair is two servers: keepalive suits the control stream and would kill a paused transfer."""
+    """Starts gRPC servers in pairs, one for control streams and one for transfers.
+
+    They are separate because keepalive suits a control stream, but would kill a paused transfer.
+    """
 
     def __init__(self, services: Any) -> None:
         self.max_envelope_bytes = DEFAULT_ENVELOPE_BYTES

@@ -1,4 +1,4 @@
-"""The server's side of one attached worker."""
+"""Represents one attached worker on the server."""
 
 import asyncio
 import time
@@ -16,6 +16,8 @@ _SENSORS: Final = ("temperature_c", "throttled", "under_voltage")
 
 
 class RemoteWorker:
+    """Sends orders to one worker, shapes the link to it, and keeps its latest health readings."""
+
     def __init__(
         self,
         number: int,
@@ -34,7 +36,7 @@ class RemoteWorker:
         self.is_attached = True
         self.is_vetted = self.is_busy = False
         self.health: WorkerHealth | None = None
-        # Whoever runs its task hears its message, and None if it is lost.
+        # The running turn gets each message from the worker, and None if the worker is lost.
         self.listener: Callable[[FromWorker | None], None] | None = None
         self._is_online = True
         self._shaping: tuple[Shaper, Shape] | None = None

@@ -1,4 +1,6 @@
-"""One task's turn on a worker: prepared off the clock, then timed by the server's own.
+"""Runs and times one task on one worker, which is called a turn.
+
+The task is prepared off the clock, and then its phases are timed by the server's own clock:
 
 offer → connection → start → downloaded → computed → uploading → last chunk → end → finished
                      |-download-|------- training -------|---upload---|
@@ -39,6 +41,8 @@ PhaseListener = Callable[[Progress, float], None]  # hears of each phase, and th
 
 @dataclass(frozen=True)
 class SpooledReply:
+    """Points to a worker's reply, whose arrays stay in a file until they are needed."""
+
     envelope: Envelope
     path: Path
 
@@ -57,6 +61,8 @@ class SpooledReply:
 
 @dataclass(frozen=True)
 class TurnResult:
+    """Says how a task ended on its worker and when each phase ended, and holds its reply, if any."""
+
     ending: Ending
     phase_ends_s: tuple[float, ...] = (0.0,)  # online wall time; the last is how far it got
     uploaded_bytes: int = 0
@@ -67,6 +73,8 @@ class TurnResult:
 
 
 class Turn:
+    """Takes one task through its download, training and upload on a worker, under the task's limits."""
+
     def __init__(
         self,
         task_id: str,
