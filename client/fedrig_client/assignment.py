@@ -98,9 +98,8 @@ class Assignment:
         except OutOfMemoryError:
             self._send(FromWorker(out_of_memory=Signal()))
         except Exception as error:
-            self._send(
-                FromWorker(failure=(str(error) if isinstance(error, FedrigError) else repr(error))[:2000])
-            )
+            reason = str(error) if isinstance(error, FedrigError) else repr(error)
+            self._send(FromWorker(failure=reason[:2000]))
 
     async def _prepare(self) -> None:
         """None of this is timed. The server starts the clock once it sees the connection."""

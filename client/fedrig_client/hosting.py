@@ -21,7 +21,7 @@ from fedrig_client import hosted
 from fedrig_client.cgroup import read_memory
 from fedrig_client.memory import release_freed_memory
 from fedrig_client.pacing import Pacer
-from fedrig_client.runner import OutOfMemoryError, Packed, Work, failure
+from fedrig_client.runner import OutOfMemoryError, Packed, Runner, Work, failure
 from fedrig_core.devices.outages import Outages
 from fedrig_core.errors import FedrigError
 from fedrig_core.net import flower_internals, wire
@@ -35,7 +35,7 @@ _ONE_CORE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREA
 _WATCH_EVERY_S = 0.05
 
 
-class HostedRunner:
+class HostedRunner(Runner):
     def __init__(self, welcome: Welcome) -> None:
         self._welcome = welcome
         self._child: tuple[BaseProcess, psutil.Process, Connection] | None = None

@@ -28,11 +28,8 @@ def why_refused(address: str, port: int, identity: Identity | None) -> str:
         )
     except ssl.SSLError as error:
         if error.reason == "WRONG_VERSION_NUMBER":
-            return (
-                "it does not speak TLS on that port. Use the port that it names for boards"
-                if identity
-                else ""
-            )
+            reason = "it does not speak TLS on that port. Use the port that it names for boards"
+            return reason if identity else ""
         is_accepted = "ALERT" not in (error.reason or "")
     except OSError:
         return ""  # Docker's published ports answer, and hang up, while nothing is behind them

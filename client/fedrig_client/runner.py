@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -39,30 +39,37 @@ class Work:
         return Offer.FromString(self.offer_bytes)
 
 
-class Runner(Protocol):
-    """The first three block, and are for the training thread."""
+class Runner:
+    """Calls a ClientApp for a worker. The first three methods block, so call them on the training thread."""
 
     def prepare(self, device: int) -> int | None:
-        """Off the clock. Returns the bytes that the idle container holds, if it could bear a memory limit."""
+        """Gets ready for a task, off the clock. Returns the idle memory in bytes, if a limit can apply."""
+        raise NotImplementedError
 
-    def compute(self, work: Work, received: deque[bytes], pacer: Pacer) -> Packed: ...
+    def compute(self, work: Work, received: deque[bytes], pacer: Pacer) -> Packed:
+        raise NotImplementedError
 
-    def conclude(self, task: Message, state_draft: str) -> None: ...
+    def conclude(self, task: Message, state_draft: str) -> None:
+        raise NotImplementedError
 
-    def set_paused(self, is_paused: bool) -> None: ...
+    def set_paused(self, is_paused: bool) -> None:
+        """Pauses or resumes a ClientApp that the pacer cannot reach."""
 
     def abandon(self) -> None:
-        """Make `compute` end soon."""
+        """Makes `compute` end soon, for a ClientApp that the pacer cannot reach."""
 
-    def add_to(self, account: Finished) -> None: ...
+    def add_to(self, account: Finished) -> None:
+        """Adds what another process used for the task."""
 
-    def add_to_health(self, health: Health) -> None: ...
+    def add_to_health(self, health: Health) -> None:
+        """Adds another process's CPU time and memory."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends any other process."""
 
 
-class LocalRunner:
-    """In this process, so only a ClientApp that calls `keep_pace` can be paused or stopped."""
+class LocalRunner(Runner):
+    """Calls a ClientApp in this process, so only one that calls `keep_pace` can be paused or stopped."""
 
     def __init__(
         self,
@@ -111,21 +118,6 @@ class LocalRunner:
         state, self._state = self._state, RecordDict()
         if state_draft:
             self._states.save(task.metadata.dst_node_id, state, task, state_draft)
-
-    def set_paused(self, is_paused: bool) -> None:
-        pass  # the pacer knows the outages
-
-    def abandon(self) -> None:
-        pass  # the pacer raises at the next step
-
-    def add_to(self, account: Finished) -> None:
-        pass
-
-    def add_to_health(self, health: Health) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
 
 
 def failure(reason: str, task: Message) -> Message:

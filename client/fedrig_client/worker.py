@@ -130,14 +130,9 @@ class Worker:
             runner = HostedRunner(welcome)
         else:
             runner = LocalRunner(self._app, dict(welcome.run_config), StateStore(Path(welcome.state_dir)))
-        self._session = Session(
-            runner=runner,
-            uplink=Uplink(
-                (address, self._port + 1 if self._identity else welcome.transfer_port), shaper, self._identity
-            ),
-            training_thread=self._training_thread,
-            send=outbox.put_nowait,
-        )
+        transfer_port = self._port + 1 if self._identity else welcome.transfer_port
+        uplink = Uplink((address, transfer_port), shaper, self._identity)
+        self._session = Session(runner, uplink, self._training_thread, send=outbox.put_nowait)
 
     def _health(self) -> Health:
         health = self._board.health() if self._board else Health()
@@ -166,11 +161,8 @@ class Worker:
                     await session.uplink.set_online(command.online)
                 case "end" if assignment:
                     self._assignment = None
-                    session.send(
-                        FromWorker(
-                            task_id=command.task_id, finished=await assignment.end(command.end.state_draft)
-                        )
-                    )
+                    account = await assignment.end(command.end.state_draft)
+                    session.send(FromWorker(task_id=command.task_id, finished=account))
         except (FedrigError, OSError) as error:
             session.send(FromWorker(failure=str(error)))
 

@@ -9,7 +9,7 @@ import typer
 
 from fedrig.commands import cert, data, deadline, pi, profile, report, sweep, trace
 from fedrig.commands.options import Overrides, Where
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import say
 from fedrig_core import __version__
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.exiting import exit_process
@@ -218,5 +218,5 @@ def main() -> None:
     except SystemExit as ending:  # as every command ends
         exit_process(int(ending.code or 0))
     except FedrigError as error:
-        plain_console(stderr=True).print(f"Error: {printable(str(error))}", style="red")
+        say(f"Error: {error}", "red", stderr=True)
         exit_process(error.exit_status)

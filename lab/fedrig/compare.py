@@ -11,7 +11,7 @@ import safetensors.numpy
 from rich.table import Table
 from rich.text import Text
 
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import plain_console, printable, say
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record.events import TaskEnded
@@ -62,22 +62,19 @@ def compare_runs(first: Path, second: Path) -> dict[str, Any]:
 
 
 def show_comparison(first: Path, second: Path, as_json: bool) -> None:
-    found, console = compare_runs(first, second), plain_console()
+    found = compare_runs(first, second)
     if as_json:
         print(json.dumps(found, indent=2))
         return
-    console.print(printable(f"A is {first}, and B is {second}."))
+    say(f"A is {first}, and B is {second}.")
     table = Table("", "A", "B", box=None)
     for key, values in (found["differing_keys"] | found["runs"]).items():
         table.add_row(Text(printable(key)), *(Text(printable(_shown(value))) for value in values))
-    console.print(table, "")
+    plain_console().print(table, "")
     if found["differing_keys"]:
-        console.print(
-            printable(f"These are different experiments: see {', '.join(found['differing_keys'])}."),
-            style="yellow",
-        )
+        say(f"These are different experiments: see {', '.join(found['differing_keys'])}.", "yellow")
     for line in _task_lines(found):
-        console.print(line)
+        say(line)
 
 
 def _task_lines(found: dict[str, Any]) -> list[str]:
@@ -155,10 +152,6 @@ def _largest_weight_difference(a: _Run, b: _Run) -> float | None:
 
 
 def _shown(value: object) -> str:
-    return (
-        "-"
-        if value is None
-        else f"{value:,.4f}".rstrip("0").rstrip(".")
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:,.4f}".rstrip("0").rstrip(".")
+    return "-" if value is None else str(value)

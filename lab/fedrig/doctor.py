@@ -60,11 +60,8 @@ def _findings() -> Iterator[Finding]:
     for module in _LIBRARIES:
         yield crash if crash and module == "torch" else check_library(module)
     yield _check_data_folder()
-    yield Finding(
-        "this machine",
-        True,
-        f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 1e9:.0f} GB, {platform.machine()}",
-    )
+    machine = f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 1e9:.0f} GB, {platform.machine()}"
+    yield Finding("this machine", True, machine)
     if sys.platform == "linux":
         yield from check_cgroups()
     if problem := docker_problem():
@@ -72,11 +69,8 @@ def _findings() -> Iterator[Finding]:
         return
     yield from check_engine(json.loads(docker("info", "--format", "{{json .}}").stdout))
     if docker("image", "inspect", IMAGE).returncode:
-        yield Finding(
-            "limits",
-            None,
-            "They are tried inside fedrig's image. Run 'fedrig run' once to build it, then ask again.",
-        )
+        fix = "Run 'fedrig run' once to build it, then ask again."
+        yield Finding("limits", None, f"They are tried inside fedrig's image. {fix}")
         return
     yield from _try_in_a_container()
 
@@ -144,17 +138,12 @@ def _check_data_folder() -> Finding:
 
 
 def check_engine(info: dict[str, Any]) -> Iterator[Finding]:
-    yield Finding(
-        "Docker",
-        True,
-        f"{info['ServerVersion']}, cgroup v{info.get('CgroupVersion', '?')}, {info['NCPU']} cores",
-    )
+    engine = f"{info['ServerVersion']}, cgroup v{info.get('CgroupVersion', '?')}, {info['NCPU']} cores"
+    yield Finding("Docker", True, engine)
     fitting = int((info["MemTotal"] - SERVER_BYTES) // WORKER_BYTES)
-    fix = (
-        ""
-        if fitting >= DEFAULT_WORKERS
-        else f" The demo has {DEFAULT_WORKERS}: give Docker more, or lower fleet.workers."
-    )
+    fix = ""
+    if fitting < DEFAULT_WORKERS:
+        fix = f" The demo has {DEFAULT_WORKERS}: give Docker more, or lower fleet.workers."
     yield Finding(
         "memory", not fix, f"{info['MemTotal'] / 1e9:.1f} GB holds about {max(0, fitting)} workers.{fix}"
     )
@@ -164,16 +153,8 @@ def _try_in_a_container() -> Iterator[Finding]:
     """With no network, the trial can shape nothing but its own loopback."""
     socket = os.environ.get("FEDRIG_DOCKER_SOCKET") or "/var/run/docker.sock"
     base = ["run", "--rm", "--init", "--network", "none", "--entrypoint", "python"]
-    trial = [
-        *base,
-        "--cap-add",
-        "NET_ADMIN",
-        "--cpu-period",
-        "100000",
-        "--cpu-quota",
-        str(int(_TRIAL_QUOTA_CPUS * 100_000)),
-    ]
-    done = docker(*trial, IMAGE, "-m", "fedrig_client.trial")
+    quota = "--cpu-period", "100000", "--cpu-quota", str(int(_TRIAL_QUOTA_CPUS * 100_000))
+    done = docker(*base, "--cap-add", "NET_ADMIN", *quota, IMAGE, "-m", "fedrig_client.trial")
     if done.returncode:
         yield Finding(
             "limits", False, f"A trial container failed: {done.stderr.strip()[-300:]} {_CGROUP_FIX}"

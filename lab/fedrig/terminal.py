@@ -36,6 +36,16 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
+def say(text: str, style: str | None = None, stderr: bool = False) -> None:
+    plain_console(stderr).print(printable(text), style=style)
+
+
+def progress_bar(console: Console, **options: Any) -> Progress:
+    """Returns a bar that shows only on a terminal, and disappears when it stops."""
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal, **options)
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
@@ -53,15 +63,7 @@ class Terminal:
     def __init__(self) -> None:
         self._console = plain_console()
         self._is_terminal = self._console.is_terminal
-        self._progress = Progress(
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            TimeRemainingColumn(),
-            console=self._console,
-            transient=True,
-            disable=not self._is_terminal,
-        )
+        self._progress = progress_bar(self._console)
         self._bar = self._progress.add_task("rounds", start=False)
         self._experiment: dict[str, Any] = {}
         self._online = 0
@@ -118,9 +120,8 @@ class Terminal:
         if figures["fidelity"]["trustworthy"] is not None:
             rows["limits"] = "CPU by {cpu}, links by {link}".format(**figures["enforcement"])
             if figures["enforcement"]["cpu"] == "cgroup":
-                rows["limits"] += (
-                    f"; quotas did {figures['fidelity']['cgroup_share'] or 0:.0%} of the slowing"
-                )
+                share = figures["fidelity"]["cgroup_share"] or 0
+                rows["limits"] += f"; quotas did {share:.0%} of the slowing"
             verdict = "trustworthy" if figures["fidelity"]["trustworthy"] else "NOT trustworthy"
             rows["fidelity"] = f"{verdict}: {explain(figures['fidelity'])}"
         rows["results"] = str(folder)
@@ -143,11 +144,8 @@ class Terminal:
         if event.step_time_is_estimate:
             self.say(_APP_STEP_TIMES if experiment.get("model") == "app" else ESTIMATED_STEP_TIMES)
         if event.trace_assignment:
-            how = (
-                "the trace of its own name"
-                if event.trace_assignment == "by_name"
-                else "a trace drawn at random"
-            )
+            is_by_name = event.trace_assignment == "by_name"
+            how = "the trace of its own name" if is_by_name else "a trace drawn at random"
             self.say(f"Each device follows {how} from {experiment['population']['trace']}.")
 
     def _start(self, event: events.RunStarted) -> None:

@@ -30,9 +30,7 @@ from fedrig_core.user_code.task import Task
 
 @dataclass(frozen=True)
 class OpenKit:
-    name: str
     device: int
-    keeps_own_data: bool
     experiment: Experiment  # its files are those in the kit
     task: LearningTask
     module: nn.Module
@@ -79,9 +77,7 @@ def open_kit(home: Path, experiment: Experiment | None = None, run_folder: Path 
         Split(each.x, each.y, np.array([0, len(each.y)]), None, task.to_inputs)
         for each in (data.train, data.test)
     )
-    return OpenKit(
-        kit.name, kit.device, kit.own_data is not None, experiment, task, module, train.shard(0), test
-    )
+    return OpenKit(kit.device, experiment, task, module, train.shard(0), test)
 
 
 def _localised(experiment: Experiment, folder: Path) -> Experiment:

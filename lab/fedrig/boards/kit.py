@@ -1,10 +1,13 @@
 """Packing what one board needs for an experiment, and no more."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 import safetensors.torch
 
+from fedrig.boards.inventory import Board
 from fedrig.data import prepare
+from fedrig.launch.common import Request
 from fedrig_core.boards import manifest, places
 from fedrig_core.boards.manifest import Form, Manifest
 from fedrig_core.data.prepared import Prepared, Samples, data_root, save_prepared
@@ -13,6 +16,25 @@ from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment, PopulationSettings
 from fedrig_core.user_code.data_manifest import copy_files
 from fedrig_core.user_code.lookup import copy_algorithm, find_task, kept_data, path_of
+
+
+def pack_kits(
+    request: Request, boards: Sequence[Board], folder: Path, say: Callable[[str, str], None]
+) -> dict[str, Path]:
+    """Each kit's folder, by the board's name."""
+    with request.blamed():
+        experiment = request.experiment()
+        taking_part = [board for board in boards if board.name in experiment.fleet.boards]
+        if not taking_part:
+            names = ", ".join(f'"{board.name}"' for board in boards)
+            raise ExperimentError(f"it uses none of these boards. Add boards = [{names}] under [fleet].")
+        for board in boards:
+            if board not in taking_part:
+                say(board.name, f"is not in fleet.boards of {request.source}, so it gets nothing of that.")
+                continue
+            for warning in pack(experiment, board.name, folder / board.name, board.own_data):
+                say(board.name, f"Warning: {warning}")
+    return {board.name: folder / board.name for board in taking_part}
 
 
 def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None = None) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import say
 from fedrig_core.errors import InputError
 
 app = typer.Typer(
@@ -38,9 +38,9 @@ def issue(
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from error
     use = "Give that folder to 'fedrig worker --identity'" if worker else "It is the board's identity/ folder"
-    _say(f"The certificate for {name} is in {out}. {use}.")
+    say(f"The certificate for {name} is in {out}. {use}.")
     if replaces:
-        _say("Its earlier certificate is revoked.")
+        say("Its earlier certificate is revoked.")
 
 
 @app.command()
@@ -49,7 +49,7 @@ def revoke(name: Name) -> None:
     from fedrig_server.security.authority import Authority
 
     Authority.open().revoke(name)
-    _say(f"The certificate for {name} is revoked.")
+    say(f"The certificate for {name} is revoked.")
 
 
 @app.command("list")
@@ -59,10 +59,6 @@ def list_holders() -> None:
 
     authority = Authority.open()
     holders = authority.holders()
-    _say(f"The authority is in {authority.folder}" + ("" if holders else ", and no certificate is valid."))
+    say(f"The authority is in {authority.folder}" + ("" if holders else ", and no certificate is valid."))
     for name, holder in holders.items():
-        _say(f"{name:<{max(map(len, holders))}}  {holder.role:<6}  SHA-256 {holder.fingerprint[:16]}")
-
-
-def _say(text: str) -> None:
-    plain_console().print(printable(text))
+        say(f"{name:<{max(map(len, holders))}}  {holder.role:<6}  SHA-256 {holder.fingerprint[:16]}")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import say
 
 app = typer.Typer(help="Get a task's data ready.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -27,4 +27,4 @@ def prepare(
     with interruptible():  # so that SIGTERM and a closed terminal also remove the unfinished files
         folder = data.prepare_on_request(task, source=source)
     for line in (f"{task} is ready in {folder}", *data.describe(task, folder)):
-        plain_console().print(printable(line))
+        say(line)

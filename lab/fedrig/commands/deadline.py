@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedrig.commands.options import Overrides
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import plain_console, say
 from fedrig_core.errors import ExperimentError, InputError
 
 app = typer.Typer(rich_markup_mode=None)
@@ -53,4 +53,4 @@ def deadline(
         output.show(finding)
     folder = out or claim_folder(None, Path("runs"), f"{PureWindowsPath(experiment).stem}-deadline")
     output.write(finding, folder)
-    (aside if as_json else plain_console()).print(printable(f"The figure and its table are in {folder}"))
+    say(f"The figure and its table are in {folder}", stderr=as_json)

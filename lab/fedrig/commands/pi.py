@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedrig.terminal import plain_console, printable
+from fedrig.commands.options import Overrides
+from fedrig.terminal import say
 from fedrig_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,9 +21,7 @@ app = typer.Typer(help="Set up real boards over SSH.", no_args_is_help=True, ric
 Inventory = Annotated[Path, typer.Argument(metavar="INVENTORY", help="A TOML file that lists the boards.")]
 Only = Annotated[list[str] | None, typer.Option(metavar="BOARD", help="Leave the other boards alone.")]
 AskSudo = Annotated[bool, typer.Option("--ask-sudo", help="Ask once for the boards' sudo password.")]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the experiment.")
-]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where each board's folder goes.")]
 
 
 @app.command()
@@ -73,23 +72,23 @@ def pack(
     experiment: Annotated[str, typer.Argument(metavar="PRESET|FILE")],
     overrides: Overrides = None,
     only: Only = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where each board's folder goes.")] = Path(
-        "boards"
-    ),
+    out: Out = Path("boards"),
 ) -> None:
     """Write a folder for each board to run with Docker Compose, in place of setup."""
-    from fedrig.boards.kits import pack_kits
+    from fedrig.boards.kit import pack_kits
     from fedrig.boards.project import check_free, write_project
     from fedrig.launch.common import Request
 
     boards = _read(inventory, only)
     check_free(boards, out)
     with tempfile.TemporaryDirectory() as scratch:
-        kits = pack_kits(Request(experiment, overrides or ()), boards, Path(scratch), say)
+        kits = pack_kits(Request(experiment, overrides or ()), boards, Path(scratch), say_about)
         for board in boards:
             if board.name in kits:
                 write_project(board, kits[board.name], out / board.name)
-                say(board.name, f"copy {out / board.name} to it, and run 'docker compose up --detach' there.")
+                say_about(
+                    board.name, f"copy {out / board.name} to it, and run 'docker compose up --detach' there."
+                )
 
 
 @contextmanager
@@ -107,10 +106,10 @@ def setting_up(
     with tempfile.TemporaryDirectory() as scratch, _installer(password) as installer:
         kits = {}
         if experiment:
-            from fedrig.boards.kits import pack_kits
+            from fedrig.boards.kit import pack_kits
             from fedrig.launch.common import Request
 
-            kits = pack_kits(Request(experiment, overrides or ()), boards, Path(scratch), say)
+            kits = pack_kits(Request(experiment, overrides or ()), boards, Path(scratch), say_about)
             if all_take_part and (idle := [board.name for board in boards if board.name not in kits]):
                 raise InputError(
                     f"{experiment} does not use {idle[0]}. Add it to fleet.boards, or use --only."
@@ -123,8 +122,8 @@ def sudo_password(is_asked: bool) -> str | None:
     return typer.prompt("The boards' sudo password", hide_input=True, err=True) if is_asked else None
 
 
-def say(name: str, text: str, style: str = "") -> None:
-    plain_console().print(printable(f"{name}: {text}"), style=style)
+def say_about(name: str, text: str, style: str = "") -> None:
+    say(f"{name}: {text}", style)
 
 
 def _read(inventory: Path, only: Sequence[str] | None) -> list["Board"]:
@@ -138,10 +137,10 @@ def _installer(password: str | None = None) -> Iterator["BoardInstaller"]:
     from fedrig.boards.installer import BoardInstaller
 
     with tempfile.TemporaryDirectory() as scratch:
-        yield BoardInstaller(Path(scratch), say, password)
+        yield BoardInstaller(Path(scratch), say_about, password)
 
 
 def _on_each(boards: Sequence["Board"], work: Callable[["Board"], str]) -> None:
     from fedrig.boards.ssh import gather
 
-    gather(boards, lambda board: say(board.name, work(board)), say)
+    gather(boards, lambda board: say_about(board.name, work(board)), say_about)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedrig.commands.pi import AskSudo, Only, Overrides, say, setting_up, sudo_password
-from fedrig.terminal import plain_console, printable
+from fedrig.commands.options import Overrides
+from fedrig.commands.pi import AskSudo, Only, say_about, setting_up, sudo_password
+from fedrig.terminal import say
 from fedrig_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,15 +64,15 @@ def profile(
 
             def measure(board: "Board") -> None:
                 if experiment:
-                    say(board.name, set_up(board))
-                say(board.name, f"training for {seconds} s or so.")
+                    say_about(board.name, set_up(board))
+                say_about(board.name, f"training for {seconds} s or so.")
                 measured[board.name] = _described(board.name, measure_board(board, seconds, password))
 
-            gather(boards, measure, say)
+            gather(boards, measure, say_about)
     finally:
         if measured:  # one board's failure does not waste the others' time
             write_profile(out, dict(sorted(measured.items())))
-            plain_console().print(printable(f"The profile is {out}. {_HOW_TO_USE}"))
+            say(f"The profile is {out}. {_HOW_TO_USE}")
 
 
 def _measure_here(source: str, overrides: Sequence[str] | None, seconds: float) -> "Measured":
@@ -93,24 +94,24 @@ def _measure_here(source: str, overrides: Sequence[str] | None, seconds: float) 
             prepare(experiment.task, experiment.data.devices)
         task = find_task(experiment)
         data = load_data(experiment, task, data_root()).train
-    say("local", f"training for {seconds} s or so. No link is timed.")
+    say_about("local", f"training for {seconds} s or so. No link is timed.")
     shard = data.shard(int(data.counts.argmax()))
     return Measured(profiling.profile(experiment, task, task.build_model(experiment), shard, seconds))
 
 
 def _described(name: str, measured: "Measured") -> "Measured":
     step, timed = measured.steps.step_ms, measured.steps.timed
-    say(
+    say_about(
         name,
         f"a step of {measured.steps.task} ({timed.model}, {timed.batch_size} samples) takes "
         f"{step.mean:,.4g} ± {step.sd:,.2g} ms, and a task {timed.task_fixed_ms:,.1f} ms besides.",
     )
     if link := measured.link:
-        say(
+        say_about(
             name,
             f"SSH carries {link.downlink_mbps.mean:,.4g} Mbit/s to it and "
             f"{link.uplink_mbps.mean:,.4g} from it, with a round trip of {link.setup_s * 1e3:,.1f} ms.",
         )
     if step.sd > _UNEVEN * step.mean:
-        say(name, "Warning: its speed was uneven. Was it busy, hot or short of power?", "yellow")
+        say_about(name, "Warning: its speed was uneven. Was it busy, hot or short of power?", "yellow")
     return measured

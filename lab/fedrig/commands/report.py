@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import say
 from fedrig_core.errors import InputError
 
 app = typer.Typer(rich_markup_mode=None)
@@ -26,24 +26,18 @@ def report(
 ) -> None:
     """Write report.html, and CSV files and figures under exports/."""
     from fedrig.studies.folder import StudyFolder
+    from fedrig.studies.report import write_report
 
     if studies := [path for path in runs if StudyFolder(path).holds_a_study]:
         if len(runs) > 1:
             raise InputError(f"{studies[0]} holds a study, which cannot be overlaid. Name it alone.")
         if all_rounds:
             raise InputError("A study's report has no timelines. Leave --all-rounds out.")
-        _report_study(studies[0], out)
+        page = write_report(StudyFolder(studies[0]), out)
+        say(f"The report is {page}")
+        say(f"Its tables and figures are in {page.with_name('exports')}")
     else:
         _report_runs(runs, out, all_rounds)
-
-
-def _report_study(path: Path, out: Path | None) -> None:
-    from fedrig.studies.folder import StudyFolder
-    from fedrig.studies.report import write_report
-
-    page = write_report(StudyFolder(path), out)
-    plain_console().print(printable(f"The report is {page}"))
-    plain_console().print(printable(f"Its tables and figures are in {page.with_name('exports')}"))
 
 
 def _report_runs(runs: list[Path], out: Path | None, all_rounds: bool) -> None:
@@ -51,9 +45,9 @@ def _report_runs(runs: list[Path], out: Path | None, all_rounds: bool) -> None:
 
     folder = out or (runs[0] if len(runs) == 1 else Path("report"))
     write_report(runs, folder / FILE_NAME, all_rounds)
-    plain_console().print(printable(f"The report is {folder / FILE_NAME}"))
+    say(f"The report is {folder / FILE_NAME}")
 
     from fedrig.exports import export
 
     files = export(runs, folder / "exports")
-    plain_console().print(printable(f"{len(files)} tables and figures are in {folder / 'exports'}"))
+    say(f"{len(files)} tables and figures are in {folder / 'exports'}")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedrig.commands.options import Overrides, Where
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import say
 from fedrig_core.errors import InputError
 
 app = typer.Typer(rich_markup_mode=None)
@@ -59,12 +59,12 @@ def sweep(
         stop_if_interrupted()
     folder = StudyFolder(out or Path("runs", file.name))
     for warning in sorted(work.warnings):
-        plain_console().print(printable(f"Warning: {warning}"), style="yellow")
+        say(f"Warning: {warning}", "yellow")
     for remark in work.remarks:
-        plain_console().print(printable(remark))
+        say(remark)
     if dry_run:
         counts = f"{len(work.specs):,} runs, and {len(work.refusals):,} whose keys contradict each other"
-        plain_console().print(printable(f"{work.plan.title}: {counts}."))
+        say(f"{work.plan.title}: {counts}.")
         return
     jobs = jobs or (local.default_jobs() if on is Where.SIM else 1)
     execute: sweeping.Executor = partial(local.run_locally, runs=folder.runs, jobs=jobs, keep=keep_runs)
@@ -73,5 +73,5 @@ def sweep(
     with interruptible():
         status = sweeping.sweep(work, folder, execute)
     if status != INTERRUPTED_STATUS:
-        plain_console().print(printable(f"The report is {write_report(folder)}"))
+        say(f"The report is {write_report(folder)}")
     raise typer.Exit(status)

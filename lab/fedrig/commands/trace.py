@@ -8,18 +8,13 @@ from typing import Annotated
 
 import typer
 
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import say
 from fedrig_core.errors import InputError
 
 app = typer.Typer(help="Import, generate and describe traces.", no_args_is_help=True, rich_markup_mode=None)
 
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 Seed = Annotated[int, typer.Option(min=0, help="For drawing from a recipe.")]
-
-
-def _say(*lines: str) -> None:
-    for line in lines:
-        plain_console().print(printable(line))
 
 
 @app.command("import")
@@ -76,8 +71,12 @@ def import_(
         share, sessions = contents.online_shares().mean(), len(contents.edges_s) // 2
         result = f"{len(contents.names):,} devices, {share:.1%} online, in {sessions:,} sessions"
         keys = ['scenario = "H"', f"trace = {name}"]
-    _say(f"Read {source} as {imported.kind}.", *(f"  {line}" for line in imported.findings.lines()))
-    _say(f"Wrote {out}: {result}. Use it under an experiment's [population]:", *(f"  {key}" for key in keys))
+    say(f"Read {source} as {imported.kind}.")
+    for line in imported.findings.lines():
+        say(f"  {line}")
+    say(f"Wrote {out}: {result}. Use it under an experiment's [population]:")
+    for key in keys:
+        say(f"  {key}")
 
 
 @app.command()
@@ -125,7 +124,7 @@ def generate(
         writing.write_text(tomli_w.dumps(made.model_dump(exclude_none=True)), out)
     else:
         writing.write_csv(trace, out)
-    _say(f"Wrote {out}: {summary(describe(trace))}.")
+    say(f"Wrote {out}: {summary(describe(trace))}.")
 
 
 @app.command()
@@ -158,4 +157,5 @@ def stats(
         print(json.dumps(asdict(figures[0]) if second is None else [*map(asdict, figures)], indent=2))
     else:
         showing.print_stats(names, figures)
-        _say(*([f"Wrote {plot}."] if plot else []))
+        if plot:
+            say(f"Wrote {plot}.")

@@ -38,11 +38,8 @@ _OTHER_WAYS = (
 
 def prepare(task: str, devices: int = 1, source: Path | None = None) -> Path:
     """The task's prepared folder, made now if it is missing, or made anew from the files in `source`."""
-    if (
-        task == "celeba"
-        and source is None
-        and not is_prepared(data_root() / TASKS[task].folder_name(devices))
-    ):
+    is_celeba_download = task == "celeba" and source is None
+    if is_celeba_download and not is_prepared(data_root() / TASKS[task].folder_name(devices)):
         raise InputError(
             f"{celeba.TERMS} To start it, run `fedrig data prepare celeba`. Or {celeba.BY_HAND} {_OTHER_WAYS}"
         )

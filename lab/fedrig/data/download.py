@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import plain_console, printable, say
 from fedrig_core.data.prepared import cannot_write
 from fedrig_core.errors import InputError
 from fedrig_core.failures import DISK_FULL
@@ -38,7 +38,7 @@ class _Failed(Exception):
 
 
 def tell(text: str) -> None:
-    plain_console(stderr=True).print(printable(text))
+    say(text, stderr=True)
 
 
 def addresses_of(task: str, name: str, homes: Sequence[str]) -> list[str]:
@@ -124,9 +124,8 @@ def _fetch_rest(address: str, part: Path) -> Checksum | None:
         headers["Range"] = f"bytes={start}-"
     with httpx.stream("GET", address, headers=headers, follow_redirects=True, timeout=_TIMEOUT_S) as response:
         is_partial = response.status_code == httpx.codes.PARTIAL_CONTENT
-        is_misplaced = is_partial and not response.headers.get("content-range", "").startswith(
-            f"bytes {start}-"
-        )
+        stated_range = response.headers.get("content-range", "")
+        is_misplaced = is_partial and not stated_range.startswith(f"bytes {start}-")
         if start and (is_misplaced or response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE):
             part.unlink()
             return _fetch_rest(address, part)

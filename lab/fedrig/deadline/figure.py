@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fedrig.deadline.finding import PLOTTED, Finding
-from fedrig.exports.style import COLOURS, DASHES, MARKERS, save_figure, styled
+from fedrig.exports.style import DASHES, look, save_figure, styled
 
 _WIDTH_IN, _HEIGHT_IN = 3.5, 4.4
 _TALLEST = 3  # times the least cost of a success: as successes vanish, their cost would flatten the rest
@@ -21,6 +21,10 @@ def write_figure(finding: Finding, paths: Sequence[Path]) -> None:
             save_figure(figure, path)
 
 
+def _look(number: int, label: str) -> dict[str, Any]:
+    return look(number, 2.5) | {"linestyle": DASHES[number % 2], "label": label}
+
+
 def _drawn(finding: Finding) -> Figure:
     critical_s, experiment = finding.critical.deadline_s, finding.experiment
     trials = [each for each in finding.trials if each.deadline_s <= 1.1 * PLOTTED[-1] * critical_s]
@@ -28,14 +32,9 @@ def _drawn(finding: Finding) -> Figure:
     figure = Figure((_WIDTH_IN, _HEIGHT_IN), layout="constrained")
     shares, times = figure.subplots(2, sharex=True)
 
-    def look(number: int, label: str) -> dict[str, Any]:
-        line = {"color": COLOURS[number], "linestyle": DASHES[number % 2], "linewidth": 1.1}
-        return {**line, "marker": MARKERS[number], "markersize": 2.5, "label": label}
-
-    shares.plot(deadlines_s, [100 * each.on_time_share for each in trials], **look(0, "Clients on time"))
-    shares.plot(
-        deadlines_s, [100 * each.round_success_share for each in trials], **look(1, "Rounds that succeed")
-    )
+    shares.plot(deadlines_s, [100 * each.on_time_share for each in trials], **_look(0, "Clients on time"))
+    successes = [100 * each.round_success_share for each in trials]
+    shares.plot(deadlines_s, successes, **_look(1, "Rounds that succeed"))
     shares.axhline(100 * finding.update_fraction, color="grey", linestyle=":", label="Update fraction")
     shares.set(ylabel="Share (%)", ylim=(-3, 103))
     title = f"{experiment.population.scenario}, {experiment.rounds:,} rounds, seed {experiment.seed}"
@@ -43,8 +42,8 @@ def _drawn(finding: Finding) -> Figure:
 
     rounds_s = [each.device_time_s / experiment.rounds for each in trials]
     costs_s = [each.device_time_per_success_s or math.inf for each in trials]
-    times.plot(deadlines_s, rounds_s, **look(2, "Per round"))
-    times.plot(deadlines_s, costs_s, **look(3, "Per successful round"))
+    times.plot(deadlines_s, rounds_s, **_look(2, "Per round"))
+    times.plot(deadlines_s, costs_s, **_look(3, "Per successful round"))
     highest_s = max([*rounds_s, *(min(each, _TALLEST * min(costs_s)) for each in costs_s if each < math.inf)])
     times.set(xlabel="Deadline (s)", ylabel="Device time (s)", ylim=(0, 1.05 * highest_s))
 

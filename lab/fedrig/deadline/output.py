@@ -9,7 +9,7 @@ import pandas as pd
 from fedrig.deadline.figure import write_figure
 from fedrig.deadline.finding import Finding
 from fedrig.exports.sheets import writing_csv
-from fedrig.terminal import duration, plain_console
+from fedrig.terminal import duration, say
 from fedrig_core import __version__
 from fedrig_core.durable import replace_file
 from fedrig_core.failures import cannot_export
@@ -35,7 +35,7 @@ def as_json(finding: Finding) -> str:
 
 
 def show(finding: Finding) -> None:
-    say, experiment = plain_console().print, finding.experiment
+    experiment = finding.experiment
     say(_ROW.format("Deadline", "Clients on time", "Rounds succeeded", "Device time", "For each success", ""))
     for each in finding.trials:
         shares = f"{each.on_time_share:.2%}", f"{each.round_success_share:.1%}"

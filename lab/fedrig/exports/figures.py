@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from fedrig.api import Run
-from fedrig.exports.style import COLOURS, DASHES, HATCHES, MARKERS, save_figure, styled
+from fedrig.exports.style import COLOURS, HATCHES, look, save_figure, styled, time_unit
 from fedrig.terminal import printable
 
 _WIDTH_IN, _PLOT_HEIGHT_IN, _LINE_HEIGHT_IN = 3.5, 2.2, 0.16
@@ -54,22 +54,13 @@ def curves(runs: Sequence[tuple[str, Run]], score: str, by_time: bool) -> Figure
     }
     if not scored:
         return None
-    longest_s = max(rounds["end_s"].max() for rounds in scored.values())
-    unit, unit_s = ("h", 3600) if longest_s > 10_800 else ("min", 60) if longest_s > 600 else ("s", 1)
+    unit, unit_s = time_unit(max(rounds["end_s"].max() for rounds in scored.values()))
     labels = [runs[number][0] for number in scored]
     figure = _figure(_PLOT_HEIGHT_IN, labels)
     axes = figure.subplots()
     for number, rounds in scored.items():
-        axes.plot(
-            rounds["end_s"] / unit_s if by_time else rounds["round"],
-            rounds[score] * scale,
-            color=COLOURS[number % len(COLOURS)],
-            linestyle=DASHES[number % len(DASHES)],
-            marker=MARKERS[number % len(MARKERS)],
-            markevery=max(1, len(rounds) // 10),
-            markersize=3,
-            linewidth=1.1,
-        )
+        places = rounds["end_s"] / unit_s if by_time else rounds["round"]
+        axes.plot(places, rounds[score] * scale, markevery=max(1, len(rounds) // 10), **look(number, 3))
     axes.set(xlabel=f"Device time ({unit})" if by_time else "Round", ylabel=title, xlim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not by_time))
     axes.grid(axis="y")
@@ -83,7 +74,7 @@ def lost_updates(runs: Sequence[tuple[str, Run]]) -> Figure | None:
     if not counts:
         return None
     causes = sorted({cause for _, table in counts for cause in table} - {"accepted"}, key=str)
-    looks: list[dict[str, Any]] = [
+    fills: list[dict[str, Any]] = [
         {"facecolor": COLOURS[n % len(COLOURS)], "hatch": HATCHES[n % len(HATCHES)], "edgecolor": "white"}
         for n in range(len(causes))
     ]
@@ -95,8 +86,8 @@ def lost_updates(runs: Sequence[tuple[str, Run]]) -> Figure | None:
         totals, places = table.sum(axis="columns"), range(len(table))
         percents = 100 * table.reindex(columns=causes, fill_value=0).div(totals, axis="index")
         lefts = percents.cumsum(axis="columns") - percents
-        for cause, look in zip(causes, looks, strict=True):
-            axes.barh(places, percents[cause], 0.75, lefts[cause], linewidth=0.4, **look)
+        for cause, fill in zip(causes, fills, strict=True):
+            axes.barh(places, percents[cause], 0.75, lefts[cause], linewidth=0.4, **fill)
         names = [_wrapped(f"{name} (n={total:,})", 24) for name, total in totals.items()]
         axes.use_sticky_edges = False  # or the longest bar looks cut off
         axes.set_yticks(places, names)
@@ -104,7 +95,7 @@ def lost_updates(runs: Sequence[tuple[str, Run]]) -> Figure | None:
         axes.set_title(label, loc="left", fontsize=8)
         axes.grid(axis="x")
     panels[-1].set(xlabel="Lost updates (% of the class's tasks)", xlim=(0, None if causes else 100))
-    _legend(figure, [Patch(**look) for look in looks], causes)
+    _legend(figure, [Patch(**fill) for fill in fills], causes)
     return figure
 
 

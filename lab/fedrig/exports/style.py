@@ -40,6 +40,22 @@ def styled() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", {**_STYLE, "font.family": fonts}])
 
 
+def look(number: int, marker_size: float = 3.5) -> dict[str, Any]:
+    """Returns the colour, dashes and marker of a figure's series with that number."""
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "linestyle": DASHES[number % len(DASHES)],
+        "marker": MARKERS[number % len(MARKERS)],
+        "markersize": marker_size,
+        "linewidth": 1.1,
+    }
+
+
+def time_unit(typical_s: float) -> tuple[str, float]:
+    """Returns the name of the unit that suits such a time, and the seconds in that unit."""
+    return ("h", 3600) if typical_s > 10_800 else ("min", 60) if typical_s > 600 else ("s", 1)
+
+
 def save_figure(figure: Figure, path: Path, **options: Any) -> None:
     """Writes the file whole or not at all, in the format that its suffix names."""
     content = io.BytesIO()

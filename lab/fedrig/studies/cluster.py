@@ -18,7 +18,7 @@ from fedrig.launch.release import release
 from fedrig.studies.execution import RunSpec, failure
 from fedrig.studies.folder import RESULT
 from fedrig.studies.records import Result
-from fedrig.terminal import plain_console
+from fedrig.terminal import say
 from fedrig_core.errors import FedrigError, InputError
 
 ATTEMPTS = 3
@@ -95,7 +95,7 @@ def _results(specs: Sequence[RunSpec]) -> Iterator[Result]:
         while waiting or sent:
             cpus = ray.cluster_resources().get("CPU", 0)
             if had_cpus and not cpus:
-                plain_console().print("The cluster has no CPUs. Waiting for a node to join.", style="yellow")
+                say("The cluster has no CPUs. Waiting for a node to join.", "yellow")
             had_cpus = cpus > 0
             while waiting and len(sent) < cpus + _BACKLOG:
                 spec, attempt = waiting.popleft()

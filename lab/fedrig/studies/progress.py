@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
-
 from fedrig.studies.records import Plan, Result, Trial
-from fedrig.terminal import plain_console, printable
+from fedrig.terminal import plain_console, printable, progress_bar
 
 _REMEMBERED_S = 1800  # runs differ much in length, so the time left comes from many of them
 
@@ -16,16 +14,7 @@ class SweepDisplay:
         self._trials = {trial.run_id: trial for trial in reversed(plan.trials)}
         self._done = done
         self._console = plain_console()
-        self._progress = Progress(
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            TimeRemainingColumn(),
-            console=self._console,
-            transient=True,
-            disable=not self._console.is_terminal,
-            speed_estimate_period=_REMEMBERED_S,
-        )
+        self._progress = progress_bar(self._console, speed_estimate_period=_REMEMBERED_S)
         self._bar = self._progress.add_task("runs", total=len(self._trials), completed=done)
 
     def say(self, text: str, style: str | None = None) -> None:

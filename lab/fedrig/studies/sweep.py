@@ -6,11 +6,10 @@ from contextlib import closing
 
 from fedrig.studies.design import PlannedStudy
 from fedrig.studies.execution import RunSpec
-from fedrig.studies.flower_warnings import flower_warnings
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result
-from fedrig.studies.versions import other_versions_warning
+from fedrig.studies.result_warnings import flower_warnings, other_versions_warning
 from fedrig.terminal import duration
 from fedrig_core.errors import FedrigError
 from fedrig_core.failures import tells_of_full_disk

@@ -17,6 +17,7 @@ from fedrig_core.traces.recipe import DAY_S
 
 OUTLIER_SHARE = 0.05  # of all times, at either end
 _YEAR_S = 365 * DAY_S
+_UNITS_PER_S = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 
 
 def set_origin(rows: Intervals, findings: Findings) -> None:
@@ -28,12 +29,7 @@ def set_origin(rows: Intervals, findings: Findings) -> None:
         if days := _move_to_midnight(rows, earliest_s=0) // DAY_S:
             findings.remarks.append(f"Time 0 is {days:,.0f} days after the earliest date, which is a stray.")
     elif not rows.has_dates:
-        for unit, per_s in (
-            ("seconds", 1),
-            ("milliseconds", 1e3),
-            ("microseconds", 1e6),
-            ("nanoseconds", 1e9),
-        ):
+        for unit, per_s in _UNITS_PER_S.items():
             if 1e9 < middle / per_s < 4e9:
                 rows.starts_s, rows.ends_s = rows.starts_s / per_s, rows.ends_s / per_s
                 day = datetime.fromtimestamp(_move_to_midnight(rows, earliest_s=1e9), UTC).date()
@@ -53,10 +49,8 @@ def drop_wrong_clocks(path: Path, rows: Intervals, window: Window, findings: Fin
         return
     first_s, last_s = _main_span(rows.starts_s[loose], rows.ends_s[loose])
     # An early time after the start stretches nothing, and nor does a late one before a stated end.
-    earliest_s, latest_s = (
-        min(first_s, window.start_s),
-        last_s if window.end_s is None else max(last_s, window.end_s),
-    )
+    earliest_s = min(first_s, window.start_s)
+    latest_s = last_s if window.end_s is None else max(last_s, window.end_s)
     outliers = loose & ((rows.starts_s < earliest_s) | (rows.ends_s > latest_s))
     if window.end_s is None and (outliers.sum() > loose.sum() / 3 or first_s - window.start_s > _YEAR_S):
         far = int(outliers.argmax() if outliers.any() else rows.ends_s.argmax())

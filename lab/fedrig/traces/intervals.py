@@ -28,11 +28,8 @@ class Intervals:
 
     def keep(self, rows: NDArray[np.bool_]) -> None:
         if not rows.all():
-            self.owners, self.starts_s, self.ends_s = (
-                self.owners[rows],
-                self.starts_s[rows],
-                self.ends_s[rows],
-            )
+            self.owners = self.owners[rows]
+            self.starts_s, self.ends_s = self.starts_s[rows], self.ends_s[rows]
 
     def describe(self, row: int) -> str:
         name = quoted(self.names[self.owners[row]])

@@ -51,10 +51,8 @@ def write_csv(trace: Trace, out: Path) -> None:
             writer.writerow(COLUMNS)
             offsets = trace.offsets.tolist()
             for index, period in enumerate(map(_as_text, trace.periods_s.tolist())):
-                times = [*map(_as_text, trace.edges_s[offsets[index] : offsets[index + 1]].tolist())] or [
-                    "",
-                    "",
-                ]
+                edges_s = trace.edges_s[offsets[index] : offsets[index + 1]].tolist()
+                times = [*map(_as_text, edges_s)] or ["", ""]
                 name = trace.names[index]
                 writer.writerows((name, *pair, period) for pair in zip(times[::2], times[1::2], strict=True))
         if draft.stat().st_size > MAX_CSV_BYTES:

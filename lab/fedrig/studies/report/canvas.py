@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedrig.exports.style import COLOURS, DASHES, MARKERS
+from fedrig.exports.style import look as look
 from fedrig.exports.style import styled as styled
 from fedrig.studies.records import SCENARIOS
 from fedrig.terminal import printable
@@ -22,16 +22,6 @@ def looks(names: Sequence[str]) -> dict[str, Look]:
     """A scenario looks the same in every figure."""
     are_scenarios = set(names) <= set(SCENARIOS)
     return {name: look(SCENARIOS.index(name) if are_scenarios else at) for at, name in enumerate(names)}
-
-
-def look(number: int) -> Look:
-    return {
-        "color": COLOURS[number % len(COLOURS)],
-        "linestyle": DASHES[number % len(DASHES)],
-        "marker": MARKERS[number % len(MARKERS)],
-        "markersize": 3.5,
-        "linewidth": 1.1,
-    }
 
 
 def shown(text: str, width: int, lines: int = 3) -> str:

@@ -6,7 +6,6 @@ from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
-from fedrig.studies.flower_warnings import flower_warnings
 from fedrig.studies.records import Plan
 from fedrig.studies.report import tables
 from fedrig.studies.report.cells import MARKS, count_caveats
@@ -16,7 +15,7 @@ from fedrig.studies.report.markup import Html, note, tag
 from fedrig.studies.report.measures import NAMES
 from fedrig.studies.report.runs import last_evaluations
 from fedrig.studies.report.sections import DEFAULT_TARGET_SHARE, Section
-from fedrig.studies.versions import other_versions_warning
+from fedrig.studies.result_warnings import flower_warnings, other_versions_warning
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -106,10 +105,8 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
 def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure]) -> Iterator[Html]:
     if settings := section.plan.settings.get(section.name):
         yield _card("Settings, before any factor or scenario", tables.settings_table(settings))
-    if failed := [run for run in section.runs if run.state == "failed"]:
-        failures = [_card("Failed runs", tables.failures_table(failed))]
-    else:
-        failures = []
+    failed = [run for run in section.runs if run.state == "failed"]
+    failures = [_card("Failed runs", tables.failures_table(failed))] if failed else []
     if not section.measures:
         yield _card("Results", tag("p", "None of this experiment's runs has finished.", css="empty"))
         yield from failures

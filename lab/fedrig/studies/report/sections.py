@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+from fedrig.exports.style import time_unit
 from fedrig.studies.records import SCENARIOS, Plan, Result
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.runs import Run, scored
@@ -68,8 +69,7 @@ class Section:
     def time_unit(self) -> tuple[str, float]:
         """Its name, and its seconds."""
         times_s = sorted(run.scores["device_time_s"] for run in self.runs if run.scores)
-        median_s = times_s[len(times_s) // 2] if times_s else 0
-        return ("h", 3600) if median_s > 10_800 else ("min", 60) if median_s > 600 else ("s", 1)
+        return time_unit(times_s[len(times_s) // 2] if times_s else 0)
 
     def levels(self, factor: str) -> list[str]:
         """Numbers in rising order, and names as they were written."""

@@ -94,7 +94,5 @@ def _featured(section: Section) -> tuple[list[Cell], str]:
     ranked = [cell for _, cell in sorted(means, key=lambda pair: pair[0])]
     chosen = [ranked[at] for at in sorted({0, len(ranked) // 2, len(ranked) - 1})] if ranked else []
     name = section.headline.removesuffix("_s").replace("_", " ")
-    return [
-        *chosen,
-        section.baseline,
-    ], f"The cells with the lowest, median and highest {name}, and the baseline."
+    why = f"The cells with the lowest, median and highest {name}, and the baseline."
+    return [*chosen, section.baseline], why
