@@ -1,1 +1,1 @@
-"""The client: a Flower ClientApp, and the worker that runs it as one device after another."""
+"""Holds the Flower ClientApp, and the worker that runs it as one device after another."""

@@ -1,4 +1,4 @@
-"""One task on a worker: download, train, upload, through whatever outages come."""
+"""Runs one task on a worker: it downloads, trains and uploads, and carries on after each outage."""
 
 import asyncio
 import time
@@ -29,7 +29,7 @@ _RETRY_S = 0.02
 
 @dataclass(frozen=True)
 class Session:
-    """What a worker's tasks share while it is attached to one server."""
+    """Holds what a worker's tasks share while it is attached to one server."""
 
     runner: Runner
     uplink: Uplink
@@ -42,6 +42,8 @@ class _BrokenStreamError(Exception):
 
 
 class Assignment:
+    """Runs one offered task in the background, and reports each phase to the server."""
+
     def __init__(self, task_id: str, offer: rig_pb2.Offer, session: Session) -> None:
         self.task_id = task_id
         self._offer = offer
@@ -70,7 +72,7 @@ class Assignment:
                 self._attempt.cancel()
 
     async def end(self, state_draft: str) -> rig_pb2.Finished:
-        """Stop, wherever the task is. Training stops at the end of its current step, or is killed."""
+        """Stops the task and returns what it used. Training ends after its current step, or is killed."""
         self._running.cancel()
         if self._pacer is not None:
             self._pacer.stop()
@@ -102,7 +104,7 @@ class Assignment:
             self._send(FromWorker(failure=reason[:2000]))
 
     async def _prepare(self) -> None:
-        """None of this is timed. The server starts the clock once it sees the connection."""
+        """Loads the device and connects, off the clock. The server starts the clock on the connection."""
         pace = self._offer.pace
         idle_bytes = await self._on_training_thread(lambda: self._session.runner.prepare(self._device))
         if idle_bytes is not None:
@@ -134,7 +136,7 @@ class Assignment:
         await self._retry_through_outages(upload)
 
     async def _retry_through_outages(self, operation: Callable[[], Awaitable[object]]) -> None:
-        """Try again, on a new connection, each time that the link comes back."""
+        """Runs `operation` until it succeeds, on a new connection each time that the link comes back."""
 
         async def attempt() -> None:
             await operation()

@@ -1,4 +1,4 @@
-"""What the kernel says about this container's limits. Docker's own answer only echoes the request."""
+"""Reads this container's CPU and memory limits from the kernel, since Docker only echoes the request."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +10,14 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 @dataclass(frozen=True)
 class CpuLimit:
+    """Holds a container's CPU quota, and how long the quota has held it back."""
+
     quota_cpus: float | None
     throttled_s: float  # since the container started
 
 
 def read_cpu_limit(root: Path = CGROUP_ROOT) -> CpuLimit:
-    """A container sees its own cgroup at `root`. Where there is none, there is no quota."""
+    """Reads the cgroup at `root`, which in a container is its own. Without a cgroup there is no quota."""
     if (root / "cpu.max").exists():  # cgroup v2
         quota, period = (root / "cpu.max").read_text().split()
         throttled_s = _statistic(root / "cpu.stat", "throttled_usec") / 1e6
@@ -31,6 +33,8 @@ def read_cpu_limit(root: Path = CGROUP_ROOT) -> CpuLimit:
 
 @dataclass(frozen=True)
 class Memory:
+    """Holds a container's memory limit, the memory in use, and the count of processes killed."""
+
     limit_bytes: int | None  # None too if swap could get round it
     held_bytes: int  # without cached files, which the kernel takes back when it must
     kills: int  # for lack of memory, since the container started
@@ -55,7 +59,7 @@ def read_memory(root: Path = CGROUP_ROOT) -> Memory:
 
 
 def _number(path: Path) -> int | None:
-    """None where there is no such file, or no limit, which v1 writes as a huge number."""
+    """Reads a number. Returns None for a missing file or for no limit, which v1 writes as a huge number."""
     text = path.read_text().strip() if path.exists() else "max"
     return None if text == "max" or int(text) > 2**60 else int(text)
 

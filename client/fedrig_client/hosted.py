@@ -1,4 +1,4 @@
-"""The process that a hosted ClientApp runs in. `hosting.py` is the worker's side of it."""
+"""Runs a ClientApp in a worker's child process. `hosting.py` is the worker's side of the pipe."""
 
 import gc
 import json
@@ -31,7 +31,7 @@ _warnings: list[str] = []  # Flower's, until they go with the next reply
 
 
 def serve(pipe: Connection, welcome_bytes: bytes) -> None:
-    """Answers each order with its result, or with a `FedrigError`."""
+    """Answers each command on the pipe with its result, or with a `FedrigError`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the worker ends this process
     threading.Thread(target=_exit_with_worker, daemon=True).start()
     multiprocessing.set_start_method(None, force=True)  # so that an app's data loaders are its own children
@@ -105,7 +105,7 @@ _COMMANDS: dict[str, Any] = {"prepare": _prepare, "compute": _compute, "conclude
 
 
 def _cpu_s() -> float:
-    """With that of its children that have ended, such as a data loader's."""
+    """Returns the CPU time of this process and of its children that have ended, such as a data loader's."""
     times = os.times()
     return time.process_time() + times.children_user + times.children_system
 

@@ -1,4 +1,4 @@
-"""Running a ClientApp in a process of its own, which can be paused, killed when late, or run out of memory.
+"""Hosts a ClientApp in a child process, which can be paused, killed when late, or run out of memory.
 
 The process serves one device after another. A killed one is replaced off the clock, and warmed up on the
 run's first training message, so that no device is charged for imports or first-use costs.
@@ -36,6 +36,8 @@ _WATCH_EVERY_S = 0.05
 
 
 class HostedRunner(Runner):
+    """Calls a ClientApp in a child process, and starts a new process when that one has died."""
+
     def __init__(self, welcome: Welcome) -> None:
         self._welcome = welcome
         self._child: tuple[BaseProcess, psutil.Process, Connection] | None = None
@@ -144,7 +146,7 @@ class HostedRunner(Runner):
     def _call(
         self, work: Work, chunks: Sequence[bytes], watch: Callable[[], None], release: Callable[[], None]
     ) -> tuple[Packed, list[float]]:
-        """The download is held until the reply takes its place, since a memory limit allows for one."""
+        """Has the child train. The download is held until the reply replaces it, as a memory limit allows."""
         assert self._child is not None
         pipe = self._child[2]
         pipe.send(("compute", work))
@@ -176,7 +178,7 @@ class HostedRunner(Runner):
         return answer
 
     def _reap(self) -> str:
-        """Returns how the process ended."""
+        """Clears the child process away, and returns how it ended."""
         if self._child is None:
             return "could not be made"
         process, _, pipe = self._child
@@ -194,7 +196,7 @@ class HostedRunner(Runner):
         return self._last_cpu_s
 
     def _signal(self, send: Callable[[psutil.Process], None]) -> None:
-        """To the process, and to all that it has started."""
+        """Applies `send` to the child process and to every process that it has started."""
         with suppress(psutil.Error):
             if child := self._child:
                 for process in (child[1], *child[1].children(recursive=True)):

@@ -1,4 +1,4 @@
-"""Both ends of a link's timing: bytes go down, and others come back, over a command's input and output."""
+"""Sends and receives bytes over a command's input and output, so that a board's link can be timed."""
 
 import os
 import struct
@@ -12,7 +12,7 @@ _BLOCK = os.urandom(65_536)  # nothing on the way can compress it
 
 
 def await_greeting(source: IO[bytes]) -> None:
-    """Past whatever the user's login prints."""
+    """Waits for the board's end to start, and skips whatever the user's login prints."""
     if not any(line.endswith(_GREETING) for line in source):
         raise EOFError
 

@@ -1,4 +1,4 @@
-"""Holding a training phase to its intended time, and accounting for where that time went.
+"""Slows a training phase down to its intended time, and accounts for where that time went.
 
 A CPU quota does most of the slowing, but throttled code runs at an uneven pace. So steps may run somewhat
 ahead, and the finished reply waits until it is due. Without a quota, this does all the slowing.
@@ -23,17 +23,17 @@ _current: ContextVar["Pacer | None"] = ContextVar("pacer", default=None)
 
 
 class TrainingStopped(BaseException):
-    """Not an Exception, so that no ClientApp mistakes it for a fault of its own."""
+    """Ends a stopped task's training. It is no Exception, so that a ClientApp does not catch it."""
 
 
 def keep_pace(share_done: float) -> None:
-    """Call between steps. It waits while the device is ahead or offline, and raises once the task is over."""
+    """Waits between steps while the device is ahead or offline, and raises once the task is over."""
     if pacer := _current.get():
         pacer.before_step(share_done)
 
 
 class Pacer:
-    """One training phase."""
+    """Holds one training phase to its intended time, and measures its CPU time, throttling and waits."""
 
     def __init__(self, clock: TaskClock, began_s: float, training_s: float) -> None:
         self._clock = clock
@@ -45,7 +45,7 @@ class Pacer:
         self._quota_cpus: float | None = None
 
     def run(self, compute: Callable[[], T]) -> T:
-        """On the training thread."""
+        """Runs `compute` under this pacer. Call it on the training thread."""
         _current.set(self)
         cpu_s, throttled_s = time.process_time(), self._read_cgroup()
         try:

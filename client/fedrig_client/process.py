@@ -1,4 +1,4 @@
-"""A worker as a process of its own."""
+"""Runs a worker as a process of its own, until a signal comes or its parent ends."""
 
 import asyncio
 import os
@@ -40,7 +40,7 @@ def run_worker(
 
 
 async def _run_until_stopped(worker: Worker) -> None:
-    """A stopping worker waits for its training thread, but not for ever: the user's code may be stuck."""
+    """Runs the worker. On stopping it waits only briefly for training, as the user's code may be stuck."""
     running = asyncio.create_task(worker.run())
     try:
         await asyncio.shield(running)
@@ -58,7 +58,7 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def _exit_with_parent(pipe: int) -> None:
-    """The parent holds the other end of the pipe, which closes however it dies."""
+    """Exits when the pipe closes. The parent holds the other end, so that happens however it dies."""
     while os.read(pipe, 1):
         pass
     os._exit(0)

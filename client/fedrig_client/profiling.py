@@ -1,4 +1,4 @@
-"""Timing a task on this machine. `python -m fedrig_client.profiling HOME [SECONDS]` does so on a board's kit.
+"""Times a task on this machine. `python -m fedrig_client.profiling HOME [SECONDS]` times a board's kit.
 
 A task costs a fixed amount, and each of its steps another, plus so much a sample. Three kinds of task tell
 these apart: many full batches, one full batch, and many short batches. They take turns, so that a board
@@ -40,6 +40,8 @@ DoTask = Callable[[int, int], object]  # given its steps, and the samples in eac
 
 
 class StepProfile(Table):
+    """Holds the measured time of a training step, with the task, model and machine that it is for."""
+
     task: str
     step_ms: Normal
     timed: Timed
@@ -66,7 +68,7 @@ def profile(
 def time_tasks(
     do_task: DoTask, batch_size: int, seconds: float, now_s: Callable[[], float] = time.perf_counter
 ) -> tuple[Normal, float, float]:
-    """In milliseconds: a full step, the part of it that is fixed, and the fixed cost of a task."""
+    """Returns the milliseconds of a full step, of a step's fixed part, and of a task's fixed part."""
 
     def reading_ms(steps: int, samples: int) -> float:
         began_s, tasks = now_s(), 0
@@ -97,7 +99,7 @@ def time_tasks(
 
 
 def make_task_runner(experiment: Experiment, task: LearningTask, module: nn.Module, shard: Shard) -> DoTask:
-    """A worker's training phase, from the model's records to the update's."""
+    """Returns a function that does a worker's training phase, from the model's records to the update's."""
     torch.set_num_threads(1)  # as in a worker
     uncapped = experiment.training.model_copy(update={"max_samples": None})
     trainer = Trainer(module, experiment.model_copy(update={"training": uncapped}), task.objective)
@@ -137,7 +139,7 @@ def make_task_runner(experiment: Experiment, task: LearningTask, module: nn.Modu
 
 
 def _resized(shard: Shard, samples: int) -> Shard:
-    """Its samples, over again if it has too few."""
+    """Returns a shard with that many of `shard`'s samples, which are repeated if there are too few."""
     places, rows = shard.first + np.arange(samples) % len(shard), shard.split.rows
     split = replace(
         shard.split, offsets=np.array([0, samples]), rows=places if rows is None else rows[places]
@@ -152,7 +154,7 @@ def _machine() -> str:
 
 
 def _main(home: str, seconds: str = "") -> None:
-    """Without `seconds`, one step is tried."""
+    """Prints the kit's profile. Without `seconds`, it only checks that one step runs."""
     from fedrig_client.board.kit import open_kit
 
     try:

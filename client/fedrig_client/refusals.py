@@ -1,4 +1,4 @@
-"""Why a server's port will not talk to this worker. gRPC only says that it is unavailable."""
+"""Finds out why a server's port refuses this worker. gRPC only says that the port is unavailable."""
 
 import socket
 import ssl
@@ -9,7 +9,7 @@ _TIMEOUT_S = 5.0
 
 
 def why_refused(address: str, port: int, identity: Identity | None) -> str:
-    """From a handshake of our own with that port. Empty if nothing is there, or nothing is wrong."""
+    """Returns the reason that a TLS handshake shows, or "" if nothing listens there or nothing is wrong."""
     context = identity.context() if identity else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["h2"])
     try:

@@ -1,4 +1,4 @@
-"""Calling a ClientApp for one device after another, each with its own `Context.state`."""
+"""Calls a ClientApp for one device after another, each with its own `Context.state`."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -22,12 +22,12 @@ _CLIENT_FAILED_CODE = 2  # Flower's own, for an exception
 
 
 class OutOfMemoryError(Exception):
-    """The kernel killed the ClientApp's process."""
+    """Reports that the kernel killed the ClientApp's process for lack of memory."""
 
 
 @dataclass(frozen=True)
 class Work:
-    """A task's training phase, in a form that can go to another process."""
+    """Describes a task's training phase, in a form that can be sent to another process."""
 
     device: int
     offer_bytes: bytes
@@ -125,7 +125,7 @@ def failure(reason: str, task: Message) -> Message:
 
 
 def _take(next_chunk: Callable[[], bytes], size: int) -> Iterator[bytes]:
-    """No chunk spans two arrays."""
+    """Yields the chunks of one array of `size` bytes. No chunk spans two arrays."""
     while size > 0:
         size -= len(chunk := next_chunk())
         yield chunk

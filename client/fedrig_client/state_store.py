@@ -1,4 +1,4 @@
-"""Each device's `Context.state`, on disk, so that it outlives workers and moves between them."""
+"""Keeps each device's `Context.state` on disk, so that it outlives workers and can move between them."""
 
 from pathlib import Path
 
@@ -11,9 +11,9 @@ from fedrig_core.net.state_files import draft_path, state_path
 
 
 class StateStore:
-    """In the run's folder. It only writes drafts, which the server puts in place.
+    """Reads states from the run's folder, and writes new ones as drafts that the server commits.
 
-    A worker that froze, and was given up, may thaw rounds later, and must then overwrite nothing.
+    A worker that has timed out may wake up rounds later, and must not overwrite newer state.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -40,7 +40,7 @@ class StateStore:
 
 
 class OwnStateStore(StateStore):
-    """On a board, whose folder nobody else writes. A save is all or nothing, even if the power goes."""
+    """Commits a board's state itself, as nobody else writes there. A save is atomic, even in a power cut."""
 
     def save(self, device: int, state: RecordDict, task: Message, draft: str) -> None:
         super().save(device, state, task, "own")  # under one name, so that cut-short drafts do not pile up

@@ -1,4 +1,4 @@
-"""The worker's end of its device's link: its shape, its outages, and the connection that runs over it."""
+"""Manages the worker's end of a device's link to the server."""
 
 import asyncio
 import os
@@ -21,6 +21,8 @@ Stream = grpc.aio.StreamStreamCall[Chunk, Chunk]
 
 
 class Uplink:
+    """Shapes a device's link, cuts it during outages, and opens the connections that run over it."""
+
     def __init__(self, server: tuple[str, int], shaper: Shaper | None, identity: Identity | None) -> None:
         self._identity = identity
         self.online = asyncio.Event()
@@ -44,7 +46,7 @@ class Uplink:
             self.online.set()
 
     def connect(self) -> Stream:
-        """A fresh connection, since TCP's back-off on an old one could double an outage."""
+        """Opens a fresh connection, since TCP's back-off on an old one could double an outage."""
         self.disconnect()
         self._channel = open_channel(*self._server, (*DIRECT_OPTIONS, *PATIENT_OPTIONS), self._identity)
         stream: Stream = TransferStub(self._channel).Exchange()
@@ -63,7 +65,7 @@ class Uplink:
 
 
 def _abort_connections(peer: tuple[str, int]) -> None:
-    """Make the kernel drop their unsent bytes, which would otherwise crowd the link long after the close.
+    """Resets the connections to `peer`, whose unsent bytes would crowd the link long after the close.
 
     gRPC does not hand out its sockets, so they are found among the process's descriptors.
     """

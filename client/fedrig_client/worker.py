@@ -1,4 +1,4 @@
-"""A worker: it attaches to a server, again and again if need be, and does the tasks that it is offered."""
+"""Holds the worker, which is the process that does devices' tasks for a server."""
 
 import asyncio
 import gc
@@ -37,6 +37,8 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S, _REFUSED_RETRY_S = 0.1, 2.0, 15.0
 
 
 class Worker:
+    """Attaches to a server, does the tasks that it is offered, and attaches again if the connection ends."""
+
     def __init__(
         self,
         app: ClientApp,
@@ -66,7 +68,7 @@ class Worker:
                 address = await asyncio.to_thread(self._find_server)
                 try:
                     await self._attach(address)
-                except InputError as error:  # of a board's folder, which someone may be mending just now
+                except InputError as error:  # of a board's folder, which someone may be repairing just now
                     self._note_refusal(f"Error: {error}")
             retry_s = _FIRST_RETRY_S if self._session else min(2 * retry_s, _LONGEST_RETRY_S)
             self._session = None
@@ -168,12 +170,12 @@ class Worker:
 
 
 def process_name() -> str:
-    """What gives a worker its old place when it attaches again."""
+    """Returns the name by which the server recognises a worker that attaches again."""
     return f"{socket.gethostname()}/{os.getpid()}"
 
 
 async def _connects(channel: grpc.aio.Channel) -> bool:
-    """A handshake may take many seconds on a slow link, and gRPC's own limit is 20."""
+    """Returns whether the channel connects. A slow link may need many seconds, and gRPC allows 20."""
     while (state := channel.get_state(try_to_connect=True)) is not grpc.ChannelConnectivity.READY:
         if state is grpc.ChannelConnectivity.TRANSIENT_FAILURE:
             return False
@@ -201,7 +203,7 @@ async def _send_outbox(
     outbox: asyncio.Queue[FromWorker],
     health: Callable[[], Health],
 ) -> None:
-    """Send what is in the outbox, and the worker's health now and then."""
+    """Sends the outbox's messages to the server, and adds the worker's health now and then."""
 
     async def report_health() -> None:
         while True:

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that a worker loads no server code."""
+"""Defines the command line. Each command imports what it needs, so that a worker loads no server code."""
 
 import io
 import sys

@@ -1,4 +1,4 @@
-"""`fedrig compare`: two runs side by side, task by task."""
+"""Compares two runs task by task, for `fedrig compare`."""
 
 import json
 from collections import Counter
@@ -120,7 +120,7 @@ def _read(folder: Path) -> _Run:
 
 
 def _with_defaults(experiment: dict[str, Any]) -> dict[str, Any]:
-    """An earlier release's run lacks the keys that came later, and ran as their defaults do."""
+    """Adds the keys that an earlier release's run lacks. That run behaved as their defaults do."""
     defaults = Experiment(task="digits").model_dump(exclude_none=True)
     tables = {name: keys for name, keys in defaults.items() if isinstance(keys, dict)}
     return defaults | experiment | {name: keys | experiment.get(name, {}) for name, keys in tables.items()}
@@ -138,7 +138,7 @@ def _accepted(run: _Run) -> set[tuple[int, ...]]:
 
 
 def _largest_weight_difference(a: _Run, b: _Run) -> float | None:
-    """None unless both runs saved models of one shape."""
+    """Returns the largest difference of any weight, or None unless both runs saved models of one shape."""
     paths = [run.folder / "model.safetensors" for run in (a, b)]
     if not all(path.is_file() for path in paths):
         return None

@@ -1,4 +1,4 @@
-"""`fedrig doctor`: what this machine can enforce, found by trying it, and how to mend the rest."""
+"""Tries which limits this machine can enforce, and says how to fix the others, for `fedrig doctor`."""
 
 import importlib
 import json
@@ -38,6 +38,8 @@ _TRIAL_QUOTA_CPUS = 0.5
 
 @dataclass(frozen=True)
 class Finding:
+    """Says whether one thing works on this machine, and if not, how to fix it."""
+
     subject: str
     works: bool | None  # None if it could not be tried
     text: str
@@ -45,7 +47,7 @@ class Finding:
 
 
 def examine() -> int:
-    """Returns 1 if no run can work here, and otherwise 0."""
+    """Prints every finding. Returns 1 if no run can work here, and otherwise 0."""
     console, status = plain_console(), 0
     for finding in _findings():
         word, style = {True: ("ok", "green"), False: ("no", "red"), None: ("?", "yellow")}[finding.works]
@@ -85,7 +87,7 @@ def check_library(module: str) -> Finding:
 
 
 def find_crash() -> Finding | None:
-    """Some builds for Arm kill their process on an older processor, so another process tries first."""
+    """Tries PyTorch in a child process, since some builds for Arm crash on an older processor."""
     status = subprocess.run(
         [sys.executable, "-P", "-c", _ONE_STEP], capture_output=True, check=False
     ).returncode
@@ -96,7 +98,7 @@ def find_crash() -> Finding | None:
 
 
 def check_cgroups(root: Path = CGROUP_ROOT) -> Iterator[Finding]:
-    """What containers here can be held to. /proc/cgroups would list only the controllers of version 1."""
+    """Checks which limits cgroups offer here. /proc/cgroups would list only the controllers of version 1."""
     if (listing := root / "cgroup.controllers").is_file():
         version, controllers = 2, listing.read_text().split()
         has_cpu, has_memory = "cpu" in controllers, "memory" in controllers
@@ -150,7 +152,7 @@ def check_engine(info: dict[str, Any]) -> Iterator[Finding]:
 
 
 def _try_in_a_container() -> Iterator[Finding]:
-    """With no network, the trial can shape nothing but its own loopback."""
+    """Tries the limits in a container. That has no network, so it can shape nothing but its own loopback."""
     socket = os.environ.get("FEDRIG_DOCKER_SOCKET") or "/var/run/docker.sock"
     base = ["run", "--rm", "--init", "--network", "none", "--entrypoint", "python"]
     quota = "--cpu-period", "100000", "--cpu-quota", str(int(_TRIAL_QUOTA_CPUS * 100_000))

@@ -1,4 +1,4 @@
-"""What a run shows in the terminal: its plan, a line for each round, and a closing summary."""
+"""Prints to the terminal, and shows a run's plan, a line for each round, and its summary."""
 
 import os
 from collections import Counter
@@ -25,12 +25,12 @@ _APP_STEP_TIMES = "Step times are estimates: the app's CPU time here, multiplied
 
 
 def plain_console(stderr: bool = False) -> Console:
-    """Names from users and workers are printed as they are, never read as markup."""
+    """Returns a console that prints names from users and workers as they are, and never as markup."""
     return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
 
 
 def printable(text: str) -> str:
-    """Without the control characters that could drive the terminal."""
+    """Escapes the control characters in `text`, which could otherwise drive the terminal."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
@@ -58,7 +58,7 @@ def size(byte_count: float) -> str:
 
 
 class Terminal:
-    """Listens to a run's events."""
+    """Listens to a run's events, and prints a line for each round above a progress bar."""
 
     def __init__(self) -> None:
         self._console = plain_console()

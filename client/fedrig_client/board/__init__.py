@@ -1,1 +1,1 @@
-"""A worker on a real board: its kit, its own data, its ClientApp and its sensors."""
+"""Lets a worker run as a real board, with its own kit of files, data, ClientApp and sensors."""

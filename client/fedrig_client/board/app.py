@@ -1,4 +1,4 @@
-"""A board's ClientApp. It trains as fedrig's does, on the kit's samples, and can score its own test data."""
+"""Builds a board's ClientApp, which trains on the kit's samples and can score the board's own test data."""
 
 from functools import cache
 from pathlib import Path

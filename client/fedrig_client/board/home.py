@@ -1,4 +1,4 @@
-"""A board's folder: `identity/` and `kit/`, which it is given, and `state/`, which it keeps."""
+"""Manages a board's folder: it reads the `kit/` that set-up put there, and keeps each run's `state/`."""
 
 import hashlib
 import shutil
@@ -19,7 +19,7 @@ _KEPT_RUNS = 3  # so that one can be resumed after another has been tried
 
 
 class Board:
-    """What makes a worker one real device."""
+    """Makes a worker one real device: it describes the kit, reads the sensors and joins runs."""
 
     def __init__(self, home: Path) -> None:
         self._home = home.absolute()  # a task's code runs in folders of its own
@@ -50,7 +50,7 @@ class Board:
         return LocalRunner(app, config, OwnStateStore(folder), describe=describe)
 
     def _make_room(self, folder: Path) -> None:
-        """Runs are counted in the order of joining, since the board's clock may say anything."""
+        """Deletes the state of older runs. They count in the order of joining, as the clock may be wrong."""
         folder.mkdir(parents=True, exist_ok=True)
         joined = self._runs / "joined"
         earlier = joined.read_text("ascii", "ignore").split() if joined.exists() else []
@@ -66,7 +66,7 @@ class Board:
 
 
 def _describe(error: BaseException, is_private: bool) -> str:
-    """For the server. An error's own words may quote a cell or a label, so they may have to stay here."""
+    """Describes an error for the server. A text that may quote private data stays in the board's log."""
     is_input = isinstance(error, InputError)
     text = str(error) if is_input else str(explain(error) or summarise(error))
     print(f"Error: {text}", file=sys.stderr)

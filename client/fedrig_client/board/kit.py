@@ -1,4 +1,4 @@
-"""Opening a board's kit: its task, its model and its samples."""
+"""Loads the task, model and samples from a board's kit, which is the files that set-up packed for it."""
 
 import os
 import shutil
@@ -30,6 +30,8 @@ from fedrig_core.user_code.task import Task
 
 @dataclass(frozen=True)
 class OpenKit:
+    """Holds the task, model and samples that were loaded from a board's kit."""
+
     device: int
     experiment: Experiment  # its files are those in the kit
     task: LearningTask
@@ -39,7 +41,7 @@ class OpenKit:
 
 
 def open_kit(home: Path, experiment: Experiment | None = None, run_folder: Path | None = None) -> OpenKit:
-    """For the experiment that was packed, or for a run's. It writes only under `state/`.
+    """Loads the kit for a run's experiment, or else for the packed one. It writes only under `state/`.
 
     A board's own data is read once for a run, and kept in `run_folder`: it may grow meanwhile, and the
     server's weights rest on the count that the board registered with.

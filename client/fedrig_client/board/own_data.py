@@ -1,4 +1,4 @@
-"""Reading data that never leaves the board, into the form that the server's own samples have."""
+"""Reads the data that never leaves a board, and converts it to the form of the server's samples."""
 
 from collections.abc import Mapping
 from contextlib import chdir
@@ -17,7 +17,7 @@ from fedrig_core.user_code.task import Task
 
 
 def read_own_data(kit: Manifest, path: Path, code: tuple[Source, Task] | None) -> Prepared:
-    """`path` is a table, or the folder in which the task's `data()` runs."""
+    """Reads the board's samples. `path` is a table, or the folder in which the task's `data()` runs."""
     if code is None:
         from fedrig_client.board.own_table import read_own_table  # which other boards can do without
 

@@ -1,4 +1,4 @@
-"""A board's own CSV table, read into the columns and labels that the server's table has.
+"""Reads a board's own CSV table into the columns and labels that the server's table has.
 
 Nothing is guessed from it: one board may see a single class, or a column that never changes.
 """
@@ -58,7 +58,7 @@ def read_own_table(kit: Manifest, path: Path) -> Prepared:
 
 
 def _kinds(heading: str, feature_names: Sequence[str]) -> dict[str, int]:
-    """A column's categories, and each one's place among the features."""
+    """Returns a column's categories, with each one's index among the features."""
     prefix = f"{heading.casefold()}="
     return {name.removeprefix(prefix): at for at, name in enumerate(feature_names) if name.startswith(prefix)}
 
@@ -83,7 +83,7 @@ def _values(column: Column) -> NDArray[np.float32]:
 
 
 def _codes(column: Column, known: Sequence[str]) -> NDArray[np.int64]:
-    """Each row's place among the names that the server knows."""
+    """Returns each row's index among the names that the server knows."""
 
     def as_text(name: str) -> str:
         name = " ".join(name.split())
@@ -105,7 +105,7 @@ def _codes(column: Column, known: Sequence[str]) -> NDArray[np.int64]:
 
 
 def _own_rows(kit: Manifest, rest: list[Column], rows: int) -> NDArray[np.bool_]:
-    """All of them, unless a device column tells several devices apart."""
+    """Marks the rows that are this board's: all of them, unless a device column names several devices."""
     named = kit.experiment.table.device_column
     keys = [heading_key(named)] if named else roles.DEVICE_HEADINGS
     categories = [heading_key(heading) for heading in kit.experiment.table.categories or ()]

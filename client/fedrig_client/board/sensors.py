@@ -1,4 +1,4 @@
-"""What Linux tells of a board's heat and power. Each reading is None where the system does not expose it."""
+"""Reads a board's temperature, throttling and power supply from Linux's sysfs."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +13,8 @@ _SLOWED_NOW = 0b1110  # frequency capped, throttled, or at the soft temperature 
 
 @dataclass(frozen=True)
 class Readings:
+    """Holds one reading of each sensor, or None where the system does not expose it."""
+
     temperature_c: float | None  # of the hottest zone
     throttled: bool | None
     under_voltage: bool | None

@@ -1,4 +1,4 @@
-"""The Python API. `docs/python.md` describes it."""
+"""Exports the Python API, which `docs/python.md` describes."""
 
 from fedrig.api.results import Run, load_run
 from fedrig.api.running import run

@@ -1,4 +1,4 @@
-"""The process behind `fedrig.run`: `fedrig run`, which stops as on Ctrl-C when standard input closes."""
+"""Does the run of `fedrig.run` in a child process, which stops as on Ctrl-C when its input closes."""
 
 import json
 import os
@@ -52,7 +52,7 @@ def _has_events(folder: Path) -> bool:
 
 
 def _stop_when_closed(pipe: int) -> None:
-    """The caller holds the other end, which also closes when a notebook's kernel dies."""
+    """Interrupts the run when the caller's end of the pipe closes, as when a notebook's kernel dies."""
     os.read(pipe, 1)
     interrupt_self()
 

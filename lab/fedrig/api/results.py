@@ -1,4 +1,4 @@
-"""A run's folder, as Python objects."""
+"""Loads a run's folder as Python objects."""
 
 import os
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """What a run had recorded when it was loaded."""
+    """Holds the summary, rounds and tasks that a run had recorded when it was loaded."""
 
     folder: Path
     summary: dict[str, Any]
@@ -24,7 +24,7 @@ class Run:
     tasks: "DataFrame"
 
     def state_dict(self) -> "dict[str, Tensor]":
-        """The model after the last successful round, for `module.load_state_dict`."""
+        """Returns the model after the last successful round, for `module.load_state_dict`."""
         import safetensors.torch
 
         from fedrig_core.learning.weights import model_sha256
@@ -63,7 +63,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
 
 
 def path_of(given: object, argument: str) -> Path:
-    """Absolute, so that it outlasts a notebook's `%cd`."""
+    """Returns `given` as an absolute path, so that it stays right after a notebook's `%cd`."""
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"{argument} = {given!r} is not a path. Give a str or a Path.")
     return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (Path's raises on an unknown user)

@@ -1,4 +1,4 @@
-"""`fedrig.run`. The run has a process of its own.
+"""Implements `fedrig.run`, which gives each run a process of its own.
 
 So the caller's threads and garbage cannot disturb its timing, it changes none of the caller's settings
 (PyTorch's, gRPC's, signal handlers), and it reads a task's file afresh each time.
@@ -56,7 +56,7 @@ def run(
 
 
 def _run_in_child(call: dict[str, Any]) -> tuple[int, dict[str, str], KeyboardInterrupt | None]:
-    """The exit status, what `fedrig.api.process` answered, and the interrupt if there was one."""
+    """Returns the exit status, what `fedrig.api.process` answered, and the interrupt if there was one."""
     # Free ports, so that runs can go side by side.
     variables = {"FEDRIG_PROMETHEUS_PORT": "0", **os.environ}
     # Jupyter sets FORCE_COLOR, and would then get a progress bar whose cursor moves it cannot show.
@@ -94,7 +94,7 @@ def _follow(process: subprocess.Popen[str], output: IO[str]) -> None:
 
 
 def _stop(process: subprocess.Popen[str], output: IO[str]) -> None:
-    """Further interrupts are ignored, so that the results are saved and the containers removed."""
+    """Stops the child. It ignores further interrupts, so that results are saved and containers removed."""
     while process.returncode is None:
         with suppress(KeyboardInterrupt):
             dismiss(process)

@@ -1,4 +1,4 @@
-"""A run's events as two tables. Columns are public: add to them, and never change or remove one."""
+"""Turns a run's events into two tables. The columns are public: add some, but never change or remove one."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ TASK_COLUMNS = {
 
 
 class Tables:
-    """Listens to events."""
+    """Listens to a run's events, and builds a table of its rounds and a table of its tasks."""
 
     def __init__(self) -> None:
         self._rounds: dict[int, dict[str, Any]] = defaultdict(dict)
@@ -71,7 +71,7 @@ class Tables:
                 self._rounds[event.round] |= {f"metrics.{name}": each for name, each in event.metrics.items()}
 
     def rounds(self) -> pd.DataFrame:
-        """Only rounds that ended."""
+        """Returns a row for each round that has ended."""
         return _table([row for row in self._rounds.values() if "end_s" in row], ROUND_COLUMNS)
 
     def tasks(self) -> pd.DataFrame:
@@ -113,7 +113,7 @@ def _fields(event: events.Event, *names: str) -> dict[str, Any]:
 
 
 def _table(rows: list[dict[str, Any]], fixed: dict[str, str]) -> pd.DataFrame:
-    """The fixed columns, and then those that this run named itself."""
+    """Builds a table with the `fixed` columns, followed by those that this run named itself."""
     own = dict.fromkeys((name for row in rows for name in row if name not in fixed), "float64")
     kinds = fixed | {name: own[name] for name in sorted(own, key=lambda name: name.partition(".")[0])}
     return pd.DataFrame(

@@ -1,1 +1,1 @@
-"""Real boards, from the laptop: setting them up over SSH, and measuring them."""
+"""Sets real boards up from the user's machine over SSH, and measures their speed."""

@@ -1,4 +1,4 @@
-"""What a board says about itself, and whether fedrig can run on it."""
+"""Asks a board about its system, and checks whether fedrig can run on it."""
 
 import re
 import shlex
@@ -16,6 +16,8 @@ _NEW_SYSTEM = "Install Raspberry Pi OS (64-bit), Bookworm or later, or Ubuntu 24
 
 @dataclass(frozen=True)
 class Facts:
+    """Holds what deploy/pi/probe.sh reported from a board, and checks it against fedrig's needs."""
+
     board: Board
     values: dict[str, str]
 
@@ -23,7 +25,7 @@ class Facts:
         return self.values.get(name, "")
 
     def mark(self, part: str) -> str:
-        """What deploy/pi/install.sh noted when it had installed that part."""
+        """Returns what deploy/pi/install.sh noted when it had installed that part."""
         return self[f"mark.{part}"]
 
     def number(self, name: str) -> int:
@@ -113,7 +115,7 @@ def probe(board: Board) -> Facts:
 
 
 def parse_values(output: str) -> dict[str, str]:
-    """Without whatever else the user's login prints."""
+    """Returns the `fedrig:KEY=VALUE` lines of a script's output, without what the user's login prints."""
     return dict(re.findall(r"fedrig:([\w.]+)=([^\r\n]*)", output))
 
 

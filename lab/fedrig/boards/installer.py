@@ -1,4 +1,4 @@
-"""Setting a board up, keeping it current and removing it. The board's side is in deploy/pi/."""
+"""Sets boards up, checks them, upgrades them and removes fedrig from them, with the scripts in deploy/pi/."""
 
 import base64
 import tempfile
@@ -28,7 +28,7 @@ _WORDS = {"identity": "certificate", "kit": "experiment", "unit": "service", "co
 
 
 class BoardInstaller:
-    """Each public method is for one board, gives a line about it, and may run beside others."""
+    """Installs fedrig on boards. Each public method is thread-safe, and returns a line about one board."""
 
     def __init__(self, scratch: Path, say: Callable[[str, str], None], password: str | None = None) -> None:
         self._scratch, self._say, self._password = scratch, say, password
@@ -36,7 +36,7 @@ class BoardInstaller:
         self._authority, self._authority_lock = Authority.open(), threading.Lock()
 
     def set_up(self, board: Board, kit: Path | None, experiment_name: str, trusts_again: bool) -> str:
-        """Without a kit, the board keeps any that it has. A revocation stands unless `trusts_again`."""
+        """Installs fedrig, and `kit` if there is one. A revoked board is refused unless `trusts_again`."""
         facts = probe(board)
         facts.check_is_ours()
         if facts.mark("identity") and not trusts_again and not self._is_certified(facts):

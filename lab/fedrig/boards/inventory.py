@@ -1,4 +1,4 @@
-"""The list of boards that a user writes. Every value is checked so that ssh and systemd take it as it is."""
+"""Reads the user's list of boards, and checks that ssh and systemd can take every value as it is."""
 
 import re
 from collections.abc import Sequence
@@ -79,6 +79,8 @@ class _Inventory(Table):
 
 @dataclass(frozen=True)
 class Board:
+    """Says how to reach one board, which server it attaches to, and where its own data lies."""
+
     name: str
     host: str
     user: str | None  # None leaves it, like the port, to the user's SSH config

@@ -1,4 +1,4 @@
-"""Packing what one board needs for an experiment, and no more."""
+"""Packs a board's kit: the samples, code and settings that it needs for an experiment, and no more."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
@@ -21,7 +21,7 @@ from fedrig_core.user_code.lookup import copy_algorithm, find_task, kept_data, p
 def pack_kits(
     request: Request, boards: Sequence[Board], folder: Path, say: Callable[[str, str], None]
 ) -> dict[str, Path]:
-    """Each kit's folder, by the board's name."""
+    """Packs a kit for each board that takes part, and returns the kits' folders by the boards' names."""
     with request.blamed():
         experiment = request.experiment()
         taking_part = [board for board in boards if board.name in experiment.fleet.boards]
@@ -38,7 +38,7 @@ def pack_kits(
 
 
 def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None = None) -> list[str]:
-    """Fill `folder` for the board `name`, and return what the user should be warned of.
+    """Fills `folder` with the kit of the board `name`, and returns warnings for the user.
 
     `experiment` is resolved. `own_data` is a path on the board. The same input gives the same bytes.
     """
@@ -97,7 +97,7 @@ def _check(experiment: Experiment, name: str, own_data: str | None) -> None:
 
 
 def _portable(experiment: Experiment) -> Experiment:
-    """Without this machine's paths. Traces and profiles are the server's business."""
+    """Returns the experiment without this machine's paths. Only the server needs the population."""
     algorithm = experiment.algorithm.model_copy(update={"name": Path(experiment.algorithm.name).name})
     changes = {"task": Path(experiment.task).name, "algorithm": algorithm}
     return experiment.model_copy(update={**changes, "population": PopulationSettings()})

@@ -1,4 +1,4 @@
-"""Timing a board's task and link from the laptop, and writing what was found as a device profile."""
+"""Times a board's training and its link, and writes the results as a device profile."""
 
 import statistics
 import threading
@@ -35,12 +35,14 @@ _one_link_at_a_time = threading.Lock()  # the boards share the laptop's
 
 @dataclass(frozen=True)
 class Measured:
+    """Holds a machine's step time, and its link if that was timed."""
+
     steps: StepProfile
     link: Link | None = None
 
 
 def measure_board(board: Board, seconds: float, password: str | None) -> Measured:
-    """On the experiment that the board was set up with, as its service's user."""
+    """Times the link, and the experiment that the board was set up with, as its service's user."""
     facts = probe(board)
     facts.check_is_set_up()
     if not facts.mark("kit") or not facts.mark("ready"):
@@ -64,7 +66,7 @@ def measure_board(board: Board, seconds: float, password: str | None) -> Measure
 
 
 def measure_link(to_board: IO[bytes], from_board: IO[bytes]) -> Link:
-    """A transfer takes a round trip, and then its bytes over a rate."""
+    """Measures the round trip and both rates. A transfer takes a round trip, plus its bytes over the rate."""
     link_test.await_greeting(from_board)
 
     def took_s(down_bytes: int, up_bytes: int) -> float:
@@ -88,7 +90,7 @@ def measure_link(to_board: IO[bytes], from_board: IO[bytes]) -> Link:
 
 
 def write_profile(path: Path, measured: Mapping[str, Measured]) -> None:
-    """A class, and a link if it was timed, under each name. The file must be new."""
+    """Writes a new profile with a class for each name, and a link for each that had one timed."""
     lines, classes, links = [f"# Measured by `fedrig profile` on {date.today()}."], {}, {}
     for name, each in measured.items():
         steps = each.steps

@@ -1,4 +1,4 @@
-"""What goes onto a board, as parts that are sent only when the board's copy differs."""
+"""Splits what goes onto a board into parts, so that only those that differ from the board's are sent."""
 
 import hashlib
 import shutil
@@ -17,6 +17,8 @@ _CODE = ("core", "client", "lab")  # not experiments/ or traces/, where a checko
 
 @dataclass(frozen=True)
 class Part:
+    """Names a file or folder to install, with the mark that shows whether a board has it already."""
+
     path: Path  # a file or a folder
     mark: str  # what the board notes once it has this
 
@@ -35,7 +37,7 @@ class Part:
 
 
 def write_software(folder: Path) -> dict[str, Part]:
-    """The fedrig that runs here, from a wheel or a checkout, without its server; and its libraries' list."""
+    """Writes two parts into `folder`: this fedrig without its server, and the list of its libraries."""
     stage(whole := folder / "whole")
     (folder / "code").mkdir()
     for name in _CODE:

@@ -1,4 +1,4 @@
-"""A folder that a board runs with Docker Compose, in place of a service."""
+"""Writes a folder that a board runs with Docker Compose, in place of a systemd service."""
 
 import shutil
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def check_free(boards: Sequence[Board], out: Path) -> None:
 
 
 def write_project(board: Board, kit: Path, folder: Path) -> None:
-    """This revokes the board's earlier certificate."""
+    """Writes the board's folder with a new certificate, which revokes its earlier one."""
     settings = {"FEDRIG_SERVER": board.server, "FEDRIG_OWN_DATA": board.own_data}
     files = {name: script(name) for name in ("Dockerfile", "compose.yaml")}
     files[".env"] = "".join(f"{name}='{value}'\n" for name, value in settings.items() if value).encode()

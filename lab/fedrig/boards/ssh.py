@@ -1,4 +1,4 @@
-"""Running commands on a board through the user's own `ssh`, with their config, keys and known hosts."""
+"""Runs commands on a board through the user's own `ssh`, with their config, keys and known hosts."""
 
 import re
 import shlex
@@ -39,16 +39,18 @@ _FIXES = {
 
 
 class BoardError(FedrigError):
-    """One board's failure, with its mend. The others go on."""
+    """Reports one board's failure and how to fix it. Work on the other boards goes on."""
 
 
 def script(name: str) -> bytes:
-    """A file of deploy/pi, with Unix line endings whatever Git made of them."""
+    """Returns a file of deploy/pi with Unix line endings, whatever Git made of them."""
     return (resources.ROOT / "deploy" / "pi" / name).read_text(encoding="utf-8").encode()
 
 
 @dataclass(frozen=True)
 class Shell:
+    """Runs commands on one board, as the login user or through sudo."""
+
     board: Board
     root: str = "login"  # or "sudo", or "password"
     password: str | None = None
@@ -67,7 +69,7 @@ class Shell:
 
     @contextmanager
     def conversation(self, words: Sequence[str], timeout_s: float) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """What writes to the command, and what reads from it."""
+        """Starts a command, and yields the pipes to its input and from its output."""
         with self._started(words, subprocess.PIPE, timeout_s) as process:
             assert process.stdin is not None and process.stdout is not None
             with suppress(OSError, EOFError), process.stdin:
@@ -128,7 +130,7 @@ def find_ssh() -> str:
 def gather(
     boards: Sequence[Board], work: Callable[[Board], None], say: Callable[[str, str, str], None]
 ) -> None:
-    """Work on all at once. Each failure is shown as it comes, and they are raised as one at the end."""
+    """Runs `work` on all boards at once, shows each failure as it comes, and raises once at the end."""
     find_ssh()
 
     def fails(board: Board) -> bool:

@@ -1,1 +1,1 @@
-"""Commands that run no experiment. Each imports what it needs only when it is called."""
+"""Defines the commands that `cli.py` adds to its own. Each imports what it needs only when it is called."""

@@ -1,4 +1,4 @@
-"""`fedrig cert`."""
+"""Defines `fedrig cert`, which issues, revokes and lists the certificates of boards and remote workers."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`fedrig data`."""
+"""Defines `fedrig data`, which downloads or generates a task's data."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`fedrig deadline`."""
+"""Defines `fedrig deadline`, which finds the least deadline that enough devices meet."""
 
 from contextlib import nullcontext
 from pathlib import Path, PureWindowsPath

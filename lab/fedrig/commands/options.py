@@ -1,4 +1,4 @@
-"""Options that several commands take."""
+"""Defines the options that several commands take."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -7,6 +7,8 @@ import typer
 
 
 class Where(StrEnum):
+    """Lists the values of `--on`: containers, local processes and the simulator."""
+
     DOCKER = "docker"
     LOCAL = "local"
     SIM = "sim"

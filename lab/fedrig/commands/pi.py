@@ -1,4 +1,4 @@
-"""`fedrig pi`."""
+"""Defines `fedrig pi`, which sets real boards up over SSH and keeps them current."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -100,7 +100,7 @@ def setting_up(
     all_take_part: bool = False,
     trusts_again: bool = False,
 ) -> Iterator[Callable[["Board"], str]]:
-    """What sets one board up. The experiment is checked and packed before any board is touched."""
+    """Yields a function that sets one board up, after the experiment has been checked and packed."""
     if overrides and not experiment:
         raise InputError("--set changes an experiment, and none is named. Name one.")
     with tempfile.TemporaryDirectory() as scratch, _installer(password) as installer:

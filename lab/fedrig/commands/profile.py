@@ -1,4 +1,4 @@
-"""`fedrig profile`."""
+"""Defines `fedrig profile`, which times a task on real hardware and writes a device profile."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`fedrig report`."""
+"""Defines `fedrig report`, which writes the page, tables and figures of runs or of a study."""
 
 from pathlib import Path
 from typing import Annotated

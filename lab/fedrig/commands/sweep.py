@@ -1,4 +1,4 @@
-"""`fedrig sweep`."""
+"""Defines `fedrig sweep`, which runs a study and writes its report."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`fedrig trace`."""
+"""Defines `fedrig trace`, which imports, generates and describes availability traces."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Fetching and converting each task's data, once, into the folder that workers map."""
+"""Fetches and converts each task's data, once, into the folder from which workers read it."""
 
 import shutil
 import uuid
@@ -37,7 +37,7 @@ _OTHER_WAYS = (
 
 
 def prepare(task: str, devices: int = 1, source: Path | None = None) -> Path:
-    """The task's prepared folder, made now if it is missing, or made anew from the files in `source`."""
+    """Returns the task's prepared folder. It is made if it is missing, or made anew from `source`."""
     is_celeba_download = task == "celeba" and source is None
     if is_celeba_download and not is_prepared(data_root() / TASKS[task].folder_name(devices)):
         raise InputError(
@@ -47,7 +47,7 @@ def prepare(task: str, devices: int = 1, source: Path | None = None) -> Path:
 
 
 def prepare_on_request(task: str, devices: int = 1, source: Path | None = None) -> Path:
-    """As `prepare`, for a user who asked for the data itself, and so for a download of any size."""
+    """Works like `prepare`, but allows a download of any size, since the user asked for the data."""
     if task not in TASKS:
         raise InputError(f"There is no task '{task}'. {suggest(task, TASKS)}")
     if source is not None and task not in ("mnist", *_CONVERTERS):
@@ -62,7 +62,7 @@ def prepare_on_request(task: str, devices: int = 1, source: Path | None = None) 
 
 
 def describe(task: str, folder: Path) -> list[str]:
-    """A benchmark's prepared data beside the paper's, since it may be any part of the whole."""
+    """Returns lines that compare the prepared data with the paper's, since it may be only a part of it."""
     if not isinstance(benchmark := TASKS[task], Benchmark):
         return []
     data, census = open_prepared(folder), benchmark.census
@@ -98,7 +98,7 @@ def _make(task: str, folder: Path, devices: int, source: Path | None) -> None:
 
 
 def _replace(task: str, folder: Path, source: Path) -> None:
-    """The old data stays until the new is whole."""
+    """Prepares the data anew from `source`. The old data stays until the new is complete."""
     if source.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"--from {source}: that lies in {folder}, which would be replaced. Move it out.")
     new, old = (folder.with_name(f".{folder.name}-{uuid.uuid4().hex[:8]}") for _ in range(2))

@@ -1,4 +1,4 @@
-"""CelebA (Liu, Luo, Wang and Tang, 2015), from Parquet, from LEAF's JSON, or as its authors publish it."""
+"""Prepares CelebA (Liu, Luo, Wang and Tang, 2015) from Parquet, LEAF's JSON or its authors' own files."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,7 +71,7 @@ def convert_celeba(draft: Path, source: Path, files: Sequence[Path]) -> list[str
 
 
 def _by_name(pictures: Sequence[Path]) -> dict[str, Path]:
-    """CelebA's uncropped pictures have the same names as the aligned ones."""
+    """Indexes pictures by name. It prefers the aligned ones, whose names the uncropped ones share."""
     aligned = [path for path in pictures if path.parent.name.lower() == "img_align_celeba"]
     return {path.name: path for path in in_one_folder(aligned or pictures)}
 

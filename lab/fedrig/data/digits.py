@@ -1,4 +1,4 @@
-"""scikit-learn's 8×8 digits (Alpaydin and Kaynak, UCI), laid out like MNIST's."""
+"""Prepares scikit-learn's 8×8 digits (Alpaydin and Kaynak, UCI), scaled and padded to look like MNIST's."""
 
 from pathlib import Path
 

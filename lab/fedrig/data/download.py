@@ -1,4 +1,4 @@
-"""Downloading one file: resumable, with a progress bar and a checksum."""
+"""Downloads one file with a progress bar, resumes it after a break, and checks its checksum."""
 
 import hashlib
 import os
@@ -22,6 +22,8 @@ _MAX_WAITS, _USUAL_WAIT_S, _LONGEST_WAIT_S = 3, 10, 600  # for a server that lim
 
 @dataclass(frozen=True)
 class Checksum:
+    """Holds a file's expected hash, and checks a file against it."""
+
     algorithm: str  # as hashlib names it
     value: str
 
@@ -34,7 +36,7 @@ class Checksum:
 
 
 class _Failed(Exception):
-    """Its text says why an address did not give the file."""
+    """Says why one address did not give the file."""
 
 
 def tell(text: str) -> None:
@@ -42,13 +44,13 @@ def tell(text: str) -> None:
 
 
 def addresses_of(task: str, name: str, homes: Sequence[str]) -> list[str]:
-    """A mirror that the user names takes the place of the usual `homes`."""
+    """Returns the file's URLs at the usual `homes`, or at the mirror that the user has named."""
     mirror = os.environ.get(f"FEDRIG_{task.upper()}_URL")
     return [f"{home.rstrip('/')}/{name}" for home in ([mirror] if mirror else homes)]
 
 
 def download(addresses: Sequence[str], path: Path, checksum: Checksum | None, by_hand: str) -> Path:
-    """`path`, fetched first unless it is there and whole. Without a checksum, the server's is used."""
+    """Fetches `path` unless it is there and whole. Without a `checksum`, the server's is used."""
     from filelock import FileLock
 
     part, failures = path.with_name(f"{path.name}.part"), []
@@ -108,14 +110,14 @@ def _complete(address: str, part: Path, checksum: Checksum | None) -> None:
 
 
 def _stated_wait_s(headers: Mapping[str, str]) -> int:
-    """Hugging Face states it as `RateLimit: "resolvers";r=0;t=55`, and most servers as `Retry-After: 55`."""
+    """Reads how long to wait from `Retry-After: 55`, or from Hugging Face's `RateLimit: ...;t=55`."""
     stated = re.search(r"\bt=([0-9]{1,9})", headers.get("ratelimit", ""))
     stated = stated or re.fullmatch(r"([0-9]{1,9})", headers.get("retry-after", ""))
     return int(stated[1]) + 1 if stated else _USUAL_WAIT_S  # the server has rounded its figure
 
 
 def _fetch_rest(address: str, part: Path) -> Checksum | None:
-    """It returns the checksum that the server states, if any."""
+    """Downloads what `part` still lacks, and returns the checksum that the server states, if any."""
     import httpx
 
     start = _size(part)

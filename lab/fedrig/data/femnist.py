@@ -1,4 +1,4 @@
-"""FEMNIST (NIST's Special Database 19, as LEAF arranges it), from Parquet or from LEAF's JSON."""
+"""Prepares FEMNIST (NIST's Special Database 19, as LEAF arranges it) from Parquet or from LEAF's JSON."""
 
 from collections.abc import Sequence
 from pathlib import Path

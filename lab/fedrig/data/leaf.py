@@ -1,4 +1,4 @@
-"""LEAF's JSON files (Caldas et al., 2018), read one owner at a time."""
+"""Reads LEAF's JSON files (Caldas et al., 2018), one user's samples at a time."""
 
 import codecs
 import re
@@ -19,7 +19,7 @@ Convert = Callable[[list[Any], list[Any]], tuple[NDArray[Any], NDArray[Any]]]
 
 
 def find_leaf(files: Iterable[Path]) -> LeafFiles:
-    """The training and test files, or else those from before LEAF's split. Validation data is not used."""
+    """Finds the training and test files, or else those from before LEAF's split. It skips validation data."""
     files = with_suffix(files, ".json")
     train, test = ([path for path in files if _split_of(path) == split] for split in ("train", "test"))
     if train and test:
@@ -39,7 +39,7 @@ def _split_of(path: Path) -> str | None:
 
 
 def read_leaf(files: LeafFiles, convert: Convert) -> Iterator[Rows]:
-    """`num_samples` is often wrong, so only `user_data` is read."""
+    """Yields each user's samples. It reads only `user_data`, since `num_samples` is often wrong."""
     for split, paths in files.items():
         seen_in: dict[str, Path] = {}
         for path in paths:

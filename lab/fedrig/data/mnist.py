@@ -1,4 +1,4 @@
-"""MNIST (LeCun, Cortes and Burges) from its four IDX files."""
+"""Prepares MNIST (LeCun, Cortes and Burges) from its four IDX files."""
 
 import gzip
 import hashlib
@@ -49,7 +49,7 @@ def _downloaded(name: str, downloads: Path) -> bytes:
 
 
 def _found(name: str, source: Path) -> bytes:
-    """Archive tools put a dot before "idx", and Fashion-MNIST's files have the same names."""
+    """Finds a file by name and checksum. Archive tools alter the name, and Fashion-MNIST shares it."""
     if not source.is_dir():
         raise InputError(
             f"--from {source}: that is not a folder. Name the folder with MNIST's four IDX files, "
@@ -73,5 +73,5 @@ def _found(name: str, source: Path) -> bytes:
 
 
 def _unpacked(content: bytes) -> bytes:
-    """Some browsers unpack a download and keep its name."""
+    """Unpacks `content` if it is gzipped. Some browsers unpack a download and keep its name."""
     return gzip.decompress(content) if content.startswith(GZIP_MAGIC) else content

@@ -1,4 +1,4 @@
-"""Putting samples that come in any order into their owners' order, without holding them in memory."""
+"""Sorts samples by their owner, such as a writer or a role, without holding them all in memory."""
 
 import tempfile
 from array import array
@@ -21,7 +21,7 @@ _COPY_BYTES = 16_000_000
 
 
 class Rows(NamedTuple):
-    """Some of one owner's samples. Either every `Rows` of a source has a split, or none has."""
+    """Holds some of one owner's samples. Either every `Rows` of a source has a split, or none has."""
 
     owner: str
     x: NDArray[Any]
@@ -30,7 +30,7 @@ class Rows(NamedTuple):
 
 
 class _Spool:
-    """Rows on disk, in the order of their arrival."""
+    """Keeps rows on disk in the order of their arrival, and saves them in any other order."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -52,7 +52,7 @@ class _Spool:
 def write_owners(
     draft: Path, source: Path, pieces: Iterable[Rows], census: Census, min_samples: int = 1
 ) -> list[str]:
-    """Fill `draft` with both splits, and return the owners' names in their order."""
+    """Fills `draft` with both splits, and returns the owners' names in their order."""
     with tempfile.TemporaryFile(dir=draft) as x_file, tempfile.TemporaryFile(dir=draft) as y_file:
         spools = {"x": _Spool(x_file), "y": _Spool(y_file)}
         # For each owner and split, the rows in the spools.
@@ -76,7 +76,7 @@ def write_owners(
 
 
 def _split(name: str, held: dict[SplitName | None, "array[int]"], census: Census) -> dict[str, Indices]:
-    """The source's own split, or else a random one that only the owner's name decides."""
+    """Returns the source's own split of an owner's rows, or else a random one that the name decides."""
     if None not in held:
         return {split: np.array(held.get(split, ()), dtype=np.int64) for split in ("train", "test")}
     rows = np.array(held[None], dtype=np.int64)

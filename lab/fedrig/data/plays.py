@@ -1,4 +1,4 @@
-"""Splitting the 1994 Project Gutenberg edition of Shakespeare by speaking role, under LEAF's rules."""
+"""Splits the 1994 Project Gutenberg edition of Shakespeare by speaking role, under LEAF's rules."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ _UNINDENTED = re.compile(
 
 
 def split_roles(text: str) -> dict[str, str]:
-    """All that each role says, by a name such as KING_JOHN_BASTARD."""
+    """Returns all that each role says, under a name such as KING_JOHN_BASTARD."""
     roles = {}
     for title, lines in _works(text.splitlines()):
         spoken = _spoken(lines, _UNINDENTED if title == "THE COMEDY OF ERRORS" else _INDENTED)

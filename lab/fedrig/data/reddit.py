@@ -1,4 +1,4 @@
-"""LEAF's sample of Reddit's comments of December 2017, from its JSON."""
+"""Prepares LEAF's sample of Reddit's comments of December 2017, from its JSON."""
 
 import json
 from collections import Counter
@@ -42,7 +42,7 @@ def convert_reddit(draft: Path, source: Path, files: Sequence[Path]) -> list[str
 
 
 def _vocabulary(leaf: LeafFiles) -> list[str]:
-    """The commonest words of the training comments, with ties in alphabetical order, as in LEAF."""
+    """Returns the commonest words of the training comments, with ties in alphabetical order, as in LEAF."""
     counts = Counter[str]()
 
     def count(x: list[Any], y: list[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -58,7 +58,7 @@ def _vocabulary(leaf: LeafFiles) -> list[str]:
 def _encode(
     numbers: Mapping[str, int], is_cut: Counter[bool], x: list[Any], y: list[Any]
 ) -> tuple[NDArray[np.int16], NDArray[np.int16]]:
-    """A place whose target is padding is padding among the inputs too, as nothing after it is scored."""
+    """Turns comments into word numbers. An input whose target is padding becomes padding too."""
     inputs, targets = np.full((2, len(x), MAX_TOKENS), PADDING, dtype=np.int16)
     for row, (comment, answer) in enumerate(zip(x, y, strict=True)):
         words = _tokens(comment)

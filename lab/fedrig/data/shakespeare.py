@@ -1,4 +1,4 @@
-"""Shakespeare's plays by role, from Project Gutenberg's text, LEAF's JSON or Hugging Face's table."""
+"""Prepares Shakespeare's plays by role, from Gutenberg's text, LEAF's JSON or Hugging Face's table."""
 
 import io
 import zipfile
@@ -35,7 +35,7 @@ _CODES = bytes.maketrans(ALPHABET.encode(), bytes(range(len(ALPHABET))))
 
 
 def fetch_shakespeare(downloads: Path) -> list[Path]:
-    """Project Gutenberg's text, or else Hugging Face's table, since the text's address has moved before."""
+    """Downloads Project Gutenberg's text, or else Hugging Face's table, since the text has moved before."""
     try:
         return [_fetch_text(downloads)]
     except InputError as error:
@@ -48,7 +48,7 @@ def fetch_shakespeare(downloads: Path) -> list[Path]:
 
 
 def _fetch_text(downloads: Path) -> Path:
-    """No checksum is published. The zip has its own, and the roles are counted against the paper's."""
+    """Downloads the text. No checksum is published, so its samples are counted against the paper's."""
     path = download(addresses_of("shakespeare", FILE, HOMES), downloads / FILE, None, by_hand="")
     try:
         _roles_in(path)
@@ -94,7 +94,7 @@ def _roles_in(path: Path) -> dict[str, str]:
 
 
 class _Text:
-    """The text that windows lie in. A window that overlaps the one before adds only what is new."""
+    """Collects the text of which samples are windows. Overlapping windows share their characters."""
 
     def __init__(self) -> None:
         self.codes = bytearray()

@@ -1,4 +1,4 @@
-"""Finding and opening the files that `--from` names."""
+"""Finds and opens the files that `--from` names."""
 
 import gzip
 import os
@@ -17,7 +17,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 
 
 def files_in(source: Path) -> list[Path]:
-    """`source` itself, or the files below it, less the hidden ones that macOS and Git leave about."""
+    """Returns `source` if it is a file, or else the files below it, without the hidden ones."""
     if os.path.isfile(source):  # noqa: PTH113 (Path.is_file raises if a folder is closed to us)
         return [source]
 
@@ -37,13 +37,13 @@ def files_in(source: Path) -> list[Path]:
 
 
 def with_suffix(files: Iterable[Path], *suffixes: str) -> list[Path]:
-    """Gzipped or not. Of a file and its gzipped twin, only one."""
+    """Returns the files with such a suffix, gzipped or not. Of a file and its gzipped copy it keeps one."""
     by_name = {str(path).lower().removesuffix(".gz"): path for path in files}
     return [path for name, path in by_name.items() if name.endswith(suffixes)]
 
 
 def in_one_folder(files: Sequence[Path]) -> Sequence[Path]:
-    """Files in several folders may be several copies, or several data sets."""
+    """Refuses files that lie in several folders, since they may be several copies or data sets."""
     folders = sorted({str(path.parent) for path in files})
     if len(folders) > 1:
         raise InputError(
@@ -58,7 +58,7 @@ def nothing_in(source: Path, expected: str) -> InputError:
 
 @contextmanager
 def opened(path: Path, kind: str, *faults: type[Exception]) -> Iterator[IO[bytes]]:
-    """The file, unpacked if gzipped, under a progress bar. Faults in the block are blamed on the file."""
+    """Opens a file with a progress bar, and unpacks it if gzipped. Errors in the block are blamed on it."""
     console = plain_console(stderr=True)
     blamed: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, zlib.error, *faults)
     try:

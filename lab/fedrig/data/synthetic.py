@@ -1,4 +1,4 @@
-"""LEAF's Synthetic generator, draw for draw, so that its clients are the ones in the literature."""
+"""Repeats LEAF's Synthetic generator draw for draw, so that its clients are the ones in the literature."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack

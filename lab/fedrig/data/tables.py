@@ -1,4 +1,4 @@
-"""The Parquet and CSV files of Hugging Face's data sets, read a batch at a time."""
+"""Reads the Parquet and CSV files of Hugging Face's data sets, a batch at a time."""
 
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ def hugging_face(data_set: str, revision: str, folder: str) -> str:
 
 
 def read_tables(paths: Sequence[Path], columns: tuple[str, str, str], convert: Convert) -> Iterator[Rows]:
-    """`columns` hold the owner, the sample and the label."""
+    """Yields the samples of all tables. `columns` names those with the owner, the sample and the label."""
     for path in in_one_folder(paths):
         rows_done = 0
         for batch in _batches(path, columns):
@@ -81,7 +81,7 @@ def _csv(file: IO[bytes], columns: Sequence[str]) -> tuple[list[str], Iterator[A
 
 
 def pixels_of(picture: Any, mode: str, side: int) -> NDArray[np.uint8]:
-    """A picture file, or a table's cell that holds one, squeezed to a square as LEAF does."""
+    """Reads a picture from a file or from a table's cell, and resizes it to a square as LEAF does."""
     from PIL import Image
 
     if isinstance(picture, dict) and isinstance(picture.get("bytes"), bytes):

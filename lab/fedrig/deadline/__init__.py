@@ -1,1 +1,1 @@
-"""`fedrig deadline`: the least deadline at which, on average, enough of a round's clients are on time."""
+"""Finds the critical deadline: the least at which, on average, enough of a round's clients are on time."""

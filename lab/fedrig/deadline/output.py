@@ -1,4 +1,4 @@
-"""A finding in the terminal, as JSON, and as files."""
+"""Shows the result of a deadline search in the terminal, as JSON, and as files."""
 
 import json
 from dataclasses import asdict
@@ -55,7 +55,7 @@ def show(finding: Finding) -> None:
 
 
 def write(finding: Finding, folder: Path) -> None:
-    """In place of an earlier finding's files."""
+    """Writes the JSON, the table and the figure into `folder`, over those of an earlier search."""
     table = pd.DataFrame(map(asdict, finding.trials))
     try:
         folder.mkdir(parents=True, exist_ok=True)

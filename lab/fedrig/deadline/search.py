@@ -1,4 +1,4 @@
-"""Finding, in few trials, where the share of clients on time reaches the update fraction."""
+"""Finds, in few trials, the deadline at which the share of clients on time reaches the update fraction."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _ROUNDING = 1e-9
 
 
 class Search:
-    """Under a trace the share can dip as the deadline grows, so the answer is the least that was tried."""
+    """Tries deadlines. Under a trace the share on time can dip, so it answers the least that was enough."""
 
     def __init__(self, trial_under: Callable[[float], Trial], update_fraction: float) -> None:
         self._trial_under, self._update_fraction = trial_under, update_fraction
@@ -38,7 +38,7 @@ class Search:
         return self._trials[deadline_s]
 
     def run(self, start_s: float, stride: float) -> None:
-        """Until a deadline within PRECISION below `critical` has fallen short, or there is no hope of one.
+        """Searches until a deadline within PRECISION below `critical` falls short, or none can be enough.
 
         `stride` is the factor by which `start_s` may well be off.
         """

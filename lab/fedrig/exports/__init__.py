@@ -1,4 +1,4 @@
-"""Runs as files to take elsewhere: CSV for a spreadsheet, and figures for a paper."""
+"""Exports runs as CSV files for a spreadsheet, and as figures for a paper."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from fedrig_core.failures import cannot_export
 
 
 def export(runs: Sequence[Path], folder: Path) -> list[Path]:
-    """Write the runs' tables and figures into `folder`, in place of an earlier export. Returns the files."""
+    """Writes the runs' tables and figures into `folder`, over an earlier export, and returns the files."""
     from fedrig.exports.figures import write_figures  # matplotlib
     from fedrig.exports.sheets import write_sheets  # pandas
 
@@ -22,7 +22,7 @@ def export(runs: Sequence[Path], folder: Path) -> list[Path]:
 
 
 def _named(runs: Sequence[Run]) -> dict[str, Run]:
-    """By their folders' names, with as many parents as it takes to tell them apart."""
+    """Names runs by their folders, with as many parent folders as it takes to tell them apart."""
     depth = 1
     while max(Counter(run.folder.parts[-depth:] for run in runs).values()) > 1:
         depth += 1

@@ -1,4 +1,4 @@
-"""Figures one column wide. Every colour has a second cue, so they also read in grey."""
+"""Draws runs' figures one column wide. Every colour comes with a second cue, so they also read in grey."""
 
 import re
 import textwrap
@@ -45,7 +45,7 @@ def write_figures(runs: Mapping[str, Run], folder: Path) -> list[Path]:
 
 
 def curves(runs: Sequence[tuple[str, Run]], score: str, by_time: bool) -> Figure | None:
-    """None if no run has that score."""
+    """Plots a score by round or by time. Returns None if no run has that score."""
     title, scale = _SCORES[score]
     scored = {
         number: rounds
@@ -69,7 +69,7 @@ def curves(runs: Sequence[tuple[str, Run]], score: str, by_time: bool) -> Figure
 
 
 def lost_updates(runs: Sequence[tuple[str, Run]]) -> Figure | None:
-    """A panel for each run, a bar for each class, and a piece of it for each cause."""
+    """Plots the lost updates, with a panel for each run, a bar for each class and a colour for each cause."""
     counts = [(label, _endings(run.tasks)) for label, run in runs if len(run.tasks)]
     if not counts:
         return None
@@ -100,13 +100,13 @@ def lost_updates(runs: Sequence[tuple[str, Run]]) -> Figure | None:
 
 
 def _endings(tasks: pd.DataFrame) -> pd.DataFrame:
-    """How many tasks of each class (rows) ended in each way (columns)."""
+    """Counts how many tasks of each class (rows) ended in each way (columns)."""
     endings = (tasks["outcome"] + ": " + tasks["cause"].str.replace("_", " ")).fillna(tasks["outcome"])
     return pd.crosstab(tasks["device_class"], endings)
 
 
 def _labels(runs: Mapping[str, Run]) -> list[str]:
-    """The names that the user gave. Where there are none, the algorithms, if they tell the runs apart."""
+    """Labels runs with the names that the user gave, or else with their algorithms, if those all differ."""
     names, algorithms = list(runs), [run.summary["algorithm"] for run in runs.values()]
     if len(set(algorithms)) == len(names) and all(map(_DEFAULT_NAME.fullmatch, names)):
         names = algorithms
@@ -132,7 +132,7 @@ def _figure(height_in: float, legend: Sequence[Any]) -> Figure:
 
 
 def _legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[Any]) -> None:
-    """Below the plot, where it can hide no data."""
+    """Puts the legend below the plot, where it can hide no data."""
     if labels:
         # Matplotlib leaves out a label that starts with an underscore.
         spaced = [f" {label}" if label.startswith("_") else label for label in labels]

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens as it is meant."""
+"""Writes runs' tables as CSV files that a spreadsheet opens without changing any cell."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -46,7 +46,7 @@ def writing_csv(path: Path) -> Iterator[TextIO]:
 
 
 def as_text(cell: object) -> object:
-    """With an apostrophe before any text that a spreadsheet would compute, or turn into a number."""
+    """Puts an apostrophe before any text that a spreadsheet would compute, or turn into a number."""
     if not isinstance(cell, str):
         return cell
     return f"'{cell}" if _NUMBER_OR_DATE.fullmatch(cell) else _FORMULA.sub("'", cell)

@@ -1,4 +1,4 @@
-"""How every exported figure looks."""
+"""Sets the colours, fonts and units of every exported figure, and saves figures."""
 
 import io
 from contextlib import AbstractContextManager

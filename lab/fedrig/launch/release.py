@@ -1,4 +1,4 @@
-"""Which fedrig this is. Two checkouts can share a version and still give different numbers."""
+"""Names this fedrig by version and source, since two checkouts of one version can give different numbers."""
 
 from functools import cache
 

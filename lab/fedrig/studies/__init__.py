@@ -1,1 +1,1 @@
-"""Studies: many runs from one file, and what they show together."""
+"""Runs studies, in which one file describes many runs, and reports what the runs show together."""

@@ -1,4 +1,4 @@
-"""Carrying out orders on a Ray cluster, each as a task with one CPU."""
+"""Runs a study's runs on a Ray cluster, each as a task with one CPU."""
 
 import json
 import logging
@@ -29,14 +29,14 @@ _BACKLOG = 100  # tasks beyond the cluster's CPUs, which is the demand that an a
 
 
 def run_on_ray(specs: Sequence[RunSpec], address: str) -> Generator[Result, None, None]:
-    """Results as they come. Closing it cancels the runs, which start afresh in the next sweep."""
+    """Yields results as they come. Closing it cancels the runs, which start afresh in the next sweep."""
     check_cluster(address)
     with _connected(address):
         yield from _results(specs)
 
 
 def check_cluster(address: str) -> None:
-    """Ray starts a cluster of its own for some words, and waits many minutes for a silent address."""
+    """Checks the address first. Ray starts a new cluster for some words, and waits long on a silent host."""
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray. In fedrig's clone, run: pip install '.[ray]'")
     if not (parts := _ADDRESS.fullmatch(address)) or not 0 < int(parts["port"]) < 65536:
@@ -131,7 +131,7 @@ def _read(node: str, its_release: str, content: bytes) -> Result:
 
 
 def _node_work() -> Callable[[str, str], tuple[str, str, bytes]]:
-    """Ray sends an inner function whole, so even a node without this fedrig can say what it has."""
+    """Returns the function that nodes run. Ray sends it whole, so a node without this fedrig can answer."""
 
     def work(spec: str, wanted_release: str) -> tuple[str, str, bytes]:
         from pathlib import Path

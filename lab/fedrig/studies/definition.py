@@ -1,4 +1,4 @@
-"""The keys of a study file. `docs/studies.md` explains them."""
+"""Reads and checks a study file. `docs/studies.md` explains its keys."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -47,6 +47,8 @@ Seeds = Annotated[list[Seed], BeforeValidator(_seeds), Field(min_length=1), Afte
 
 
 class Factor(Table):
+    """Describes what a study varies: the values of one key, or named levels that each set several keys."""
+
     key: str | None = None
     values: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)] | None = None
     levels: Annotated[dict[str, dict[str, Any]], Field(min_length=1)] | None = None
@@ -61,7 +63,7 @@ class Factor(Table):
 
 
 def _named_factors(written: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """`round.select = [10, 50]` reaches here as a table `round`, which is no factor itself."""
+    """Yields each factor under its dotted name. TOML reads `round.select = [10, 50]` as a table `round`."""
     for name, value in written.items():
         if not isinstance(value, dict):
             yield prefix + name, {"values": value}
@@ -72,6 +74,8 @@ def _named_factors(written: dict[str, Any], prefix: str = "") -> Iterator[tuple[
 
 
 class QuickForm(Table):
+    """Holds the `[quick]` table, whose keys replace the study's own under `--quick`."""
+
     experiments: Names | None = None
     seeds: Seeds | None = None
     samples: Count | None = None
@@ -79,6 +83,8 @@ class QuickForm(Table):
 
 
 class Study(Table):
+    """Holds the keys of a study file, and checks that they suit its design."""
+
     format: Format = 1
     title: str | None = None
     experiments: Names
@@ -120,6 +126,8 @@ class Study(Table):
 
 @dataclass(frozen=True)
 class StudyFile:
+    """Holds a loaded study, with its name and the place that it came from."""
+
     study: Study
     name: str
     folder: Path  # where its relative paths start
@@ -128,7 +136,7 @@ class StudyFile:
 
 
 def load_study(source: str, quick: bool = False, only: tuple[str, ...] = ()) -> StudyFile:
-    """`source` is a preset's name or a path. `only` picks among its experiments."""
+    """Loads a study from a preset's name or a path. `only` picks among its experiments."""
     path, origin = locate(source, "experiments/studies", "a study file")
     values = read_toml(path, Study)
     if "task" in values and "experiments" not in values:

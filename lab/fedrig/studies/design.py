@@ -1,4 +1,4 @@
-"""From a study file to its plan, and to an order for each run."""
+"""Expands a study file into its plan, and into a `RunSpec` for each run."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,6 +30,8 @@ Levels = Mapping[str, Mapping[str, Settings]]  # by factor, then by label
 
 @dataclass
 class PlannedStudy:
+    """Holds a study's plan, the runs that it needs, those that were refused, and notes for the user."""
+
     plan: Plan
     specs: dict[str, RunSpec] = field(default_factory=dict)  # by run id
     refusals: dict[str, str] = field(default_factory=dict)  # why a run's keys contradict each other
@@ -38,7 +40,7 @@ class PlannedStudy:
 
 
 def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> PlannedStudy:
-    """Checks all that can be checked before a run starts, and prepares the data."""
+    """Plans a study. It checks all that can be checked before a run starts, and prepares the data."""
     study = file.study
     plan = Plan(
         title=study.title or file.name,
@@ -65,7 +67,7 @@ def lay_out(file: StudyFile, overrides: Sequence[str] = (), on: str = "sim") -> 
 
 
 class _ExperimentPlanner:
-    """Of one of the study's experiments."""
+    """Plans the trials of one of a study's experiments."""
 
     def __init__(self, file: StudyFile, name: str, overrides: Sequence[str], inputs: Inputs) -> None:
         self._file, self._study, self._name, self._inputs = file, file.study, name, inputs
@@ -89,7 +91,7 @@ class _ExperimentPlanner:
         self._scenarios = self._study.scenarios or [self._base.population.scenario]
 
     def count_trials(self) -> int:
-        """Without listing them. The baseline of a grid is not counted."""
+        """Counts the trials without listing them. The baseline of a grid is not counted."""
         study, levels = self._study, self._levels
         if study.design == "one_at_a_time" or not levels:
             places = sum(1 for _ in _places(study, levels, self._scenarios))
@@ -122,7 +124,7 @@ class _ExperimentPlanner:
         work.remarks += ignored.remarks(self._name)
 
     def _with_devices(self, experiment: Experiment) -> Experiment:
-        """Without `data.devices`, the user's own data decides how many there are."""
+        """Fills in `data.devices` from the user's own data, where the experiment does not set it."""
         if not experiment.has_own_task or "devices" in experiment.data.model_fields_set:
             return experiment
         if experiment.task not in self._devices:
@@ -146,7 +148,7 @@ class _ExperimentPlanner:
         return identity, experiment
 
     def _check_each_level_can_run(self, trials: Sequence[Trial], refusals: Mapping[str, str]) -> None:
-        """Levels may clash in some combinations. One that never runs is a mistake in the file."""
+        """Refuses a level that no trial can run. A level may clash with only some of the others."""
 
         def marks(trial: Trial) -> list[str]:
             return [*(f"{name} = {label}" for name, label in trial.levels.items()), f"{trial.scenario}"]
@@ -157,7 +159,7 @@ class _ExperimentPlanner:
                 raise InputError(f"{self._where}, with {never[0]}: {refusals[trial.run_id]}")
 
     def _check_no_factor_undoes_another(self) -> None:
-        """The run would bear the label of a level that it does not have."""
+        """Refuses two factors that set one key, as a run would be labelled with a level that it lacks."""
         pairs = {factor: _two_values_a_key(levels) for factor, levels in self._levels.items()}
         for one, other in combinations(pairs, 2):
             for first, second in product(pairs[one], pairs[other]):
@@ -206,7 +208,7 @@ class _ExperimentPlanner:
 
 
 def _two_values_a_key(levels: Mapping[str, Settings]) -> list[tuple[str, Any]]:
-    """The keys that a factor sets, each with up to two different values, which is enough to find a clash."""
+    """Returns the keys that a factor sets, each with up to two values, which is enough to find a clash."""
     found: dict[str, list[Any]] = {}
     for key, value in (pair for changes in levels.values() for pair in changes.items()):
         if len(values := found.setdefault(key, [])) < 2 and value not in values:
@@ -215,7 +217,7 @@ def _two_values_a_key(levels: Mapping[str, Settings]) -> list[tuple[str, Any]]:
 
 
 def _places(study: Study, levels: Levels, scenarios: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Scenarios with labels by factor. The baseline comes first."""
+    """Yields each point of the design as a scenario and a level for each factor. The baseline comes first."""
     yield "U", {}
     if study.design == "one_at_a_time" or not levels:
         yield from ((scenario, {}) for scenario in scenarios if scenario != "U")
@@ -236,7 +238,7 @@ def _count_combinations(study: Study, levels: Levels) -> int:
 
 
 def _drawn(levels: Levels, count: int) -> list[tuple[str, ...]]:
-    """Different combinations. More samples begin with the same ones, so a study can grow."""
+    """Draws `count` different combinations. A larger count begins with the same ones, so a study can grow."""
     found: dict[tuple[str, ...], None] = {}
     draw, listed = 0, {factor: list(labels) for factor, labels in levels.items()}
     while len(found) < count:

@@ -1,4 +1,4 @@
-"""One of a study's runs: what a process is told to do, and doing it."""
+"""Executes one of a study's runs, and turns its events or its failure into a result."""
 
 import gc
 import re
@@ -29,6 +29,8 @@ from fedrig_server.simulator.run import check_simulable, simulate
 
 @dataclass(frozen=True)
 class RunSpec:
+    """Describes one run of a study, in a form that can be sent to another process as JSON."""
+
     run_id: str
     experiment: dict[str, Any]  # as its file would hold it, with absolute paths
     inputs_digest: str
@@ -40,7 +42,7 @@ def failure(spec: RunSpec, error: str) -> Result:
 
 
 def execute_run(spec: RunSpec, runs: Path, cores: int = 1, keep: bool = False) -> Result:
-    """Run it in a folder under `runs`, or carry it on there. Only an interrupt is raised.
+    """Starts or resumes the run in a folder under `runs`. A failure is a result, and only interrupts raise.
 
     A finished simulation's folder is deleted unless `keep`: it is large, and can be made again exactly.
     """

@@ -1,4 +1,4 @@
-"""A study's folder: `study.json`, `results/ID.json`, and `runs/ID/` for kept or unfinished runs."""
+"""Stores a study as `study.json`, `results/ID.json`, and `runs/ID/` for kept or unfinished runs."""
 
 import json
 import os
@@ -22,6 +22,8 @@ Record = TypeVar("Record")
 
 
 class StudyFolder:
+    """Reads and writes a study's plan and results, and locks the folder while a sweep runs."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.runs = path / "runs"
@@ -33,7 +35,7 @@ class StudyFolder:
 
     @contextmanager
     def claimed(self, plan: Plan) -> Iterator[None]:
-        """Results are named by what they depend on, so those of an earlier plan can stay."""
+        """Locks the folder and saves the plan. Earlier results stay, since their ids say what they ran."""
         lock = filelock.FileLock(self.path / _LOCK_NAME, blocking=False)
         try:
             if self.holds_a_study:
@@ -54,7 +56,7 @@ class StudyFolder:
             lock.release()
 
     def _holds_other_files(self) -> bool:
-        """A study whose damaged plan was deleted is known by its results."""
+        """Returns whether something else is here. A study that lost its plan is known by its results."""
         has_results = any(self._results.glob(_RESULT_NAME))
         return not has_results and any(each.name[0] != "." for each in self.path.iterdir())
 
@@ -64,7 +66,7 @@ class StudyFolder:
         return _read(PLAN, self.path / PLAN_NAME, "Delete it, and run the sweep again.")
 
     def results(self, plan: Plan) -> dict[str, Result]:
-        """By run id, of those of the plan's runs that have ended."""
+        """Returns the results of the plan's runs that have ended, by run id."""
         paths = {trial.run_id: self._results / f"{trial.run_id}.json" for trial in plan.trials}
         fix = "Delete it, and the sweep repeats that run."
         return {run_id: _read(RESULT, path, fix) for run_id, path in paths.items() if path.is_file()}

@@ -1,4 +1,4 @@
-"""Carrying out orders on this machine, in processes that each take one after another."""
+"""Runs a study's runs on this machine, in processes that each take one run after another."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def default_jobs() -> int:
 
 
 def run_locally(specs: Sequence[RunSpec], runs: Path, jobs: int, keep: bool) -> Generator[Result, None, None]:
-    """Results as they come. Closing it stops the runs, which save their checkpoints."""
+    """Yields results as they come. Closing it stops the runs, which save their checkpoints."""
     check_memory_for(min(jobs, len(specs)), "--jobs")
     pool = _ProcessPool(specs, runs, max(1, usable_cores(None) // min(jobs, len(specs))), keep)
     threads = [threading.Thread(target=pool.work) for _ in specs[:jobs]]
@@ -86,7 +86,7 @@ class _ProcessPool:
             self._results.put(error)
 
     def _feed(self, process: subprocess.Popen[str]) -> None:
-        """Until it dies or nothing waits. A networked run leaves threads behind, so it is the last."""
+        """Sends runs until none waits or the process dies. A networked run leaves threads, so it is last."""
         assert process.stdin and process.stdout
         while True:
             with self._lock:

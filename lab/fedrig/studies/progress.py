@@ -1,4 +1,4 @@
-"""What a sweep shows in the terminal."""
+"""Shows a sweep's progress in the terminal."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,8 @@ _REMEMBERED_S = 1800  # runs differ much in length, so the time left comes from 
 
 
 class SweepDisplay:
+    """Prints a line for each run that ends, above a progress bar."""
+
     def __init__(self, plan: Plan, done: int) -> None:
         self._trials = {trial.run_id: trial for trial in reversed(plan.trials)}
         self._done = done

@@ -1,4 +1,4 @@
-"""What a study stores: its plan, and a result for each run.
+"""Defines what a study stores: its plan, and a result for each run.
 
 This is a stored format: add fields with defaults, and never change or remove one.
 """
@@ -13,7 +13,7 @@ Design = Literal["one_at_a_time", "grid", "random"]
 
 @dataclass(frozen=True)
 class Trial:
-    """A place in the design. Places with the same settings share one run."""
+    """Names one point of the design and its run. Trials with the same settings share one run."""
 
     run_id: str
     experiment: str
@@ -24,7 +24,7 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Each experiment and seed has a trial under U with no levels: what the others are normalised to."""
+    """Lists a study's trials. Each experiment and seed has a baseline: its trial under U with no levels."""
 
     format: int = FORMAT
     title: str
@@ -39,6 +39,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Holds the model's scores after one round."""
+
     round: int
     time_s: float
     accuracy: float | None
@@ -49,7 +51,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Counts:
-    """Of devices, round by round."""
+    """Holds the number of devices that were online, accepted, discarded and failed in each round."""
 
     online: list[int] = field(default_factory=list)
     accepted: list[int] = field(default_factory=list)
@@ -59,6 +61,8 @@ class Counts:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """Holds what a study keeps of one run: its summary and history, or the error that ended it."""
+
     format: int = FORMAT
     run_id: str
     status: Literal["finished", "failed"]

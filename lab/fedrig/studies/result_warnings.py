@@ -1,4 +1,4 @@
-"""What a study's runs said about Flower and its privacy noise. A sweep shows no run's own output."""
+"""Gathers the warnings that a study's results call for, since a sweep shows no run's own output."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ from fedrig_core.record.flower_warnings import MAX_WARNINGS, PREFIX, kind_of
 
 
 def flower_warnings(results: Iterable[Result]) -> Iterator[str]:
+    """Yields what the runs said about Flower and its privacy noise, once for each kind."""
     runs = {each.run_id: each for each in results if each.status == "finished"}.values()
     said = [(each, text) for each in runs for text in each.summary.get("warnings", ())]
     if noise := [(each, text) for each, text in said if "noise multiplier" in text]:
@@ -25,7 +26,7 @@ def flower_warnings(results: Iterable[Result]) -> Iterator[str]:
 
 
 def other_versions_warning(results: Iterable[Result]) -> str:
-    """Returns "" if there are none. A run's id leaves the version out, so results outlast an upgrade."""
+    """Returns a warning if another version of fedrig gave some results, or "". Run ids omit the version."""
     versions = Counter(each.summary["fedrig_version"] for each in results if each.status == "finished")
     del versions[__version__]
     if not versions:

@@ -1,4 +1,4 @@
-"""A study's changes to an experiment: dotted keys, and values that may be multiples of its own."""
+"""Applies a study's changes to an experiment: dotted keys, with values or multiples of the experiment's."""
 
 import copy
 import math
@@ -17,7 +17,7 @@ _LEFT_TO_OWN_FILES = ("data.devices", "round.select", "rounds")  # where an expe
 
 
 def dotted(written: Mapping[str, Any], where: str) -> Settings:
-    """A section or a table of options keeps the keys that are not named. Any other table is one value."""
+    """Flattens sections and tables of options into dotted keys. Any other table stays one value."""
     found: Settings = {}
     for key, value in _pairs(written, ""):
         if key in found:
@@ -27,7 +27,7 @@ def dotted(written: Mapping[str, Any], where: str) -> Settings:
 
 
 def in_known_case(key: str) -> str:
-    """Only below a section's keys does the user choose names."""
+    """Lowers the case of a key's first two names. Any further names are the user's own."""
     names = key.strip().split(".")
     return ".".join([*map(str.lower, names[:2]), *names[2:]])
 
@@ -37,7 +37,7 @@ def overlap(key: str, other: str) -> bool:
 
 
 def absolute(settings: Settings, base: Experiment, where: str) -> Settings:
-    """With each `{ times = 2 }` worked out from `base`."""
+    """Returns the settings with each multiple, such as `{ times = 2 }`, worked out from `base`."""
     return {
         key: _multiplied(value, key, base, where) if is_multiple(value) else value
         for key, value in settings.items()
@@ -45,7 +45,7 @@ def absolute(settings: Settings, base: Experiment, where: str) -> Settings:
 
 
 def changed(values: Mapping[str, Any], settings: Settings, folder: Path, where: str) -> dict[str, Any]:
-    """A copy of an experiment's `values`. Paths in `settings` start at `folder`."""
+    """Returns a copy of an experiment's `values` with `settings` applied, whose paths start at `folder`."""
     result = copy.deepcopy(dict(values))
     for key, value in settings.items():
         is_option = any(key.startswith(f"{table}.") for table in _OPTIONS)  # for which "none" may be a choice

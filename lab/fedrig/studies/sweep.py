@@ -1,4 +1,4 @@
-"""`fedrig sweep`: doing those of a study's runs that its folder lacks."""
+"""Runs those of a study's runs that have no result yet, and saves each result as it comes."""
 
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -15,12 +15,12 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.failures import tells_of_full_disk
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 
-# It gives one result for each order, as they come.
+# It yields one result for each run, as they come.
 Executor = Callable[[Sequence[RunSpec]], Generator[Result, None, None]]
 
 
 def sweep(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> int:
-    """Gives the exit status. A run that failed before is tried again."""
+    """Runs what is left of the study, including runs that failed before, and returns the exit status."""
     plan, began_s = work.plan, time.monotonic()
     with folder.claimed(plan):
         results = {key: each for key, each in folder.results(plan).items() if each.status == "finished"}

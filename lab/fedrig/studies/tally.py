@@ -1,4 +1,4 @@
-"""What a study keeps of a run's events."""
+"""Reduces a run's events to the result that a study keeps."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ from fedrig_core.record import events
 
 
 class Tally:
-    """Listens to events."""
+    """Listens to a run's events, and collects its scores, counts and labels round by round."""
 
     def __init__(self) -> None:
         self._evaluations: list[Evaluation] = []

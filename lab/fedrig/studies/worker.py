@@ -1,4 +1,4 @@
-"""A process that carries out orders: one a line on standard input, and a result a line on standard output.
+"""Executes a sweep's runs in a child process. It reads a `RunSpec` a line, and writes a result a line.
 
 When its input closes it stops as on Ctrl-C, so it never outlives the sweep.
 """

@@ -1,1 +1,1 @@
-"""Importing, writing and describing traces."""
+"""Imports, writes and describes the traces that say when each device is online."""

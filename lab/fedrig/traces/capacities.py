@@ -13,6 +13,8 @@ _BATCH_SIZE = 10  # of the step that a `femnist` row times
 
 
 class Capacities:
+    """Collects each device's time for a sample and its bandwidth, and groups the devices into classes."""
+
     def __init__(self) -> None:
         self.samples_ms = array("d")
         self.rates_kbps = array("d")
@@ -25,7 +27,7 @@ class Capacities:
             findings.add("Dropped", "device", "a figure is missing, or is no possible speed", device)
 
     def as_profile(self) -> tuple[str, dict[str, float]]:
-        """The profile's text, and each class's share. Classes are equal slices, from fastest to slowest."""
+        """Returns the profile's text and each class's share. Classes are equal slices, fastest first."""
         samples_ms, rates_mbps = np.asarray(self.samples_ms), np.asarray(self.rates_kbps) / 1000
         slices = np.array_split(np.lexsort((rates_mbps, samples_ms)), min(CLASSES, len(samples_ms)))
         classes, mix = {}, {}

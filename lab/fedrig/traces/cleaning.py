@@ -1,4 +1,4 @@
-"""Makes a trace of intervals as they were logged, and says what it changed."""
+"""Cleans logged intervals into a trace, and reports each change that it makes."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,7 @@ _NOT_PLAIN_TEXT = re.compile(r"[=@#]|[+-](?!\d+$)")
 
 
 def clean_intervals(path: Path, rows: Intervals, window: Window, findings: Findings) -> Trace:
-    """Changes `rows` as it goes."""
+    """Returns the trace of `rows`, which it changes as it goes."""
     unstated = np.isnan(rows.periods_s)
     if window != Window() and not unstated.all():
         raise InputError(f"{path} gives its devices' periods. Leave out --start-s and --end-s.")

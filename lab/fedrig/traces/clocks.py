@@ -21,7 +21,7 @@ _UNITS_PER_S = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanosec
 
 
 def set_origin(rows: Intervals, findings: Findings) -> None:
-    """Makes dates and Unix times count from the midnight before the first that is no stray."""
+    """Makes dates and Unix times count from the midnight before the first time that is no outlier."""
     if not len(rows.owners):
         return
     middle = float(np.median(rows.starts_s))
@@ -62,9 +62,9 @@ def drop_wrong_clocks(path: Path, rows: Intervals, window: Window, findings: Fin
 
 
 def _main_span(starts_s: NDArray[np.float64], ends_s: NDArray[np.float64]) -> tuple[float, float]:
-    """The first and last times that no telling silence parts from the middle one.
+    """Returns the first and last times that no long gap separates from the median time.
 
-    A silence tells if it lasts a year, or else over a day and ten times any among the middle nine tenths.
+    A gap is long if it lasts a year, or over a day and ten times any among the middle nine tenths of times.
     """
     times_s = np.sort(np.concatenate((starts_s, ends_s)))
     gaps_s = np.diff(times_s)

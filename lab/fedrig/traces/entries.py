@@ -32,7 +32,7 @@ _SHAPES = """Write the file like {"a": [[0, 60], [90, 120]], "b": []}, or as FLA
 def gather(
     path: Path, members: Iterable[tuple[int, Any, Any]], findings: Findings
 ) -> tuple[str, Intervals | Capacities]:
-    """What kind of file it is, and its contents. `members` are lines (0 in a pickle), keys and entries."""
+    """Returns a file's kind and contents. `members` are line numbers (0 in a pickle), keys and entries."""
     collector = _Collector(path, findings)
     for line, key, entry in members:
         try:

@@ -1,4 +1,4 @@
-"""FLASH's event log of one phone. The phone is online while it is locked, charging and on Wi-Fi."""
+"""Reads FLASH's event log of one phone. The phone is online while it is locked, charging and on Wi-Fi."""
 
 import re
 from datetime import datetime
@@ -25,7 +25,7 @@ _LINE = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d+)?)\s+(\S+)")
 
 
 def read_log(messages: str, device: str, findings: Findings) -> tuple[list[float], float] | None:
-    """Starts and ends in turn, on FLASH's clock, and the loop's period. None if the log is unusable."""
+    """Returns starts and ends in turn, on FLASH's clock, and the period. An unusable log gives None."""
     events = []
     for line in filter(None, map(str.strip, messages.splitlines())):
         try:

@@ -1,4 +1,4 @@
-"""Makes a recipe of `fedrig trace generate`'s options."""
+"""Turns the options of `fedrig trace generate` into a recipe for the trace generator."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _PEAK_HOURS = {"night": 4, "day": 14}
 
 
 def make_recipe(base: str | None, changes: dict[str, Any], rhythm: str | None) -> Recipe:
-    """`changes` holds recipe keys, with None for an option that was not given."""
+    """Returns the `base` recipe with `changes` applied, in which None is an option that was not given."""
     values, p90_over_median = dict[str, Any](_DEFAULTS), float(_P90_OVER_MEDIAN)
     if base is not None:
         recipe = read_recipe(trace_path(base))

@@ -1,4 +1,4 @@
-"""`fedrig trace import`: any known source in, and a trace or a profile out."""
+"""Reads a file in any format that `fedrig trace import` knows, as a trace or as device capacities."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ from fedrig_core.traces.trace import Trace
 
 @dataclass(frozen=True)
 class Imported:
+    """Holds what a file was read as, its contents, and the repairs that were made to them."""
+
     kind: str
     contents: Trace | Capacities
     findings: Findings
@@ -33,7 +35,7 @@ def read_source(
     drop_never_online: bool = False,
     headings: Mapping[str, str] | None = None,
 ) -> Imported:
-    """`headings` names a CSV file's "device", "start" or "end" column."""
+    """Reads and cleans a file. `headings` names a CSV file's "device", "start" or "end" column."""
     findings, window = Findings(), window or Window()
     kind, contents = _read(path, headings or {}, findings)
     if isinstance(contents, Capacities):

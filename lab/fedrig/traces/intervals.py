@@ -1,4 +1,4 @@
-"""A source's intervals as they were logged, before any mending."""
+"""Defines the form that every trace format is read into, before cleaning."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from fedrig_core.csvfiles.table import quoted
 
 @dataclass
 class Intervals:
+    """Holds the online intervals of all devices as they were logged, one to a row."""
+
     names: list[str]
     owners: NDArray[np.int64]
     starts_s: NDArray[np.float64]
@@ -38,7 +40,7 @@ class Intervals:
 
 @dataclass(frozen=True)
 class Window:
-    """The part of the source to keep, which becomes one loop."""
+    """Says which part of the source to keep. That part becomes one loop of the trace."""
 
     start_s: float = 0.0
     end_s: float | None = None

@@ -36,7 +36,7 @@ class _Lines:
 
 
 def json_members(path: Path) -> Iterator[tuple[int, str | None, Any]]:
-    """Each member's first line, its key unless the file is a list, and its value."""
+    """Yields each member's first line, its key unless the file is a list, and its value."""
     with path.open(
         encoding=json.detect_encoding(userfiles.read_bytes(path, MAX_JSON_BYTES, first=4))
     ) as file:

@@ -53,7 +53,7 @@ class _Dtype:
 
 
 def read_pickle(path: Path) -> Any:
-    """Tuples come back as lists, and NumPy's scalars as Python's."""
+    """Returns a pickle's plain data. Tuples come back as lists, and NumPy's scalars as Python's."""
     interpreter, position = _Interpreter(), 0
     try:
         for opcode, argument, at in pickletools.genops(userfiles.read_bytes(path, MAX_PICKLE_BYTES)):

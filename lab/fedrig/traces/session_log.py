@@ -24,7 +24,7 @@ from fedrig_core.traces.csv_file import (
 
 
 def _keys(*parts: str) -> frozenset[str]:
-    """Every heading key that takes one word from each part. A dash stands for no word."""
+    """Returns every heading key that takes one word from each part. A dash stands for no word."""
     return frozenset(heading_key("".join(words)) for words in product(*map(str.split, parts)))
 
 
@@ -54,7 +54,7 @@ _UNITS = {
 
 
 def read_session_log(path: Path, named: Mapping[str, str], findings: Findings) -> Intervals:
-    """`named` gives the heading of the "device", "start" or "end" column, where the user has chosen one."""
+    """Reads the log. `named` has any headings that the user chose for "device", "start" and "end"."""
     table = _open(path, named)
     places = _find_columns(table, named)
     device, start, end = (table.header[at].strip() for at in places)
@@ -72,7 +72,7 @@ def read_session_log(path: Path, named: Mapping[str, str], findings: Findings) -
 
 
 def _open(path: Path, named: Mapping[str, str]) -> CsvTable:
-    """A line with fedrig's own headings is the header, even below one that has usual headings."""
+    """Opens the table. A line with fedrig's own headings is the header, even below one with usual ones."""
     text = userfiles.read_text(path, MAX_CSV_BYTES)
     chosen = {part: [heading_key(heading)] for part, heading in named.items()}
     table = CsvTable(path, text, [chosen.get(part, COLUMNS[name]) for part, name in _COLUMN_OF.items()])
@@ -83,7 +83,7 @@ def _open(path: Path, named: Mapping[str, str]) -> CsvTable:
 
 
 def _find_columns(table: CsvTable, named: Mapping[str, str]) -> list[int]:
-    """Where the device, the start and the end are."""
+    """Returns the indices of the columns with the device, the start and the end."""
     places = {part: table.named_column(f"--{part}-column", heading) for part, heading in named.items()}
     if len(taken := set(places.values())) < len(places):
         raise table.error("one column is named twice. The device, the start and the end need one each.")
@@ -123,7 +123,7 @@ def _refuse_missing_devices(rows: Rows) -> None:
 
 
 def _unit_s(heading: str, findings: Findings) -> float | None:
-    """The seconds in the unit that the heading ends with, if that is not the second."""
+    """Returns the seconds in the unit that the heading ends with, or None if it names no other unit."""
     words = " ".join(re.findall(r"[^\W_]+", heading.casefold()))
     for unit, (ending, unit_s) in _UNITS.items():
         if re.search(rf"(?:{ending})$", words):

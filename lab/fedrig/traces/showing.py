@@ -1,4 +1,4 @@
-"""Traces' figures, side by side in the terminal or in a picture."""
+"""Shows the statistics of traces side by side, in the terminal or in a picture."""
 
 from collections.abc import Sequence
 from pathlib import Path

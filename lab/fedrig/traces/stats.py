@@ -1,4 +1,4 @@
-"""The figures that describe a trace. Each is exact over one loop, and counts every device equally."""
+"""Computes a trace's statistics. Each is exact over one loop, and counts every device equally."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ PERCENTILES = (10, 25, 50, 75, 90, 99)
 
 @dataclass(frozen=True)
 class Stats:
+    """Holds the figures that `fedrig trace stats` prints for one trace."""
+
     devices: int
     online_share: float
     never_online_share: float
@@ -26,7 +28,7 @@ class Stats:
 
 
 def describe(trace: Trace) -> Stats:
-    """Of a trace in which somebody is online."""
+    """Returns the statistics of a trace, in which at least one device has to be online at some time."""
     shares = trace.online_shares()
     lengths_s = np.percentile(session_lengths_s(trace), PERCENTILES).tolist()
     return Stats(
@@ -47,7 +49,7 @@ def session_lengths_s(trace: Trace) -> NDArray[np.float64]:
 
 
 def _persistence(trace: Trace, lag_s: float) -> float:
-    """The chance that a device that is online is online `lag_s` later."""
+    """Returns the chance that a device that is online is also online `lag_s` later."""
     owners, starts_s, ends_s = now = trace.intervals()
     later = wrapped(owners, starts_s + lag_s, ends_s + lag_s, trace.periods_s)
     owners, starts_s, ends_s = (np.concatenate(pair) for pair in zip(now, later, strict=True))

@@ -12,7 +12,7 @@ from fedrig_core.traces.trace import Trace
 
 
 def check_free(out: Path, force: bool, *sources: Path) -> None:
-    """Called before the work, so that a refusal comes at once."""
+    """Refuses an output that would replace a file unasked. Call it first, so that no work is wasted."""
     with suppress(OSError):  # whatever is wrong with the path shows in writing
         if out.exists():
             if not out.is_file():
@@ -25,7 +25,7 @@ def check_free(out: Path, force: bool, *sources: Path) -> None:
 
 @contextmanager
 def replacing(out: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `out` if nothing fails."""
+    """Yields a path to write to, which becomes `out` if nothing fails."""
     draft = out.parent / f".fedrig-{os.getpid()}{out.suffix}"
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def write_text(text: str, out: Path) -> None:
 
 
 def write_csv(trace: Trace, out: Path) -> None:
-    """Reading the file gives `trace` again, to the bit."""
+    """Writes a CSV file that reads back as exactly `trace`."""
     with replacing(out) as draft:
         with draft.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")

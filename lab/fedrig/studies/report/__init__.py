@@ -1,4 +1,4 @@
-"""A study's report: `report.html`, with CSV files and figures under `exports/`."""
+"""Writes a study's report: `report.html`, with CSV files and figures under `exports/`."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from fedrig_core.failures import cannot_export
 
 
 def write_report(folder: StudyFolder, out: Path | None = None) -> Path:
-    """Of the runs that have ended so far, into `out` or the study's own folder. Returns the page."""
+    """Reports the runs that have ended so far, in `out` or the study's folder. Returns the page's path."""
     from fedrig.studies.report import importances, sections
     from fedrig.studies.report.figures import write_figures  # matplotlib
     from fedrig.studies.report.page import page

@@ -1,4 +1,4 @@
-"""What the study's figures share: the style of a run's, and a look for each series."""
+"""Gives a study's figures their common sizes, legends and labels."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -19,19 +19,19 @@ _CHARACTER_IN = 0.062
 
 
 def looks(names: Sequence[str]) -> dict[str, Look]:
-    """A scenario looks the same in every figure."""
+    """Returns a look for each series. A scenario gets the same one in every figure."""
     are_scenarios = set(names) <= set(SCENARIOS)
     return {name: look(SCENARIOS.index(name) if are_scenarios else at) for at, name in enumerate(names)}
 
 
 def shown(text: str, width: int, lines: int = 3) -> str:
-    """Wrapped, and cut where it would crowd out the plot. The tables have it whole."""
+    """Wraps a label, and cuts it where it would crowd out the plot. The tables have it whole."""
     wrapped = textwrap.wrap(printable(text), width)
     return "\n".join(wrapped[:lines]) + "…" * (len(wrapped) > lines)
 
 
 def with_legend(width_in: float, height_in: float, entries: Mapping[str, Look]) -> Figure:
-    """A figure with its legend below the plots, where it can hide no data."""
+    """Returns a figure with its legend below the plots, where it can hide no data."""
     labels = [f" {shown(name, 60)}" for name in entries]  # Matplotlib drops one that starts with "_"
     longest = max((len(line) for label in labels for line in label.split("\n")), default=0)
     columns = max(1, min(len(labels), int(width_in / (0.6 + _CHARACTER_IN * longest))))
@@ -46,5 +46,5 @@ def with_legend(width_in: float, height_in: float, entries: Mapping[str, Look]) 
 
 
 def fits(ticks: Sequence[str], width_in: float) -> bool:
-    """Whether they can stand side by side."""
+    """Returns whether the tick labels fit side by side."""
     return len(ticks) * (max(map(len, ticks)) + 1) * _CHARACTER_IN <= width_in - 0.3

@@ -1,4 +1,4 @@
-"""A cell: one place in the design, over its seeds."""
+"""Averages a study's runs over their seeds."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -17,6 +17,8 @@ MARKS = {"diverged": "*", "untrained": "†", "untrustworthy": "‡", "failed": 
 
 @dataclass(frozen=True)
 class CurvePoint:
+    """Holds the mean scores of a cell's runs after one round."""
+
     round: int
     time_s: float  # the mean over seeds
     scores: dict[str, Estimate | None]
@@ -24,6 +26,8 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class LabelShare:
+    """Holds a label's share of the samples that were trained on, and of those that devices hold."""
+
     accepted: Estimate | None  # of the samples behind accepted updates
     population: Estimate | None
     ratio: Estimate | None  # of those two, seed by seed
@@ -31,6 +35,8 @@ class LabelShare:
 
 @dataclass(frozen=True)
 class Cell:
+    """Groups the runs that differ only in their seed, and estimates their means."""
+
     scenario: str
     levels: dict[str, str]
     runs: list[Run]
@@ -59,14 +65,14 @@ class Cell:
 
     @property
     def tries(self) -> int:
-        """The seeds that ran to their end, and so could have reached a target."""
+        """Counts the seeds that ran to their end, and so could have reached a target."""
         return len(self.counted) + self.caveats["diverged"]
 
     def time_of_those_reaching(self, accuracy: float | None) -> Estimate | None:
         return estimate(run.time_to_s(accuracy) for run in self.runs)
 
     def time_to(self, accuracy: float | None) -> Estimate | None:
-        """None unless every seed got there, since the others' mean would flatter."""
+        """Estimates the time to an accuracy, if every seed got there. A mean of only some would flatter."""
         found = self.time_of_those_reaching(accuracy)
         return found if found and found.count == self.tries else None
 
@@ -85,7 +91,7 @@ class Cell:
         ]
 
     def counts(self) -> dict[str, NDArray[np.float64]]:
-        """By kind, each round's mean over seeds. Empty if no run counts."""
+        """Returns each round's mean count of devices, by kind. It is empty if no run counts."""
         if not (seeds := [result.counts for result in self._results]):
             return {}
         rounds = min(len(each.online) for each in seeds)
@@ -108,7 +114,7 @@ class Cell:
 
 
 def count_caveats(runs: Collection[Run]) -> dict[str, int]:
-    """How many bear each of `MARKS`."""
+    """Counts the runs that have each caveat in `MARKS`."""
     states, counted = [run.state for run in runs], [run for run in runs if run.has_ended_well]
     return {
         "diverged": states.count("diverged"),

@@ -1,4 +1,4 @@
-"""Figures of a measure against the factors, and of the factors' importances."""
+"""Plots a measure against the factors, and the factors' importances."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ Points = dict[str, dict[str, Point]]  # by legend entry, then by tick
 
 
 def effect(section: Section, view: View, measure: str, normalised: bool) -> Figure | None:
-    """None if no cell has that measure."""
+    """Plots one measure in each of the view's panels. Returns None if no cell has that measure."""
     point = _point_maker(section, view, measure, normalised)
     plots = [
         {name: {tick: point(cells) for tick, cells in ticks.items()} for name, ticks in panel.series.items()}
@@ -77,7 +77,7 @@ def _estimates(plot: Points) -> list[Estimate]:
 
 
 def _limits(estimates: Sequence[Estimate], scale: float) -> tuple[float, float]:
-    """An interval of two seeds can be vast, so it may run off the panel. The foot is kept for marks."""
+    """Returns the y-limits, with room for marks below. Two seeds' interval can be vast, so it may be cut."""
     least, most = min(each.mean for each in estimates), max(each.mean for each in estimates)
     reach = max(0.5 * (most - least), 0.1 * abs(most)) or 1
     low = max(min(each.mean - (each.margin or 0) for each in estimates), least - reach, min(0, least))
@@ -90,7 +90,7 @@ def _limits(estimates: Sequence[Estimate], scale: float) -> tuple[float, float]:
 def _laid_out(
     panels: Sequence[Panel], looks: Mapping[str, canvas.Look]
 ) -> tuple[Figure, list[tuple[Axes, bool]]]:
-    """Panels flow into rows, and one with many levels is wider. Each comes with whether it starts a row."""
+    """Places panels in rows, wider if they have many levels. Each comes with whether it starts a row."""
     rows: list[list[Panel]] = [[]]
     for panel in panels:
         room = (row for row in rows if sum(map(_span, row)) + _span(panel) <= _COLUMNS)

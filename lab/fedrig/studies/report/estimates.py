@@ -1,4 +1,4 @@
-"""A mean with its 95% interval."""
+"""Estimates a mean with its 95% interval."""
 
 import math
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ from scipy.special import stdtrit
 
 @dataclass(frozen=True)
 class Estimate:
+    """Holds the mean of `count` values, with its 95% interval if it has one."""
+
     mean: float
     margin: float | None  # half the interval's width; None where there is no interval
     count: int
@@ -29,7 +31,7 @@ def mean_of(values: Iterable[float | None]) -> float | None:
 
 
 def estimate(values: Iterable[float | None]) -> Estimate | None:
-    """Student's interval, of the values that are known."""
+    """Returns the mean of the values that are not None, with Student's interval."""
     known = [value for value in values if value is not None]
     if (mean := mean_of(known)) is None:
         return None

@@ -1,4 +1,4 @@
-"""Which figures a section gets, what their captions say, and their files."""
+"""Chooses the figures and captions of each experiment in a study's report, and saves the figures."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +20,8 @@ _OWN_FILE = re.compile(rf"\d+-[\w-]*-({_KINDS}|importances)\.(png|pdf)")
 
 @dataclass(frozen=True)
 class SavedFigure:
+    """Names a figure's PNG file, with the title and caption that the page gives it."""
+
     kind: str
     title: str
     caption: str
@@ -30,7 +32,7 @@ class SavedFigure:
 def write_figures(
     sections: Sequence[Section], analyses: Mapping[str, Analysis], folder: Path
 ) -> dict[str, list[SavedFigure]]:
-    """By experiment. Each is a PNG, with a PDF beside it."""
+    """Saves each figure as a PNG with a PDF beside it, and returns the figures by experiment."""
     for path in list(folder.iterdir()):
         if _OWN_FILE.fullmatch(path.name):
             path.unlink()  # an earlier report's would pass for this one's
@@ -85,7 +87,7 @@ def _figures(section: Section, analysis: Analysis) -> Iterator[tuple[str, str, s
 
 
 def _effects(section: Section) -> Iterator[tuple[str, bool]]:
-    """Measures, each with whether it is normalised."""
+    """Yields the measures to plot, each with whether it is normalised."""
     scores = {"accuracy": ("accuracy", "jain"), "loss": ("loss",)}.get(section.headline, ())
     for measure in scores:
         has_ratios = section.baseline.mean(measure, normalised=True) is not None

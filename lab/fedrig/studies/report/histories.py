@@ -1,4 +1,4 @@
-"""Figures of what happened within the featured cells' runs: scores and counts by round, and labels."""
+"""Plots what happened within the featured cells' runs: scores and counts by round, and label shares."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -111,7 +111,7 @@ def _figure(section: Section, cells: Sequence[Cell]) -> tuple[Figure, Series]:
 def _plot(
     axes: Axes, lines: Sequence[tuple[Sequence[float], Sequence[Estimate | None], canvas.Look]], scale: float
 ) -> None:
-    """The means set the scale, since an interval of two seeds can be vast."""
+    """Draws lines with their intervals. The means set the scale, since two seeds' interval can be vast."""
     bands = []
     for places, found, look in lines:
         means = scale * np.array([each.mean if each else None for each in found], dtype=float)
@@ -126,6 +126,6 @@ def _plot(
 
 
 def _marked(axes: Axes, points: Sequence[object]) -> tuple[int, int]:
-    """The first point with a marker, and the step. Lines take turns, so that one cannot hide another."""
+    """Returns a line's first marked point and the step. Lines take turns, so that none hides another."""
     step = max(1, len(points) // 6) if len(points) > 12 else 1
     return len(axes.lines) * max(1, step // 4) % step, step

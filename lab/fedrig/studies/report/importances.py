@@ -1,4 +1,4 @@
-"""fANOVA: the share of a score's variance that each factor explains alone."""
+"""Runs fANOVA, which finds the share of a score's variance that each factor explains alone."""
 
 import warnings
 from collections import defaultdict
@@ -24,6 +24,8 @@ _RESAMPLE_TREES, _RESAMPLE_LEAVES = (2, 8), 800
 
 @dataclass(frozen=True)
 class Share:
+    """Holds the share of the variance that one factor explains, with its 95% interval."""
+
     factor: str
     share: float
     low: float
@@ -32,6 +34,8 @@ class Share:
 
 @dataclass(frozen=True)
 class Importances:
+    """Holds every factor's share for one measure, and how many runs were used and left out."""
+
     measure: str
     shares: list[Share]  # the largest first
     runs: int
@@ -41,6 +45,8 @@ class Importances:
 
 @dataclass
 class Analysis:
+    """Holds one experiment's importances for each measure, with remarks for the reader."""
+
     found: list[Importances] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # why there are none, or how to read them
 
@@ -96,7 +102,7 @@ def _add(analysis: Analysis, section: Section, runs: Sequence[Run], measure: str
 
 
 def _ranks(section: Section, runs: Sequence[Run]) -> list[tuple[str, list[int]]]:
-    """Each factor that varies among `runs`, with every run's rank among the levels that occur."""
+    """Returns each factor that varies among `runs`, with every run's rank among the levels that occur."""
     columns = []
     for factor in section.factors:
         labels = [run.trial.levels[factor] for run in runs]
@@ -111,7 +117,7 @@ def _ranks(section: Section, runs: Sequence[Run]) -> list[tuple[str, list[int]]]
 
 
 def _draws(section: Section, runs: Sequence[Run]) -> list[list[int]]:
-    """The rows that chance gave together. A random design draws a combination with all its runs."""
+    """Groups the rows to resample together. A random design draws a combination with all its runs."""
     draws: defaultdict[object, list[int]] = defaultdict(list)
     for row, run in enumerate(runs):
         draws[tuple(run.trial.levels.values()) if section.plan.design == "random" else row].append(row)
@@ -121,7 +127,7 @@ def _draws(section: Section, runs: Sequence[Run]) -> list[list[int]]:
 def shares(
     names: Sequence[str], ranks: NDArray[np.int64], values: NDArray[np.float64], draws: Sequence[list[int]]
 ) -> list[Share]:
-    """`ranks` has a row for each value, and a column for each name. The 95% intervals resample `draws`."""
+    """Returns each name's share. `ranks` has a column for each name, and the intervals resample `draws`."""
     # scikit-learn does not split a node whose variance is near zero in absolute terms.
     values, levels = (values - values.mean()) / values.std(), ranks.max(axis=0) + 1
     best = _fanova(ranks, values, levels, _TREES, _SEED)

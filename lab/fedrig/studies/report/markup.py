@@ -1,4 +1,4 @@
-"""HTML in which text stays text unless it is built here."""
+"""Builds HTML, and escapes every text that was not itself built here."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -7,7 +7,7 @@ from fedrig.terminal import printable
 
 
 class Html(str):
-    """Markup, as opposed to text."""
+    """Marks a string as HTML, so that `tag` does not escape it."""
 
 
 def tag(name: str, *children: str, css: str = "", **attributes: str) -> Html:
@@ -18,7 +18,7 @@ def tag(name: str, *children: str, css: str = "", **attributes: str) -> Html:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Html:
-    """The first `text_columns` are words, and the rest are numbers."""
+    """Builds a table whose first `text_columns` hold words, and whose other columns hold numbers."""
 
     def row(kind: str, cells: Sequence[str]) -> Html:
         return tag(

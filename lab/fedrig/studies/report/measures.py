@@ -1,4 +1,4 @@
-"""How each measure is named and scaled for a reader."""
+"""Gives each measure its name and unit in a study's report."""
 
 from fedrig.studies.report.sections import Section
 
@@ -15,7 +15,7 @@ NAMES = {
 
 
 def titled(section: Section, measure: str, normalised: bool = False) -> tuple[str, float]:
-    """A title with its unit, and what turns a stored value into that unit."""
+    """Returns a title with its unit, and the factor that turns a stored value into that unit."""
     name = NAMES[measure]
     if normalised:
         return f"{name} ÷ baseline", 1

@@ -1,4 +1,4 @@
-"""`report.html`: one file, with no script, in the style of a run's page."""
+"""Builds a study's `report.html` as one file with no script, in the style of a run's page."""
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""One trial's scores, as they are and as ratios to its baseline's."""
+"""Scores each trial of a study, and divides its scores by those of its baseline."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -16,6 +16,8 @@ MEASURES = (*NORMALISED, *(f"{kind}_per_round" for kind in COUNTED))
 
 @dataclass(frozen=True)
 class Run:
+    """Holds one trial with its result, its scores, and their ratios to the baseline's."""
+
     trial: Trial
     result: Result | None
     scores: dict[str, float]  # by measure; one that the run lacks is absent
@@ -32,7 +34,7 @@ class Run:
 
     @property
     def has_ended_well(self) -> bool:
-        """Only such runs count in means."""
+        """Says whether the run finished without diverging. Only such runs count in means."""
         return self.state == "finished"
 
     @property
@@ -50,7 +52,7 @@ class Run:
         return replace(self, ratios=ratios, is_baseline=self.trial.run_id == baseline.trial.run_id)
 
     def time_to_s(self, accuracy: float | None) -> float | None:
-        """The device time of the first evaluation that is as good. A run that diverges never gets there."""
+        """Returns the device time at which the run first had that accuracy. A diverged run never has it."""
         if accuracy is None or self.result is None or not self.has_ended_well:
             return None
         return next((e.time_s for e in self.result.evaluations if (e.accuracy or 0) >= accuracy), None)

@@ -1,4 +1,4 @@
-"""A section: the cells of one experiment, and what they are set against."""
+"""Groups a study's runs into one section of the report for each experiment."""
 
 import math
 from collections import defaultdict
@@ -17,6 +17,8 @@ DEFAULT_TARGET_SHARE = 0.9  # of the baseline's mean accuracy
 
 @dataclass(frozen=True)
 class Section:
+    """Holds the cells of one experiment, with its baseline, factors and target accuracy."""
+
     name: str
     plan: Plan
     cells: list[Cell]
@@ -35,12 +37,12 @@ class Section:
 
     @property
     def is_crossed(self) -> bool:
-        """Whether each cell but the baseline has a level of every factor."""
+        """Says whether each cell but the baseline has a level of every factor."""
         return self.plan.design != "one_at_a_time" and bool(self.factors)
 
     @cached_property
     def design(self) -> list[Cell]:
-        """Without the baseline, where that was only added to normalise by."""
+        """Lists the cells, without a baseline that was only added to normalise by."""
         return [cell for cell in self.cells if cell.levels or not self.is_crossed]
 
     @cached_property
@@ -49,7 +51,7 @@ class Section:
 
     @cached_property
     def measures(self) -> set[str]:
-        """Those that some run has."""
+        """Names the measures that at least one run has."""
         return {measure for run in self.runs for measure in run.scores}
 
     @property
@@ -67,12 +69,12 @@ class Section:
 
     @cached_property
     def time_unit(self) -> tuple[str, float]:
-        """Its name, and its seconds."""
+        """Gives the name of the unit that suits the median run's time, and the seconds in that unit."""
         times_s = sorted(run.scores["device_time_s"] for run in self.runs if run.scores)
         return time_unit(times_s[len(times_s) // 2] if times_s else 0)
 
     def levels(self, factor: str) -> list[str]:
-        """Numbers in rising order, and names as they were written."""
+        """Returns a factor's levels: numbers in rising order, and names in the order of the file."""
         labels = self.factors[factor]
         return sorted(labels, key=float) if self.is_numeric(factor) else labels
 
@@ -80,7 +82,7 @@ class Section:
         return all(as_number(label) is not None for label in self.factors[factor])
 
     def has_no_effect(self, factor: str) -> bool:
-        """Whether, with all else equal, its levels gave the very same runs. Random designs have few pairs."""
+        """Returns whether all levels gave the same runs, all else equal. A random design cannot tell."""
         outcomes: defaultdict[object, list[object]] = defaultdict(list)
         for run in self.runs:
             trial = run.trial

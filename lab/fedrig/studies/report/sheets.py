@@ -1,4 +1,4 @@
-"""The study as CSV. Accuracies and shares are fractions, and a cell is empty where there is no figure."""
+"""Writes a study's CSV files. Accuracies and shares are fractions, and an unknown figure is left empty."""
 
 import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -52,7 +52,7 @@ def _write(path: Path, header: Sequence[str], rows: Iterable[Row]) -> Path:
 
 
 def _label(label: str | None) -> object:
-    """A plain number stays one, so that it can be plotted. `007` and `1e3` are names."""
+    """Turns a plain number's label into a number, so that it can be plotted. `007` and `1e3` stay names."""
     if label is None or (number := as_number(label)) is None or f"{number:.12g}" != label:
         return label
     return int(number) if number.is_integer() else number

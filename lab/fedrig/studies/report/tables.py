@@ -1,4 +1,4 @@
-"""The page's tables."""
+"""Builds the HTML tables of a study's page."""
 
 import json
 import math
@@ -88,12 +88,12 @@ def _number(found: Estimate, scale: float, decimals: int | None, remark: str) ->
 
 
 def _decimals(value: float) -> int:
-    """For three digits."""
+    """Returns the decimals that give `value` three significant digits."""
     return max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
 
 
 def settings_table(settings: Mapping[str, Any]) -> Html:
-    """A title stays the same whatever --set has changed, so the main keys are always in view."""
+    """Builds the folded table of settings. The main keys stay in view, since --set may have changed them."""
     shown = {}
     for name, value in settings.items():
         for key, each in value.items() if isinstance(value, dict) else [("", value)]:

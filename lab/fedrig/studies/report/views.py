@@ -1,4 +1,4 @@
-"""Which cells each figure sets side by side."""
+"""Chooses which cells each of a study's figures sets side by side."""
 
 import math
 from collections import defaultdict
@@ -14,6 +14,8 @@ _MOST_COLOURS, _MOST_PANELS, _MOST_FEATURED = 7, 12, 13
 
 @dataclass(frozen=True)
 class Panel:
+    """Describes one plot of a figure: the ticks on its axis, and the cells behind each point."""
+
     title: str
     axis: str
     ticks: list[str]
@@ -24,6 +26,8 @@ class Panel:
 
 @dataclass(frozen=True)
 class View:
+    """Holds the panels of an experiment's figures, and the cells whose rounds are drawn in full."""
+
     panels: list[Panel]
     featured: list[Cell]  # those whose rounds and labels are drawn
     why_featured: str
@@ -60,7 +64,7 @@ def _factor(section: Section, factor: str) -> Panel:
 
 
 def _grid(section: Section) -> View | None:
-    """One factor along the axis, one as colours, and a panel for each mix of the rest. None if too many."""
+    """Puts one factor on the axis, one in colours and the rest in panels. Too many panels give None."""
     sizes = {factor: len(labels) for factor, labels in section.factors.items()}
     along = max(sizes, key=lambda name: (sizes[name] > 1, section.is_numeric(name), sizes[name]))
     rest = [name for name in sizes if name != along and sizes[name] > 1]
