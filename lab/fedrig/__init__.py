@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fedrig_core.context import Context
     from fedrig_core.learning.training import LocalProblem, Trained
     from fedrig_core.learning.weights import Weights
+    from fedrig_core.selection.selector import Observation, SelectionContext, Selector
     from fedrig_core.user_code.task import Task
 
 __all__ = [
@@ -28,8 +29,11 @@ __all__ = [
     "FedrigError",
     "InputError",
     "LocalProblem",
+    "Observation",
     "Reply",
     "Run",
+    "SelectionContext",
+    "Selector",
     "ServerOptimizer",
     "StalenessRule",
     "State",
@@ -47,6 +51,7 @@ _HOMES = {
     **dict.fromkeys(("Broadcast", "FedAvg", "Reply", "State", "Update"), "fedrig_core.algorithms.fedavg"),
     **dict.fromkeys(("LocalProblem", "Trained"), "fedrig_core.learning.training"),
     **dict.fromkeys(("Combiner", "WeightedMove"), "fedrig_core.aggregation.combiners"),
+    **dict.fromkeys(("Observation", "SelectionContext", "Selector"), "fedrig_core.selection.selector"),
     "ServerOptimizer": "fedrig_core.aggregation.optimizers",
     "StalenessRule": "fedrig_core.aggregation.staleness",
     "Weights": "fedrig_core.learning.weights",
