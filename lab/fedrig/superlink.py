@@ -11,7 +11,8 @@ from flwr.serverapp import Grid, ServerApp
 from fedrig.data import prepare
 from fedrig.launch.common import Request
 from fedrig_client.app import app as fedrig_client
-from fedrig_core.errors import ExperimentError, InputError
+from fedrig_core.errors import InputError
+from fedrig_core.experiment.compatibility import Candidate
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import one_thread
 
@@ -32,11 +33,7 @@ def server_app(folder: Path) -> ServerApp:
         request = _request_of(context)
         with request.blamed():
             experiment = _experiment_of(request, folder)
-            if experiment.has_flower_app or experiment.flower.strategy:
-                raise ExperimentError(
-                    "on a SuperLink, fedrig runs its own strategies and client. Give your Flower code to "
-                    "'flwr run' itself, or to 'fedrig run'."
-                )
+            Candidate(experiment, "superlink").check()
             federation = request.federation(experiment, networked=True)
             check_simulable(federation)
             run_and_report(

@@ -12,8 +12,8 @@ from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.experiment.files import load_experiment
 from fedrig_core.experiment.ignored_keys import ALWAYS_USED, RULES, ignored_keys
 from fedrig_core.experiment.resolve import resolve
-from fedrig_core.experiment.run_setup import RunSetup, values_by_key
-from fedrig_core.experiment.schema import Experiment
+from fedrig_core.experiment.run_setup import RunSetup
+from fedrig_core.experiment.schema import Experiment, values_by_key
 from fedrig_core.record.events import Evaluated, RoundEnded, TaskEnded
 from fedrig_core.resources import shipped
 from tests.runs import events_of, summary_of

@@ -158,7 +158,6 @@ def test_a_replay_gives_the_same_model(rig):
     [
         ("algorithm.buffer=5", "there are 4"),
         ("round.over_select=2", "round.over_select is for rounds that have a cohort"),
-        ("round.selection=oort", "round.selection is for"),
         ("flower.strategy=FedAdam", "whole rounds"),
         ("fleet.boards=pi", "one thing at a time"),
     ],

@@ -1,9 +1,11 @@
 """Reading an experiment from a preset or a file, with overrides, and writing it back whole."""
 
+import copy
 import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,13 @@ import tomli_w
 
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError, suggest
-from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.choices import PART_KEYS, replace_paths
+from fedrig_core.experiment.compatibility import Candidate
 from fedrig_core.experiment.flower_app import copy_app
-from fedrig_core.experiment.schema import Experiment
+from fedrig_core.experiment.schema import Experiment, UncheckedExperiment
 from fedrig_core.resources import shipped
 from fedrig_core.user_code.data_manifest import digests
-from fedrig_core.user_code.lookup import copy_algorithm, copy_task
+from fedrig_core.user_code.lookup import copy_code, copy_task, path_of
 from fedrig_core.userfiles import MAX_TOML_DEPTH, expand_home, parse_toml, read_toml, validate
 
 FILE_NAME = "experiment.toml"
@@ -38,6 +41,8 @@ def load_experiment(source: str, overrides: Sequence[str] = ()) -> Experiment:
         given = [flag for name, flag in flags.items() if _lies_in(name, key) or _lies_in(key, name)]
         return given[-1] if given else origin
 
+    # The table speaks first, or a user would be told to mend a key that is refused in any case.
+    Candidate(validate(UncheckedExperiment, values, source_of)).check(source_of(""))
     return validate(Experiment, values, source_of)
 
 
@@ -52,25 +57,28 @@ def load_values(source: str) -> dict[str, Any]:
 def save_experiment(experiment: Experiment, folder: Path) -> dict[str, Any]:
     """Write and return every key, and copy the files named, so that `folder` alone can repeat the run."""
     values = experiment.model_dump(exclude_none=True)
-    population = values["population"]
+    inputs, profile_numbers = folder / "inputs", count(1)
+    part_folders: dict[Path, str] = {}  # parts that share a file share its copy, and so its variables
 
-    def keep(source: str, name: str) -> str:
-        (folder / "inputs").mkdir(exist_ok=True)
-        shutil.copyfile(source, folder / "inputs" / name)
-        return f"inputs/{name}"
+    def copy_input(key: str, name: str) -> str:
+        if key == "task" and experiment.has_flower_app:
+            return f"inputs/{copy_app(Path(name), inputs)}"
+        if key == "task":
+            return f"inputs/task/{copy_task(experiment, inputs / 'task')}"
+        if key in PART_KEYS:
+            subfolder = part_folders.setdefault(path_of(name), key.removesuffix(".name").rpartition(".")[2])
+            return f"inputs/{subfolder}/{copy_code(name, inputs / subfolder)}"
+        if key == "population.profiles":
+            copy_name = f"profiles-{next(profile_numbers)}.toml"
+        elif experiment.population.follows_trace:
+            copy_name = f"trace{Path(name).suffix}"
+        else:
+            return name
+        inputs.mkdir(exist_ok=True)
+        shutil.copyfile(name, inputs / copy_name)
+        return f"inputs/{copy_name}"
 
-    if experiment.population.follows_trace and names_a_file(population["trace"]):
-        population["trace"] = keep(population["trace"], f"trace{Path(population['trace']).suffix}")
-    population["profiles"] = [
-        keep(source, f"profiles-{number}.toml") for number, source in enumerate(population["profiles"], 1)
-    ]
-    if experiment.has_flower_app:
-        values["task"] = f"inputs/{copy_app(Path(experiment.task), folder / 'inputs')}"
-    elif experiment.has_own_task:
-        values["task"] = f"inputs/task/{copy_task(experiment, folder / 'inputs' / 'task')}"
-    if names_a_file(experiment.algorithm.name):
-        name = copy_algorithm(experiment, folder / "inputs" / "algorithm")
-        values["algorithm"]["name"] = f"inputs/algorithm/{name}"
+    replace_paths(values, copy_input)
     replace_file(folder / FILE_NAME, tomli_w.dumps(values).encode())
     return values
 
@@ -135,17 +143,12 @@ def _parse(text: str, override: str) -> Any:
 
 
 def anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    def anchored(name: Any) -> Any:
-        # A file written on Windows is read on Linux, inside the container.
-        return str(folder / expand_home(name.replace("\\", "/"))) if isinstance(name, str) else name
+    """Makes the paths among `values` start at `folder`. A Windows path may be read in a Linux container."""
+    replace_paths(values, lambda key, name: str(folder / expand_home(name.replace("\\", "/"))))
 
-    algorithm, population = (
-        each if isinstance(each, dict) else {} for each in map(values.get, ("algorithm", "population"))
-    )
-    for table, key in ((values, "task"), (algorithm, "name"), (population, "trace")):
-        if isinstance(name := table.get(key), str) and names_a_file(name):
-            table[key] = anchored(name)
-    if profiles := population.get("profiles"):
-        population["profiles"] = [
-            anchored(name) for name in (profiles if isinstance(profiles, list) else [profiles])
-        ]
+
+def without_folders(values: dict[str, Any]) -> dict[str, Any]:
+    """Returns a copy of an experiment's `values` in which files have only their names."""
+    values = copy.deepcopy(values)
+    replace_paths(values, lambda key, name: Path(name).name)
+    return values

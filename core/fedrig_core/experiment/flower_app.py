@@ -15,7 +15,7 @@ from fedrig_core.experiment.flower import Scalar, flatten
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.user_code.data_manifest import copy_files
 from fedrig_core.user_code.packages import clashing_version, is_needed, own_version
-from fedrig_core.userfiles import read_toml, validate
+from fedrig_core.userfiles import read_toml
 
 PROJECT_FILE = "pyproject.toml"
 ROUNDS_KEY = "num-server-rounds"  # the name that Flower's templates use
@@ -23,7 +23,6 @@ MAX_APP_BYTES, MAX_APP_FILES = 2 * 10**9, 100_000
 # Of an environment, or of an earlier run or study.
 _MARKS_OF_STRANGERS = ("pyvenv.cfg", "conda-meta", "events.jsonl", "study.json")
 BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
-_NO_SAY = "has no effect on a Flower app, which"
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,6 @@ def read_app(folder: Path) -> FlowerApp:
 
 def resolve_app(experiment: Experiment) -> Experiment:
     app, flower = read_app(Path(experiment.task)), experiment.flower
-    _refuse_idle_keys(experiment)
     for key in flower.config:
         if key not in app.config:
             mend = suggest(key, app.config) if app.config else "Add it there."
@@ -101,13 +99,8 @@ def resolve_app(experiment: Experiment) -> Experiment:
         raise ExperimentError(
             f"flower.config.{ROUNDS_KEY} differs from rounds. Set rounds alone: the app gets it."
         )
-    values = experiment.model_dump()
-    values.update(model="app", rounds=rounds)
-    values["round"]["select"], values["flower"]["config"] = experiment.select, overrides
-    try:
-        return validate(Experiment, values, lambda key: "")  # now that data.devices counts as given
-    except InputError as error:
-        raise ExperimentError(str(error).removeprefix(": ")) from error
+    flower = flower.model_copy(update={"config": overrides})
+    return experiment.model_copy(update={"model": "app", "rounds": rounds, "flower": flower})
 
 
 def run_config(app: FlowerApp, experiment: Experiment) -> dict[str, Scalar]:
@@ -146,23 +139,3 @@ def _walk(folder: Path, leave_out: Path | None) -> Iterator[Path]:
         folders[:] = [name for name in folders if is_the_apps(Path(parent, name))]
         # Hidden files stay behind, since a run's folder gets shared and a .env holds secrets.
         yield from filter(Path.is_file, (Path(parent, name) for name in names if not name.startswith(".")))
-
-
-def _refuse_idle_keys(experiment: Experiment) -> None:
-    plain = Experiment(task="digits")
-    for table, reason in {
-        "training": "trains in its own way. Its own settings go under [flower.config]",
-        "algorithm": "brings its own strategy. flower.strategy replaces that",
-        "data": "loads its own data, by partition-id",
-        "table": "loads its own data, by partition-id",
-    }.items():
-        for key, value in getattr(experiment, table):
-            if key != "devices" and value != getattr(getattr(plain, table), key):
-                raise ExperimentError(f"{table}.{key} {_NO_SAY} {reason}.")
-    if experiment.model not in (None, "app"):
-        raise ExperimentError(f"model {_NO_SAY} brings its own.")
-    if experiment.round.partial_work == "accept":
-        raise ExperimentError(
-            'round.partial_work = "accept" needs training that can stop between steps, which a Flower app\'s '
-            'cannot. Use "drop" or "wait".'
-        )

@@ -4,6 +4,7 @@ from fedrig_core.boards.places import newcomers
 from fedrig_core.data.prepared import data_root, open_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.choices import PART_WORDS, names_a_file, value_of
+from fedrig_core.experiment.compatibility import Candidate
 from fedrig_core.experiment.flower_app import resolve_app
 from fedrig_core.experiment.schema import Data, Experiment
 from fedrig_core.tasks.base import LearningTask
@@ -12,10 +13,21 @@ from fedrig_core.userfiles import validate
 
 
 def resolve(experiment: Experiment) -> Experiment:
-    """This reads the user's own files, and prepares their data."""
+    """Returns the experiment with its defaults filled in. This reads the user's files and data."""
     _check_words(experiment)
-    if experiment.has_flower_app:
-        return resolve_app(experiment)
+    Candidate(experiment).check()
+    is_app = experiment.has_flower_app
+    values = (resolve_app(experiment) if is_app else _resolve_task(experiment)).model_dump()
+    values["round"]["select"] = experiment.round.select or values["data"]["devices"]
+    try:
+        resolved = validate(Experiment, values, lambda key: "")  # now that the number of devices is known
+    except InputError as error:
+        raise ExperimentError(str(error).removeprefix(": ")) from error
+    Candidate(resolved, algorithm=find_algorithm(resolved)).check()
+    return resolved
+
+
+def _resolve_task(experiment: Experiment) -> Experiment:
     if idle := [key for key in ("config", "slowdown", "accuracy_metric") if getattr(experiment.flower, key)]:
         raise ExperimentError(f"flower.{idle[0]} is for a Flower app, and task names no app's folder.")
     forget_files()
@@ -23,29 +35,13 @@ def resolve(experiment: Experiment) -> Experiment:
     model = experiment.model or next(iter(task.models))
     if model not in task.models:
         raise ExperimentError(f"model = '{model}' is unknown for {task.name}. {suggest(model, task.models)}")
-    experiment = experiment.model_copy(update={"model": model, "data": _data(experiment, task)})
-    if find_algorithm(experiment).needs_everyone:
-        _check_takes_everyone(experiment)
-    values = experiment.model_dump()
-    values["round"]["select"] = experiment.select
-    try:
-        return validate(Experiment, values, lambda key: "")  # now that the number of devices is known
-    except InputError as error:
-        raise ExperimentError(str(error).removeprefix(": ")) from error
+    return experiment.model_copy(update={"model": model, "data": _data(experiment, task)})
 
 
 def _check_words(experiment: Experiment) -> None:
     for key, words in PART_WORDS.items():
         if (name := value_of(experiment, key)) not in (None, *words) and not names_a_file(name):
             raise ExperimentError(f"{key} = '{name}' is unknown. {suggest(name, [*words, 'FILE.py:Name'])}")
-
-
-def _check_takes_everyone(experiment: Experiment) -> None:
-    rule = f"{experiment.algorithm.name} trains every device in every round."
-    if experiment.select < experiment.data.devices:
-        raise ExperimentError(f"{rule} Set round.select = {experiment.data.devices}, or use fedpd.")
-    if experiment.round.adapt_min_select or experiment.round.selection != "uniform":
-        raise ExperimentError(f"{rule} Remove round.adapt_min_select and round.selection, or use fedpd.")
 
 
 def _data(experiment: Experiment, task: LearningTask) -> Data:

@@ -4,29 +4,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.devices.profiles import Profiles, default_links, load_profiles
-from fedrig_core.experiment.choices import PART_KEYS, names_a_file, value_of
-from fedrig_core.experiment.schema import Experiment
+from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.compatibility import Platform
+from fedrig_core.experiment.schema import Experiment, changed_values
 from fedrig_core.user_code.lookup import find_algorithm, kept_data, path_of
 from fedrig_core.user_code.source import MAX_SOURCE_BYTES, load_source
-from fedrig_core.userfiles import Table, read_text
-
-# On a SuperLink, nodes train and the times are computed.
-Platform = Literal["simulator", "superlink", "network"]
-
-
-def values_by_key(experiment: Experiment) -> dict[str, Any]:
-    """Returns every value by its dotted key, such as `round.deadline_s`."""
-    found: dict[str, Any] = {}
-    for name, value in experiment:
-        found |= {f"{name}.{key}": each for key, each in value} if isinstance(value, Table) else {name: value}
-    return found
-
-
-_DEFAULTS = values_by_key(Experiment(task=""))
+from fedrig_core.userfiles import read_text
 
 
 @dataclass(frozen=True)
@@ -40,10 +27,9 @@ class RunSetup:
     samples_held: frozenset[int] = frozenset()  # the devices' numbers of training samples, if they are known
 
     def changed_values(self) -> dict[str, Any]:
-        """Returns the values that differ from their defaults. A saved experiment sets every key."""
-        values = values_by_key(self.experiment)
-        changed = {key: value for key, value in values.items() if value != _DEFAULTS[key]}
-        return changed | {f"flower.options.{key}": value for key, value in values["flower.options"].items()}
+        """Returns the values that differ from their defaults, with each of a strategy's options."""
+        options = {f"flower.options.{key}": value for key, value in self.experiment.flower.options.items()}
+        return changed_values(self.experiment) | options
 
     @cached_property
     def algorithm(self) -> type[Algorithm]:
@@ -126,7 +112,7 @@ class RunSetup:
 
     def own_part_reads(self, key: str) -> bool:
         """Returns whether a user's algorithm or other part names `key`, which may then count."""
-        names = filter(names_a_file, (value_of(self.experiment, each) or "" for each in PART_KEYS))
+        names = self.experiment.own_parts.values()
         files = [path for name in names for path in load_source(path_of(name)).files]
         code = "\n".join(read_text(path, MAX_SOURCE_BYTES) for path in files if path.suffix.lower() == ".py")
         by_name = rf"(?<!\bself)\.{key.rpartition('.')[2]}\b"

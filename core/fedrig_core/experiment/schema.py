@@ -16,12 +16,11 @@ from pydantic import (
     model_validator,
 )
 
-from fedrig_core.experiment.choices import Choice, names_a_file
+from fedrig_core.experiment.choices import PART_KEYS, Choice, names_a_file, value_of
 from fedrig_core.experiment.compression import CompressionSettings
 from fedrig_core.experiment.flower import FlowerSettings
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
-from fedrig_core.experiment.remedies import check_remedies
-from fedrig_core.experiment.rules import RoundRules
+from fedrig_core.experiment.rules import LEAST_ADAPTED_MIN_SELECT, RoundRules
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.userfiles import Format, Table
 
@@ -214,8 +213,18 @@ class Experiment(Table):
 
     @property
     def own_files(self) -> list[str]:
-        """The task and the algorithm, where they are the user's own."""
-        return [name for name in (self.task, self.algorithm.name) if names_a_file(name)]
+        """The task, the algorithm and the other parts, where they are the user's own."""
+        return [self.task] * self.has_own_task + list(self.own_parts.values())
+
+    @property
+    def own_parts(self) -> dict[str, str]:
+        """What each key that names a user's algorithm or other part is set to."""
+        return {key: name for key in PART_KEYS if names_a_file(name := value_of(self, key) or "")}
+
+    @property
+    def knows_devices(self) -> bool:
+        """Without `data.devices`, the user's own data decides, and all is checked again once it is read."""
+        return not self.has_own_task or "devices" in self.data.model_fields_set
 
     @property
     def has_flower_app(self) -> bool:
@@ -235,24 +244,14 @@ class Experiment(Table):
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         rules, population = self.round, self.population
-        # Without data.devices, the user's own data decides, and this is checked again once it is read.
-        knows_devices = not self.has_own_task or "devices" in self.data.model_fields_set
-        if knows_devices and self.select > self.data.devices:
+        if self.knows_devices:
+            self._check_counts()
+        if not self.fleet.boards and self.fleet.workers == 0:
+            raise ValueError("fleet.workers = 0 leaves nobody to train. Set it to 1 or more")
+        if rules.adapt_min_select and rules.min_select <= LEAST_ADAPTED_MIN_SELECT:
             raise ValueError(
-                f"round.select = {self.select} is more than the {self.data.devices} devices that exist. "
-                "Lower it, or raise data.devices"
-            )
-        if knows_devices and rules.min_select > self.select and not self.is_asynchronous:
-            raise ValueError(
-                f"round.min_select = {rules.min_select} is more than the {self.select} devices that a round "
-                "selects. Lower it, or raise round.select"
-            )
-        self._check_boards(knows_devices)
-        check_remedies(self, knows_devices)
-        if population.stragglers > 0 and self.has_flower_app:
-            raise ValueError(
-                "population.stragglers are slowed by epochs, which a Flower app keeps to itself. "
-                "Give a class a high flower.slowdown instead"
+                f"round.adapt_min_select lowers round.min_select as far as {LEAST_ADAPTED_MIN_SELECT}, and "
+                f"that is {rules.min_select} already. Raise it, or remove round.adapt_min_select"
             )
         if self.flower.options and not self.flower.strategy:
             raise ValueError("[flower.options] are those of a strategy. Name one in flower.strategy")
@@ -273,30 +272,63 @@ class Experiment(Table):
             raise ValueError(
                 "with round.window_s = 0, the trace stands still once too few are online. Set it above 0"
             )
-        if self.corruption.share and self.has_flower_app:
-            raise ValueError(
-                "[corruption] is done by fedrig's own client. Have your app spoil its updates itself"
-            )
         if self.training.nesterov and (self.training.optimizer != "momentum" or not self.training.momentum):
             raise ValueError('training.nesterov needs training.optimizer = "momentum" and a momentum above 0')
         return self
 
-    def _check_boards(self, knows_devices: bool) -> None:
-        fleet, emulated = self.fleet, self.emulated_devices
-        if not fleet.boards:
-            if fleet.workers == 0:
-                raise ValueError("fleet.workers = 0 leaves nobody to train. Set it to 1 or more")
-            return
-        if self.has_flower_app:
-            raise ValueError("fleet.boards run fedrig's own client, and not a Flower app's. Remove one")
-        if fleet.speed not in ("auto", 1):
-            raise ValueError("fleet.boards are real, and so is their time. Set fleet.speed = 1")
-        if knows_devices and emulated < 0:
+    def _check_counts(self) -> None:
+        """Checks the keys whose range depends on the number of devices."""
+        rules, fleet, devices, emulated = self.round, self.fleet, self.data.devices, self.emulated_devices
+        if self.select > devices:
+            raise ValueError(
+                f"round.select = {self.select} is more than the {devices} devices that exist. "
+                "Lower it, or raise data.devices"
+            )
+        if self.schedule == "cohorts" and rules.min_select > self.select:
+            raise ValueError(
+                f"round.min_select = {rules.min_select} is more than the {self.select} devices that a round "
+                "selects. Lower it, or raise round.select"
+            )
+        if self.schedule == "buffer" and (buffer := self.algorithm.buffer) > devices:
+            raise ValueError(
+                f"algorithm.buffer = {buffer} takes one update from each of {buffer} devices, and there are "
+                f"{devices}. Lower it, or raise data.devices"
+            )
+        if rules.over_select > 1 and self.select == devices:
+            raise ValueError(
+                f"round.over_select has nobody more to invite, as a round selects all {self.select} "
+                "devices. Lower round.select"
+            )
+        if emulated < 0:
             raise ValueError(
                 f"each of fleet.boards is a device. Set data.devices = {len(fleet.boards)} or more"
             )
-        if knows_devices and emulated > (DEFAULT_WORKERS if fleet.workers is None else fleet.workers):
+        if fleet.boards and emulated > (DEFAULT_WORKERS if fleet.workers is None else fleet.workers):
             raise ValueError(
                 f"fleet.boards take part in live runs, where each of the other {emulated} devices has a "
                 f"worker. Set fleet.workers = {emulated}, or lower data.devices"
             )
+
+
+class UncheckedExperiment(Experiment):
+    """Checks each key's own range, and none of the limits that one key puts on another."""
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        return self
+
+
+def values_by_key(experiment: Experiment) -> dict[str, Any]:
+    """Returns every value by its dotted key, such as `round.deadline_s`."""
+    found: dict[str, Any] = {}
+    for name, value in experiment:
+        found |= {f"{name}.{key}": each for key, each in value} if isinstance(value, Table) else {name: value}
+    return found
+
+
+_DEFAULTS = values_by_key(Experiment(task=""))
+
+
+def changed_values(experiment: Experiment) -> dict[str, Any]:
+    """Returns the values that differ from their defaults. A saved experiment sets every key."""
+    return {key: value for key, value in values_by_key(experiment).items() if value != _DEFAULTS[key]}

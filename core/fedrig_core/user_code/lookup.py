@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from fedrig_core import seeds
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
-from fedrig_core.algorithms.fedbuff import FedBuff
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
@@ -55,11 +54,6 @@ def find_algorithm(experiment: Experiment) -> type[Algorithm]:
             raise ExperimentError(f"algorithm.name = '{name}' is unknown. {suggest(name, ALGORITHMS)}")
         return ALGORITHMS[name]
     kind = find_class(name, Algorithm)
-    if issubclass(kind, FedBuff):
-        raise ExperimentError(
-            f"{kind.label} extends FedBuff, and your own algorithm runs in whole rounds, without a buffer. "
-            "Extend fedrig.FedAvg."
-        )
     for option, value in experiment.algorithm.options.items():
         if option not in kind.defaults:
             mend = suggest(option, kind.defaults) if kind.defaults else "Add it to the class's defaults."
@@ -100,10 +94,11 @@ def copy_task(experiment: Experiment, target: Path) -> str:
     return Path(experiment.task).name
 
 
-def copy_algorithm(experiment: Experiment, target: Path) -> str:
-    source = load_source(path_of(experiment.algorithm.name))
+def copy_code(name: str, target: Path) -> str:
+    """Copies "FILE.py:Name" with the files that it needs, and returns what names it inside `target`."""
+    source = load_source(path_of(name))
     copy_files(source.folder, source.files, target)
-    return Path(experiment.algorithm.name).name
+    return Path(name).name
 
 
 def path_of(name: str) -> Path:

@@ -13,9 +13,10 @@ from fedrig_core.boards.manifest import Form, Manifest
 from fedrig_core.data.prepared import Prepared, Samples, data_root, save_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.files import without_folders
 from fedrig_core.experiment.schema import Experiment, PopulationSettings
 from fedrig_core.user_code.data_manifest import copy_files
-from fedrig_core.user_code.lookup import copy_algorithm, find_task, kept_data, path_of
+from fedrig_core.user_code.lookup import copy_code, find_task, kept_data, path_of
 
 
 def pack_kits(
@@ -66,7 +67,7 @@ def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None =
     }
     (folder / manifest.FROZEN_FILE).write_bytes(safetensors.torch.save(frozen))
     if names_a_file(experiment.algorithm.name):
-        copy_algorithm(experiment, folder / manifest.ALGORITHM_FOLDER)
+        copy_code(experiment.algorithm.name, folder / manifest.ALGORITHM_FOLDER)
     kept = kept_data(experiment) if experiment.has_own_task else None
     inputs, targets = (Form(dtype=str(each.dtype), shape=each.shape[1:]) for each in (samples.x, samples.y))
     description = Manifest(
@@ -98,9 +99,8 @@ def _check(experiment: Experiment, name: str, own_data: str | None) -> None:
 
 def _portable(experiment: Experiment) -> Experiment:
     """Returns the experiment without this machine's paths. Only the server needs the population."""
-    algorithm = experiment.algorithm.model_copy(update={"name": Path(experiment.algorithm.name).name})
-    changes = {"task": Path(experiment.task).name, "algorithm": algorithm}
-    return experiment.model_copy(update={**changes, "population": PopulationSettings()})
+    portable = Experiment.model_validate(without_folders(experiment.model_dump()))
+    return portable.model_copy(update={"population": PopulationSettings()})
 
 
 def _copy_code(experiment: Experiment, name: str, folder: Path) -> list[str]:

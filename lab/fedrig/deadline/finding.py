@@ -7,6 +7,7 @@ from fedrig.deadline.search import Search
 from fedrig.deadline.trials import LONGEST_S, Trial, Trials, allows_partial_work
 from fedrig.terminal import ESTIMATED_STEP_TIMES, duration
 from fedrig_core.errors import ExperimentError, InputError
+from fedrig_core.experiment.compatibility import Candidate
 from fedrig_core.experiment.files import load_experiment, parse_override
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
@@ -74,39 +75,12 @@ def _load(source: str, overrides: Sequence[str]) -> Experiment:
         experiment = load_experiment(source, [*overrides, _ANY_DEADLINE])
     except InputError as error:
         raise InputError(str(error).replace(f" --set {_ANY_DEADLINE}", "")) from error
-    _check_has_a_deadline(experiment)
+    Candidate(experiment, "deadline").check()
     if any(parse_override(each)[0] == "fleet.timing_only" for each in overrides):
         return experiment
     # The user's own data is read in any case, and its devices' names may choose their traces.
     fleet = experiment.fleet.model_copy(update={"timing_only": not experiment.has_own_task})
     return experiment.model_copy(update={"fleet": fleet})
-
-
-def _check_has_a_deadline(experiment: Experiment) -> None:
-    rules = experiment.round
-    refusals = {
-        "a Flower app's times are known only by running it, so they cannot be simulated. Run it, and read "
-        "its tasks' times in the report.": experiment.has_flower_app,
-        "fleet.boards are real, and cannot be simulated. To draw those devices like the others, add "
-        "--set fleet.boards=none.": bool(experiment.fleet.boards),
-        "fedbuff has no rounds for clients to be on time in. Add --set algorithm.name=fedavg.": (
-            experiment.algorithm.name == "fedbuff"
-        ),
-        'with round.partial_work = "wait", no deadline stops a client. Add --set round.partial_work=drop.': (
-            rules.partial_work == "wait"
-        ),
-        "under the scenario U no deadline applies. Add --set population.scenario=DH, or BH, or H.": (
-            experiment.cutoff_s(1) is None
-        ),
-        "with round.over_select, a round closes before all who are on time have arrived. Add "
-        "--set round.over_select=1.": rules.over_select > 1,
-        "Oort selects by losses, and this search trains nothing. Add --set round.selection=uniform.": (
-            rules.selection == "oort"
-        ),
-    }
-    for refusal, applies in refusals.items():
-        if applies:
-            raise ExperimentError(refusal)
 
 
 def _why_never(experiment: Experiment, trials: Sequence[Trial], update_fraction: float) -> str:

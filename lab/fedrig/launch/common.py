@@ -10,6 +10,7 @@ from fedrig.launch import repetition, resumption
 from fedrig.terminal import Terminal
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import ExperimentError, InputError
+from fedrig_core.experiment.compatibility import Candidate, IncompatibleError
 from fedrig_core.experiment.files import load_experiment
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
@@ -51,22 +52,11 @@ class Request:
             self.begun or (self.resume and resumption.was_killed_at_start(self.out))
         ):
             check_unused(self.out)
-        if experiment.has_flower_app and (experiment.fleet.timing_only or not networked):
-            raise ExperimentError(
-                "a Flower app's times are known only by running it, so it cannot be simulated. "
-                "Use --on local or --on docker, without fleet.timing_only."
-            )
+        Candidate(experiment, "network" if networked else "simulator").check()
         if experiment.has_flower_app:
             from fedrig_server.flower.apps.federation import assemble_app  # the simulator does without Flower
 
             return assemble_app(experiment)
-        if experiment.fleet.boards and not networked:
-            raise ExperimentError(
-                "fleet.boards are real, and cannot be simulated. To draw those devices like the others, "
-                "add --set fleet.boards=none."
-            )
-        if experiment.fleet.timing_only and networked:
-            raise ExperimentError("fleet.timing_only is for the simulator. Add --on sim.")
         if not experiment.fleet.timing_only and not experiment.has_own_task:
             prepare(experiment.task, experiment.data.devices)
         federation = assemble(experiment, data_root())
@@ -89,5 +79,9 @@ class Request:
         try:
             with explained():
                 yield
+        except IncompatibleError as error:
+            if error.source:
+                raise
+            raise IncompatibleError(str(error), self.source) from error
         except ExperimentError as error:
             raise InputError(f"{self.source}: {error}") from error

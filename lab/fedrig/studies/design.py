@@ -11,16 +11,17 @@ from fedrig.studies import settings
 from fedrig.studies.definition import Factor, Study, StudyFile
 from fedrig.studies.execution import RunSpec
 from fedrig.studies.ignored import IgnoredInStudy
-from fedrig.studies.inputs import Inputs, refused_id, run_id, without_folders
+from fedrig.studies.inputs import Inputs, refused_id, run_id
 from fedrig.studies.records import Plan, Trial
 from fedrig.studies.settings import Settings
 from fedrig_core import seeds
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.choices import names_a_file
-from fedrig_core.experiment.files import load_values, parse_override
+from fedrig_core.experiment.compatibility import Platform
+from fedrig_core.experiment.files import load_values, parse_override, without_folders
 from fedrig_core.experiment.resolve import resolve
-from fedrig_core.experiment.run_setup import Platform, RunSetup, values_by_key
-from fedrig_core.experiment.schema import Experiment
+from fedrig_core.experiment.run_setup import RunSetup
+from fedrig_core.experiment.schema import Experiment, values_by_key
 from fedrig_core.userfiles import expand_home, validate
 
 MOST_TRIALS = 200_000
@@ -125,7 +126,7 @@ class _ExperimentPlanner:
 
     def _with_devices(self, experiment: Experiment) -> Experiment:
         """Fills in `data.devices` from the user's own data, where the experiment does not set it."""
-        if not experiment.has_own_task or "devices" in experiment.data.model_fields_set:
+        if experiment.knows_devices:
             return experiment
         if experiment.task not in self._devices:
             self._devices[experiment.task] = resolve(experiment).data.devices

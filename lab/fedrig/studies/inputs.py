@@ -1,6 +1,5 @@
 """What a run's result depends on, so that a stored result never passes for another run's."""
 
-import copy
 import hashlib
 import json
 import tempfile
@@ -9,10 +8,13 @@ from typing import Any
 
 from fedrig.data import prepare
 from fedrig_core.data.prepared import open_prepared
-from fedrig_core.experiment.files import input_digests, save_experiment
+from fedrig_core.experiment.choices import FILE_KEYS, value_of
+from fedrig_core.experiment.compatibility import Candidate
+from fedrig_core.experiment.files import input_digests, save_experiment, without_folders
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.user_code.data_manifest import digests
+from fedrig_core.user_code.lookup import find_algorithm
 
 _ID_DIGITS = 16
 _SAME_EVERYWHERE = ("digits", "mnist", "synthetic")  # the others are made from whatever files the user has
@@ -28,11 +30,12 @@ class Inputs:
         """Of the user's files, and of the prepared data."""
         if experiment.has_flower_app or not experiment.has_own_task:
             resolve(experiment)  # it checks more keys than those below, and here it reads no data
-        population = experiment.population
+        else:
+            Candidate(experiment, algorithm=find_algorithm(experiment)).check()
         shared = repr(
             (
-                (experiment.task, experiment.model, experiment.algorithm.name, experiment.table),
-                (population.follows_trace, population.trace, population.profiles),
+                [value_of(experiment, key) for key in FILE_KEYS],
+                (experiment.model, experiment.table, experiment.population.follows_trace),
                 (experiment.data.devices, experiment.fleet.timing_only, sorted(experiment.algorithm.options)),
             )
         )
@@ -42,7 +45,11 @@ class Inputs:
 
 
 def run_id(experiment: Experiment, inputs_digest: str, on: str) -> str:
-    """Keys at their defaults are left out, so that a release with more keys finds the same ids."""
+    """Returns the id of a run, which follows from its keys, the contents of its files, and where it runs.
+
+    Keys at their defaults are left out, so that a release with more keys finds the same ids. So are the
+    files' folders, so that a study can move.
+    """
     values = experiment.model_dump(exclude_defaults=True, exclude={"fleet": {"cores"}})
     values["data"] = experiment.data.model_dump(exclude_unset=True)  # some defaults depend on the task
     if experiment.has_flower_app and "rounds" in experiment.model_fields_set:
@@ -65,18 +72,6 @@ def _contents(experiment: Experiment) -> dict[str, Any]:
         if experiment.task not in _SAME_EVERYWHERE:
             contents["prepared files"] = [data.owner_names, digests(folder, folder.glob("[!.]*.npy"))]
     return contents
-
-
-def without_folders(values: dict[str, Any]) -> dict[str, Any]:
-    """A file whose content is digested needs only its name, so a study can move. An option keeps its path."""
-    values = copy.deepcopy(values)
-    algorithm, population = values.get("algorithm", {}), values.get("population", {})
-    for table, key in ((values, "task"), (algorithm, "name"), (population, "trace")):
-        if key in table:
-            table[key] = Path(table[key]).name
-    if "profiles" in population:
-        population["profiles"] = [Path(each).name for each in population["profiles"]]
-    return values
 
 
 def _sha256(value: Any) -> str:

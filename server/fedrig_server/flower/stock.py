@@ -172,15 +172,6 @@ def _aggregate(
 
 def _check_suits_own_client(name: str, strategy: Strategy, experiment: Experiment) -> None:
     subject, rules = f"flower.strategy = '{name}'", experiment.round
-    if name == "FedProx":
-        raise ExperimentError(f'{subject} only passes mu on. Set algorithm.name = "fedprox" in its place.')
-    if "ClientSide" in name or "Xgb" in name:
-        raise ExperimentError(
-            f"{subject} needs a ClientApp that is written for it, so it is for Flower apps."
-        )
-    halves = ("qfedavg",) if name == "QFedAvg" else ("fedavg", "fedprox")
-    if experiment.algorithm.name not in halves:
-        raise ExperimentError(f"{subject} needs algorithm.name = {' or '.join(halves)} on the devices.")
     if idle := [key for key in experiment.flower.options if key in _ONLY_FOR_APPS]:
         raise ExperimentError(
             f"flower.options.{idle[0]} is for Flower apps. Here [round] selects the devices."

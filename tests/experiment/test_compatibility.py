@@ -1,0 +1,229 @@
+"""The table of what cannot go together, and the page that shows it. Running this file rewrites that page."""
+
+import re
+import shlex
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+from fedrig.launch.common import Request
+from fedrig_core.algorithms import ALGORITHMS
+from fedrig_core.errors import InputError
+from fedrig_core.experiment.compatibility import CONFLICTS, Candidate, IncompatibleError
+from fedrig_core.experiment.files import anchor_paths, load_experiment, parse_override, set_key
+from fedrig_core.experiment.resolve import resolve
+from fedrig_core.experiment.schema import Experiment
+from fedrig_core.user_code.lookup import find_algorithm
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "compatibility.md"
+HEADER = "| This | Does not go with | Why | What to do |\n|---|---|---|---|\n"
+APP = f"task={shlex.quote(str(ROOT / 'examples' / 'flower_app'))}"
+OWN = """import fedrig
+from fedrig_core.algorithms.fedbuff import FedBuff
+
+class Buffered(FedBuff):
+    pass
+
+class Everyone(fedrig.FedAvg):
+    needs_everyone = True
+
+class Combines(fedrig.FedAvg):
+    def combine(self, x, replies, population_weight):
+        return x
+
+class Remembers(fedrig.FedAvg):
+    state_vectors = 1
+
+    def reply(self, broadcast, state, trained):
+        return fedrig.Reply(trained.weights), {"last": trained.weights.parameters}
+
+class Plain(fedrig.FedAvg):
+    pass
+"""
+# For each feature, the platform or the keys that give it.
+PLATFORMS = {
+    "the simulator": "simulator",
+    "fedrig's workers": "network",
+    "a SuperLink": "superlink",
+    "fedrig deadline": "deadline",
+}
+KEYS = {
+    "fleet.timing_only": "fleet.timing_only=true",
+    "fleet.boards": "fleet.boards=pi",
+    "a fleet.speed other than 1": "fleet.speed=2",
+    'round.schedule = "buffer"': "round.schedule=buffer",
+    'round.schedule = "cohorts"': "round.schedule=cohorts",
+    'round.late_updates = "keep"': "round.late_updates=keep",
+    "round.over_select": "round.over_select=1.5 round.select=2",
+    "round.fit_work": "round.fit_work=true",
+    "round.adapt_min_select": "round.adapt_min_select=true round.min_select=3",
+    "round.selection": "round.selection=oort",
+    'round.selection = "oort"': "round.selection=oort",
+    "a round.select below data.devices": "round.select=2",
+    'round.partial_work = "wait"': "round.partial_work=wait",
+    'round.partial_work = "accept"': "round.partial_work=accept",
+    "scenario U without stragglers": "population.scenario=U",
+    "population.stragglers": "population.stragglers=0.5 training.epochs=2",
+    "[corruption]": "corruption.share=0.5",
+    "[compression]": "compression.kind=sparse",
+    "compression.bits = 1": "compression.kind=quantised compression.bits=1",
+    "fedbuff": "algorithm.name=fedbuff",
+    "fedmed": "algorithm.name=fedmed",
+    "fedpd_faithful": "algorithm.name=fedpd_faithful",
+    "an algorithm that needs everyone": "algorithm.name=own.py:Everyone",
+    "an algorithm with state on its devices": "algorithm.name=scaffold",
+    "an algorithm with state and no state_as_sent": "algorithm.name=own.py:Remembers",
+    "qfedavg, or an algorithm with its own combine or aggregate": "algorithm.name=own.py:Combines",
+    'a combiner other than "median"': "algorithm.combiner=mean",
+    "algorithm.combiner": "algorithm.combiner=krum",
+    "algorithm.server_optimizer": "algorithm.server_optimizer=adam",
+    "an algorithm other than fedavg or fedprox": "algorithm.name=scaffold",
+    "an algorithm other than qfedavg": "algorithm.name=fedprox",
+    "a Flower app": APP,
+    "fedrig's own client": "",
+    "flower.strategy": "flower.strategy=FedAdam",
+    "a key of [training]": "training.epochs=3",
+    "a key of [algorithm]": "algorithm.staleness=constant",
+    "a key of [table] or [data] other than data.devices": "data.alpha=3",
+    "model": "model=logistic",
+    "flower.strategy = 'FedProx'": "flower.strategy=fedprox",
+    "a ClientSide or Xgb strategy": "flower.strategy=FedXgbBagging",
+    "flower.strategy = 'QFedAvg'": "flower.strategy=QFedAvg",
+    "any other flower.strategy": "flower.strategy=Krum",
+    "flower.strategy = 'FedAvgM'": "flower.strategy=FedAvgM",
+}
+
+
+@pytest.fixture(autouse=True)
+def own_files(tmp_path, monkeypatch):
+    (tmp_path / "own.py").write_text(OWN)
+    (tmp_path / "plain.toml").write_text('task = "digits"\ndata.devices = 12')
+    monkeypatch.chdir(tmp_path)
+
+
+def refusal(keys, platform=None):
+    """Returns the table's message for an experiment whose keys are in range, or None."""
+    values = {"task": "digits", "data": {"devices": 10}, "fleet": {"workers": 10}}
+    for override in ["population.scenario=DH", "round.deadline_s=9", *shlex.split(keys)]:
+        set_key(values, *parse_override(override), override)
+    anchor_paths(values, Path.cwd())
+    experiment = Experiment.model_validate(values)
+    try:
+        Candidate(experiment, platform, find_algorithm(experiment)).check()
+    except IncompatibleError as error:
+        return str(error)
+    return None
+
+
+@pytest.mark.parametrize(
+    ("conflict", "other"),
+    [
+        pytest.param(conflict, other, id=f"{conflict.feature.name} with {other.name}")
+        for conflict in CONFLICTS
+        for other in conflict.others
+    ],
+)
+def test_each_pair_is_refused_for_its_own_reason(conflict, other):
+    """So no row is hidden behind an earlier one."""
+    names = conflict.feature.name, other.name
+    platform = next((PLATFORMS[name] for name in names if name in PLATFORMS), None)
+    keys = [KEYS[name] for name in names if name not in PLATFORMS]
+    message = refusal(" ".join(keys), platform)
+    assert re.fullmatch(re.escape(conflict.message("@", "@", "@")).replace("@", ".+"), message or "")
+    assert "{" not in message
+
+
+def test_local_rules_go_with_every_schedule_selector_combiner_and_optimiser():
+    for rule, schedule, selector, combiner, optimiser, platform in product(
+        ("fedavg", "fedprox", "scaffold", "fedpd", "own.py:Plain", "qfedavg", "fedmed"),
+        ("round.schedule=cohorts", "round.schedule=buffer", "round.late_updates=keep"),
+        ("uniform", "oort", "mine.py"),
+        ("none", "median", "mine.py"),
+        ("none", "yogi"),
+        ("simulator", "superlink"),
+    ):
+        keys = f"algorithm.name={rule} {schedule} round.selection={selector} algorithm.combiner={combiner}"
+        is_refused = refusal(f"{keys} algorithm.server_optimizer={optimiser}", platform) is not None
+        expected = (rule == "qfedavg" and combiner != "none") or (rule, combiner) == ("fedmed", "mine.py")
+        assert is_refused == expected, keys
+
+
+@pytest.mark.parametrize(
+    ("keys", "platform"),
+    [
+        (f"round.late_updates=keep {KEYS['round.over_select']} round.fit_work=true", "network"),
+        ("round.late_updates=keep round.partial_work=accept", "network"),
+        (f"{APP} round.selection=mine.py", "network"),
+        ("fleet.timing_only=true round.selection=mine.py", "simulator"),
+        ("round.selection=mine.py", "deadline"),
+        ("flower.strategy=FedAdam algorithm.server_optimizer=sgd", "simulator"),
+        ("algorithm.name=fedpd_faithful algorithm.combiner=median", "simulator"),
+        ("algorithm.name=own.py:Buffered round.schedule=buffer", "simulator"),
+    ],
+)
+def test_these_go_together(keys, platform):
+    assert refusal(keys, platform) is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "start"),
+    [
+        ("round.schedule=cohorts algorithm.name=fedbuff", "plain.toml --set round.schedule=cohorts --set al"),
+        ("algorithm.name=own.py:Buffered", "plain.toml: Buffered moves the model when a buffer is full"),
+        ("algorithm.name=own.py:Everyone round.select=2", "plain.toml: Everyone trains every device in ever"),
+        ("fleet.timing_only=true", "plain.toml: fleet.timing_only is for the simulator. Add --on sim."),
+    ],
+)
+def test_a_refusal_keeps_its_type_and_names_the_experiment_once(keys, start):
+    request = Request("plain.toml", keys.split())
+    with pytest.raises(IncompatibleError) as raised, request.blamed():
+        request.federation(request.experiment(), networked=True)
+    assert str(raised.value).startswith(start)
+    assert (str(raised.value).count("plain.toml"), raised.value.exit_status) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("algorithm.combiner=trimmed", "combiner = 'trimmed' is unknown. Did you mean 'trimmed_mean'?"),
+        ("algorithm.server_optimizer=FedYogi", "is unknown. Did you mean 'yogi'?"),
+        ("algorithm.staleness=hinge", "Choose from: constant, polynomial, FILE.py:Name."),
+        ("round.selection=ort", "round.selection = 'ort' is unknown. Did you mean 'oort'?"),
+    ],
+)
+def test_an_unknown_part_gets_a_suggestion(override, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        resolve(load_experiment("plain.toml", [override]))
+
+
+def as_markdown(text):
+    key = r"""\b[a-z]+\.[a-z_]+(?: = (?:"\w+"|'\w+'|\w+(?:\.\w+)?))?"""
+    names = rf"fedrig deadline|^model\b|\b(?:{'|'.join(ALGORITHMS)})\b|\w+_\w+"
+    text = re.sub(rf"--set [\w.]+=\w+|--on \w+|\[[\w.]+\]|{key}|{names}", r"`\g<0>`", text)
+    return text if text.startswith("fedrig") else text[0].upper() + text[1:]
+
+
+def rows():
+    for conflict in CONFLICTS:
+        this, other = conflict.feature.name, " or ".join(each.name for each in conflict.others)
+        words = {"this": "it", "other": other, "devices": "data.devices"}
+        texts = (f"{text.format(**words)}." for text in (conflict.reason, conflict.mend))
+        yield f"| {' | '.join(map(as_markdown, (this, other, *texts)))} |\n"
+
+
+def page_with_the_table():
+    text = PAGE.read_text(encoding="utf-8")
+    return re.sub(re.escape(HEADER) + r"(\|.*\n)*", lambda found: HEADER + "".join(rows()), text)
+
+
+def test_the_page_shows_the_table():
+    """Run `python tests/experiment/test_compatibility.py` to bring the page up to date."""
+    page = PAGE.read_text(encoding="utf-8")
+    assert HEADER in page
+    assert page == page_with_the_table()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page_with_the_table(), encoding="utf-8")
