@@ -111,9 +111,9 @@ def control_gap(folder: Path) -> float:
     """SCAFFOLD's invariant: the server's c is the population's weighted mean of the committed c_i."""
     request = Request(str(folder / "experiment.toml"))
     federation, saved = request.federation(request.experiment(), networked=True), read_checkpoint(folder)
-    control, states = saved.learnt.tensors["server/control"], StateStore(folder / "work" / "state")
+    control, states = saved.state.tensors["server/control"], StateStore(folder / "work" / "state")
     mean = torch.zeros_like(control)
-    for device, task_id in saved.learnt.facts["last_accepted"].items():
+    for device, task_id in saved.state.facts["last_accepted"].items():
         own = from_record(states.load(int(device)).array_records[task_id])["control"]
         mean += own * federation.samples_used(int(device)) / federation.population_weight()
     return float((mean - control).abs().max())

@@ -20,7 +20,7 @@ from flwr.app import Context, RecordDict
 
 from benchmarks.echo_app import echo
 from benchmarks.report import Check, finish
-from fedrig_server.fleets.run import wait_for_workers
+from fedrig_server.fleets.attaching import wait_for_workers
 from fedrig_server.network.grid import GrpcGrid
 
 APP_DIR, BIN = Path(echo.__file__).parent, Path(sys.executable).parent

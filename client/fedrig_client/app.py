@@ -31,7 +31,7 @@ class Workbench:
     """What a worker builds once for a run, and uses for every task."""
 
     def __init__(self, experiment: Experiment, module: nn.Module, objective: Objective) -> None:
-        self.training = experiment.training
+        self.seed, self.training = experiment.seed, experiment.training
         self.trainer = Trainer(module, experiment, objective)
         layout = self.trainer.layout
         self.algorithm = with_checks(build_algorithm(experiment), layout.read(module), layout.shapes)
@@ -83,7 +83,7 @@ def train(message: Message, context: Context) -> Message:
 
 def train_on(bench: Workbench, device: int, shard: Shard, message: Message, context: Context) -> Message:
     layout, training = bench.trainer.layout, bench.training
-    order, broadcast = records.read_task(layout, message.content)
+    order, broadcast = records.read_task(layout, message.content, bench.seed, device)
     message.content.clear()  # a second copy of the model, which would last all through training
 
     # State is kept under the id of the task that made it. The server says which one counts.

@@ -121,7 +121,7 @@ def make_task_runner(experiment: Experiment, task: LearningTask, module: nn.Modu
     epoch_steps = experiment.training.steps_per_epoch(len(shard))
 
     def do_task(steps: int, samples: int) -> object:
-        _, broadcast = records.read_task(layout, content)
+        _, broadcast = records.read_task(layout, content, experiment.seed, 0)
         job = Job(0, 1, steps)
         local_task = LocalTask(algorithm, job, replace(broadcast, context=context), {})
         # The planner counts a pass for the loss by itself.

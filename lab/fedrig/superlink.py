@@ -27,8 +27,8 @@ def server_app(folder: Path) -> ServerApp:
     def serve(grid: Grid, context: Context) -> None:
         # A node starts a process for each message, and need not load these.
         from fedrig.launch.recorded_run import run_and_report
-        from fedrig_server.flower.superlink import run_on_grid
-        from fedrig_server.simulator.run import check_simulable
+        from fedrig_server.fleets.simulated import check_simulable
+        from fedrig_server.run import run_on_superlink
 
         request = _request_of(context)
         with request.blamed():
@@ -37,7 +37,7 @@ def server_app(folder: Path) -> ServerApp:
             federation = request.federation(experiment, networked=True)
             check_simulable(federation)
             run_and_report(
-                federation, request.claim_folder(), lambda record: run_on_grid(federation, record, grid)
+                federation, request.claim_folder(), lambda record: run_on_superlink(federation, record, grid)
             )
 
     return server

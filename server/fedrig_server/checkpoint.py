@@ -1,4 +1,4 @@
-"""`checkpoint.safetensors`: all that the server needs to carry on after a completed round.
+"""Writes and reads `checkpoint.safetensors`, which holds all that a run needs to carry on after a round.
 
 It is one file, replaced by a rename, so a kill at any moment leaves the old one or the new one whole. It says
 how long the event log was, and a resume sets aside whatever the log holds beyond that.
@@ -13,18 +13,19 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from fedrig_core.algorithms import Algorithm
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError
 from fedrig_core.learning.weights import Weights
 
 FILE_NAME = "checkpoint.safetensors"
 FORMAT = 1
-_PARAMETERS, _BUFFER, _SERVER = "parameters", "buffer/", "server/"
+_PARAMETERS, _BUFFER = "parameters", "buffer/"
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a run has come."""
+
     round: int = 0  # the last one completed
     now_s: float = 0.0
     model_version: int = 0
@@ -38,25 +39,39 @@ class SavedState:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # as JSON holds them
 
-    @classmethod
-    def of(cls, model: Weights, algorithm: Algorithm, **facts: Any) -> "SavedState":
-        tensors = {_PARAMETERS: model.parameters, **prefixed(_BUFFER, model.buffers)}
-        return cls(tensors | prefixed(_SERVER, algorithm.server_state), facts)
+    def __or__(self, other: "SavedState") -> "SavedState":
+        return SavedState(self.tensors | other.tensors, self.facts | other.facts)
 
-    @property
-    def model(self) -> Weights:
-        return Weights(self.tensors[_PARAMETERS], unprefixed(_BUFFER, self.tensors))
 
-    def restore(self, algorithm: Algorithm) -> Weights:
-        """Give the algorithm its state again, and return the model."""
-        algorithm.server_state = unprefixed(_SERVER, self.tensors)
-        return self.model
+class Resumable:
+    """A part of a run whose state a checkpoint holds. This base class has none."""
+
+    def save(self) -> SavedState:
+        """Returns the state as of the last round that closed, under names that no other part uses."""
+        return SavedState()
+
+    def restore(self, saved: SavedState) -> None:
+        """Takes its own state from among all that the checkpoint holds."""
+
+    def tidy(self) -> None:
+        """Deletes the files that neither it nor the latest checkpoint needs."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The contents of a checkpoint's file."""
+
     progress: Progress
-    learnt: SavedState
+    state: SavedState
+
+
+def model_tensors(model: Weights) -> dict[str, Tensor]:
+    return {_PARAMETERS: model.parameters, **prefixed(_BUFFER, model.buffers)}
+
+
+def model_in(tensors: Mapping[str, Tensor]) -> Weights:
+    """Returns the model that `model_tensors` has put among `tensors`."""
+    return Weights(tensors[_PARAMETERS], unprefixed(_BUFFER, tensors))
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -83,8 +98,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    header = {"format": FORMAT, "progress": asdict(checkpoint.progress), "facts": checkpoint.learnt.facts}
-    replace_file(folder / FILE_NAME, to_bytes(checkpoint.learnt.tensors, {"fedrig": json.dumps(header)}))
+    header = {"format": FORMAT, "progress": asdict(checkpoint.progress), "facts": checkpoint.state.facts}
+    replace_file(folder / FILE_NAME, to_bytes(checkpoint.state.tensors, {"fedrig": json.dumps(header)}))
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:

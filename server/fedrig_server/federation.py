@@ -1,10 +1,8 @@
-"""An experiment made ready to run: its data, model, algorithm and devices, each checked against the rest."""
+"""Holds an experiment that is ready to run."""
 
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
-from pathlib import Path
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,34 +12,28 @@ from fedrig_core.algorithms import Algorithm
 from fedrig_core.algorithms.fedavg import Broadcast
 from fedrig_core.boards import places
 from fedrig_core.compression.replies import Compressor, compressor_for
-from fedrig_core.compression.soundness import check_compression, check_has_base
+from fedrig_core.compression.soundness import check_has_base
+from fedrig_core.context import Context
 from fedrig_core.data.federated import FederatedData, Split
 from fedrig_core.devices.planner import Planner
 from fedrig_core.devices.population import Population
 from fedrig_core.devices.step_time import StepTimes
-from fedrig_core.devices.task import Payload
-from fedrig_core.errors import ExperimentError
+from fedrig_core.devices.task import Payload, Task
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import ThreadPool, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
-from fedrig_core.learning.sample_loss import check_sample_losses, needs_loss_rms
-from fedrig_core.learning.spares import build_with_spares
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout, Weights, saved_tensors
-from fedrig_core.selection.lookup import build_selector
 from fedrig_core.tasks.base import LearningTask
-from fedrig_core.user_code.checked_algorithm import with_checks
-from fedrig_core.user_code.lookup import build_algorithm, find_task
-from fedrig_core.user_code.rehearsal import rehearse
-from fedrig_server.rounds.protocol import minimum_online
 
 DIVERGED_RATIO = 10
-_CHECKED_WINDOWS = 20_000
 _MOST_COUNTED_LABELS = 100
 
 
 @dataclass(frozen=True)
 class Federation:
+    """Holds an experiment's data, model, algorithm and devices, which `assemble` has checked."""
+
     experiment: Experiment
     task: LearningTask
     module: nn.Module
@@ -52,13 +44,11 @@ class Federation:
     population: Population
     step_times: StepTimes
     planner: Planner
-    unseen: tuple[int, ...] = field(
-        default=(), kw_only=True
-    )  # boards whose data is their own, and not `data`'s
-    spare_modules: Sequence[nn.Module] = field(default=(), kw_only=True)  # for the crew's other threads
+    unseen: tuple[int, ...] = field(default=(), kw_only=True)  # boards that have their own data
+    spare_modules: Sequence[nn.Module] = field(default=(), kw_only=True)  # for the pool's other threads
 
     @cached_property
-    def crew(self) -> ThreadPool:
+    def threads(self) -> ThreadPool:
         is_plain = traits_of(self.module).is_plain
         return ThreadPool(
             usable_cores(self.experiment.fleet.cores) if is_plain else 1 + len(self.spare_modules)
@@ -74,6 +64,19 @@ class Federation:
     def memory_warning(self, problem: str) -> str:
         classes = ", ".join(self.memory_bytes)
         return f"The memory limit of {classes} is not enforced, so no device runs out: {problem}."
+
+    def context(self, round_number: int, model_version: int, device: int | None = None) -> Context:
+        return Context(
+            seed=self.experiment.seed,
+            round=round_number,
+            model_version=model_version,
+            device=device,
+            device_class=None if device is None else self.population.class_of[device],
+            shapes=self.layout.shapes,
+        )
+
+    def context_of(self, task: Task) -> Context:
+        return self.context(task.job.round_number, task.model_version, task.job.device)
 
     def samples_used(self, device: int) -> int:
         return self._samples_used(self.population.train_counts.item(device))
@@ -147,7 +150,7 @@ class Federation:
             return None
         self.layout.write(self.module, model)
         seed, objective = self.experiment.seed, self.task.objective
-        return evaluate(self.module, self.seen_test, self.crew, seed, objective, self.spare_modules)
+        return evaluate(self.module, self.seen_test, self.threads, seed, objective, self.spare_modules)
 
     def has_diverged(self, scores: Scores, untrained: Callable[[], Scores | None]) -> bool:
         """`untrained` scores the initial model as the fleet does, since boards may hold some of the data."""
@@ -160,118 +163,19 @@ class Federation:
         is_comparable = first.evaluated_devices >= scores.evaluated_devices
         return is_comparable and scores.loss > DIVERGED_RATIO * (first.loss or 0.0)
 
-    def state_dict(self, model: Weights) -> dict[str, Tensor]:
+    def state_dict(self, model: Weights) -> dict[str, Tensor] | None:
+        """Returns the model as it is saved, or None if the run trains nothing."""
+        if self.data is None:
+            return None
         self.layout.write(self.module, model)
         return {name: value.clone().contiguous() for name, value in saved_tensors(self.module).items()}
 
-    def disk_bytes(self) -> int:
-        """The most that a run keeps on disk: a round's updates, and the devices' state, each twice over."""
+    def disk_bytes(self, updates: int, versions: int = 0) -> int:
+        """Returns the room for so many updates and earlier broadcasts, and for device state, twice over."""
         if self.data is None:
             return 0
-        experiment, model = self.experiment, self.initial_model
-        updates = experiment.invited * (1 + len(self.algorithm.reply_vectors))
-        if experiment.is_asynchronous:  # each task in flight may also hold a version of the model
-            updates = 2 * (experiment.select + experiment.algorithm.buffer)
-        devices_seen = min(experiment.data.devices, experiment.invited * experiment.rounds)
-        return (1 + 2 * updates + 2 * devices_seen * self.algorithm.state_vectors) * model.nbytes
-
-    def check_fits(self, folder: Path) -> None:
-        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-        needed, free = self.disk_bytes(), shutil.disk_usage(existing).free
-        if needed > free:
-            raise ExperimentError(
-                f"this run may need {needed / 1e6:,.1f} MB for updates and device state, and the disk of "
-                f"{existing} has {free / 1e6:,.1f} MB free. Make space, choose another --out, or lower "
-                "data.devices or round.select."
-            )
-
-
-def assemble(experiment: Experiment, data_root: Path) -> Federation:
-    """`experiment` is resolved, and its data is prepared unless the run is timing-only."""
-    task = find_task(experiment)
-    data = None if experiment.fleet.timing_only else places.load_data(experiment, task, data_root)
-    counts, names = (data.train.counts, data.device_names) if data else (task.train_counts(experiment), ())
-    if experiment.fleet.boards:
-        counts = np.maximum(counts, 1)  # until a board with its own data has registered
-    population = Population(experiment, counts, names)
-    threads = min(usable_cores(experiment.fleet.cores), experiment.invited) if data else 1
-    module, spares = build_with_spares(partial(task.build_model, experiment), task.objective, threads)
-    algorithm = build_algorithm(experiment)
-    if experiment.flower.strategy:
-        from fedrig_server.flower.stock import with_stock_strategy  # the simulator does without Flower
-
-        algorithm = with_stock_strategy(algorithm)
-    layout, step_times = Layout(module), StepTimes(experiment, task, module, population)
-    initial_model = layout.read(module)
-    algorithm = with_checks(algorithm, initial_model, layout.shapes)
-    planner = Planner(experiment, population, step_times, algorithm.measures_loss)
-    federation = Federation(
-        experiment,
-        task,
-        module,
-        layout,
-        initial_model,
-        data,
-        algorithm,
-        population,
-        step_times,
-        planner,
-        spare_modules=spares,
-    )
-    rehearse(experiment, initial_model, layout.shapes, population.class_of)
-    if federation.compressor:
-        check_compression(algorithm, federation.compressor, federation.initial_model)
-    build_selector(experiment)
-    if needs_loss_rms(experiment):
-        check_sample_losses(task.objective)
-    _check_batches_of_one(federation)
-    _check_deadline_can_be_met(federation)
-    check_enough_come_online(federation)
-    return federation
-
-
-def _check_batches_of_one(federation: Federation) -> None:
-    error, training = traits_of(federation.module).one_sample_error, federation.experiment.training
-    if error is None or federation.data is None:
-        return
-    for device, held in enumerate(federation.data.train.counts.tolist()):
-        counts = training.samples_used(held), held if federation.algorithm.measures_loss else 0
-        if any(count and (count - 1) % training.batch_size == 0 for count in counts):
-            raise ExperimentError(
-                f"the model fails on a batch of one sample ({error}), and device {device} would get one from "
-                f"its {held:,} samples. Change training.batch_size or training.max_samples, or the model."
-            )
-    if 1 in federation.data.test.counts:
-        federation.evaluate(federation.initial_model)  # which says so now, if it has to test a lone sample
-
-
-def _check_deadline_can_be_met(federation: Federation) -> None:
-    experiment, payload = federation.experiment, federation.first_payload()
-    changes = [first for first in map(int, experiment.round.deadline_schedule) if first <= experiment.rounds]
-    cutoff_s = max(experiment.cutoff_s(first) or float("inf") for first in (1, *changes))
-    fastest_s = float("inf")
-    for device in range(experiment.data.devices):
-        fastest_s = min(fastest_s, federation.planner.luckiest_s(device, payload))
-        if fastest_s <= cutoff_s:
-            return
-    raise ExperimentError(
-        f"no device can meet round.deadline_s = {cutoff_s:g}: the fastest needs {fastest_s:.3g} s even with "
-        "luck. Raise the deadline, or lower training.epochs or training.max_samples."
-    )
-
-
-def check_enough_come_online(federation: Federation) -> None:
-    """Until a round finds enough devices, each lasts one window, so the first such round is known now."""
-    experiment = federation.experiment
-    needed, most = minimum_online(experiment, federation.algorithm.needs_everyone), 0
-    rounds = min(experiment.rounds, _CHECKED_WINDOWS)
-    for round_number in range(1, rounds + 1):
-        most = max(most, federation.population.count_online(round_number * experiment.round.window_s))
-        if most >= needed:
-            return
-    found = f"at most {most} of the {experiment.data.devices} devices are" if most else "nobody is"
-    raise ExperimentError(
-        f"in the trace '{experiment.population.trace}', {found} online in any of the first {rounds:,} "
-        f"rounds, and a round needs {needed}. Change population.trace or population.start_s, add devices, "
-        "or lower round.min_select."
-    )
+        experiment, algorithm = self.experiment, self.algorithm
+        devices_seen = min(experiment.data.devices, updates * experiment.rounds)
+        vectors = (updates + versions) * (1 + len(algorithm.reply_vectors))
+        vectors += devices_seen * algorithm.state_vectors
+        return (1 + 2 * vectors) * self.initial_model.nbytes

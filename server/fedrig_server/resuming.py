@@ -1,17 +1,18 @@
-"""Taking a run's folder back to its checkpoint, and saving new ones as the rounds go."""
+"""Takes a run's folder back to its checkpoint, and saves new ones as the rounds go."""
 
 import json
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from pathlib import Path
-from typing import Protocol
 
 from fedrig_core.durable import flush
 from fedrig_core.errors import InputError
 from fedrig_core.record import log, summary
-from fedrig_server.checkpoint import Checkpoint, Progress, SavedState, read_checkpoint, write_checkpoint
+from fedrig_server.checkpoint import Checkpoint, Progress, Resumable, read_checkpoint, write_checkpoint
 from fedrig_server.run_lock import RunLock
 
 WORK_NAME = "work"
@@ -52,14 +53,8 @@ def rewind(folder: Path) -> Checkpoint | None:
     return checkpoint
 
 
-class Resumable(Protocol):
-    def learnt(self) -> SavedState: ...
-
-    def restore(self, learnt: SavedState) -> None: ...
-
-
 class Checkpoints:
-    """Saves after every round, as workers forget the state before the one that a task names."""
+    """Saves a checkpoint after every round, as workers forget the state before the one that a task names."""
 
     def __init__(
         self, folder: Path, event_log: log.EventLog, resumed: Checkpoint | None, is_on: bool
@@ -69,30 +64,29 @@ class Checkpoints:
         self._resumed = resumed
         self._folder = folder
         self._log = event_log
-        self._is_on = is_on
-        self._learner: Resumable | None = None
+        self.is_on = is_on
+        self._parts: Sequence[Resumable] = ()
         self._sparingly, self._due_s = False, 0.0
-        self._after_saving: Callable[[], None] = lambda: None
 
-    def attach(
-        self, learner: Resumable, sparingly: bool = False, after_saving: Callable[[], None] = lambda: None
-    ) -> None:
-        """A simulation repeats its rounds exactly, so it may save `sparingly`: only as often as is cheap."""
+    def attach(self, parts: Sequence[Resumable], sparingly: bool) -> None:
+        """Restores the parts, and saves them from now on. A run that repeats exactly may save `sparingly`."""
         if self._resumed is not None:
-            learner.restore(self._resumed.learnt)
-        self._resumed, self._learner = None, learner if self._is_on else None
-        self._sparingly, self._after_saving = sparingly, after_saving
+            for part in parts:
+                part.restore(self._resumed.state)
+                part.tidy()
+        self._resumed, self._parts, self._sparingly = None, parts if self.is_on else (), sparingly
 
     def save(self, progress: Progress, at_once: bool = False) -> None:
         began_s = time.monotonic()
         is_due = at_once or not self._sparingly or began_s >= self._due_s
-        if self._learner is None or progress.round == self.saved_round or not is_due:
+        if not self._parts or progress.round == self.saved_round or not is_due:
             return
         self._log.flush()
-        learnt = self._learner.learnt()
+        state = reduce(or_, (part.save() for part in self._parts))
         for states in (self._folder / WORK_NAME).glob("state*"):  # the names of the files that it relies on
             flush(states)
-        write_checkpoint(self._folder, Checkpoint(progress, learnt))
+        write_checkpoint(self._folder, Checkpoint(progress, state))
         self.saved_round = progress.round
-        self._after_saving()
+        for part in self._parts:
+            part.tidy()
         self._due_s = began_s + (time.monotonic() - began_s) / _SAVING_SHARE

@@ -1,4 +1,4 @@
-"""A run's folder: made once, filled as the run goes, and completed however the run ends."""
+"""Fills a run's folder as the run goes, and completes it however the run ends."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.experiment.files import FILE_NAME, load_experiment
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import describe_failure
-from fedrig_core.learning.weights import Weights, model_sha256
+from fedrig_core.learning.weights import model_sha256
 from fedrig_core.record import events, flower_warnings, log, summary
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener
@@ -43,6 +43,8 @@ class _Warns(Protocol):
 
 
 class RunRecord:
+    """Holds a run's log and checkpoints, and writes its model and summary at the end."""
+
     def __init__(
         self,
         federation: Federation,
@@ -68,11 +70,8 @@ class RunRecord:
         self.log = EventLog(folder, [self._summary, *listeners, self._watch])
         self._is_replaying = False
         self.checkpoints = resuming.Checkpoints(folder, self.log, resumed, federation.experiment.can_resume)
-        model = resumed.learnt.model if resumed else federation.initial_model
-        self.current_model: Callable[[], Weights] = lambda: model
-        self.current_tensors: Callable[[], dict[str, Tensor] | None] = lambda: (
-            None if federation.data is None else federation.state_dict(self.current_model())
-        )
+        model = checkpoint.model_in(resumed.state.tensors) if resumed else federation.initial_model
+        self.current_tensors: Callable[[], dict[str, Tensor] | None] = lambda: federation.state_dict(model)
 
     def warn(self, text: str) -> None:
         self._notify(events.Notice(level="warning", text=text))

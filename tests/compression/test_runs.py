@@ -9,8 +9,6 @@ from fedrig import InputError
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.record.events import TaskEnded
-from fedrig_server.flower.learner import StrategyLearner
-from fedrig_server.simulator.learner import SimulatedLearner
 from tests.fleets.workers import Workers
 from tests.runs import SMALL, events_of, summary_of
 from tests.simulator.runs import run
@@ -58,22 +56,16 @@ def test_workers_upload_the_planned_bytes_and_give_the_simulators_model(
     assert_equals_simulator(tmp_path / "run", vectors * BYTES[setting])
 
 
-def test_workers_report_the_simulators_losses_under_a_users_algorithm(workers, tmp_path, monkeypatch):
-    losses = {StrategyLearner: {}, SimulatedLearner: {}}
-    for kind, found in losses.items():
-
-        def listen(self, arrivals, screen=kind.screen, found=found):
-            screening = screen(self, arrivals)
-            found |= {task.job: screening.loss_rms[task.id] for task in arrivals}
-            return screening
-
-        monkeypatch.setattr(kind, "screen", listen)
+def test_workers_report_the_simulators_losses_under_a_users_algorithm(workers, tmp_path):
     algorithm = own(tmp_path, "def reply(s, b, state, t): return fedrig.Reply(t.weights), {}")
     settings = algorithm, "round.selection=oort", "rounds=1"
     workers.run(tmp_path / "run", *settings)
     run_simulated(Request("synthetic", (*SMALL, *settings), tmp_path / "sim"))
-    assert len(set(losses[StrategyLearner].values())) == 4
-    assert losses[StrategyLearner] == pytest.approx(losses[SimulatedLearner], rel=1e-5)
+    measured, simulated = (
+        [task.loss_rms for task in events_of(tmp_path / each, TaskEnded)] for each in ("run", "sim")
+    )
+    assert len(set(measured)) == 4
+    assert measured == pytest.approx(simulated, rel=1e-5)
 
 
 def test_any_flower_grid_gives_the_simulators_model(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from flwr.app import ConfigRecord, Message
+from flwr.app import Message
 from torch import nn
 
 from fedrig_core.algorithms.fedavg import Reply, Update
@@ -16,7 +16,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.net import flower_internals, records
-from fedrig_server.flower.strategy import AlgorithmStrategy
+from fedrig_server.trainers.messages import TaskMessages
 
 JOB = Job(0, 1, 1)
 
@@ -32,24 +32,23 @@ class Exchange:
             Experiment(task="digits", compression={"kind": kind}, round={"selection": selection})
         )
         self.compressor = compressor_for(algorithm, layout.parameter_count)
-        self.strategy = AlgorithmStrategy(algorithm, layout, 9.0)
-        arrays = records.to_record(layout.named(self.model))
-        (self.task,) = self.strategy.configure_train(1, arrays, ConfigRecord(), self)
-        self.base = records.read_task(layout, self.task.content)[1].model
+        self.messages = TaskMessages(algorithm, layout, self.model, print)
+        self.broadcast = algorithm.broadcast(self.model, 1)
+        self.task = self.messages.write(records.Order("task", 1, "", None), self.broadcast, 0)
+        self.base = records.read_task(layout, self.task.content, 1, 0)[1].model
         moved, change = torch.randn(2, layout.parameter_count)
         self.reply = Reply(
             Weights(self.base.parameters + moved, self.model.buffers), {"control_change": change}
         )
-
-    def get_node_ids(self):
-        return [0]
 
     def coded(self, job=JOB):
         return self.compressor.encode(self.reply, self.base, job)
 
     def read(self, coded, loss_rms=None, base=None):
         content = records.write_update(self.layout, Update(self.reply, 9, loss_rms), 1, coded)
-        return self.strategy.update_in(Message(content, reply_to=self.task), base=base)
+        return self.messages.read(
+            Message(content, reply_to=self.task), replace(self.broadcast, model=base or self.broadcast.model)
+        )
 
 
 @pytest.fixture(params=["quantised", "sparse"])

@@ -17,7 +17,7 @@ from fedrig_core.experiment.files import save_experiment
 from fedrig_core.record.events import Evaluated, RoundEnded, RunCreated, TaskEnded
 from fedrig_server import resuming
 from fedrig_server import tensor_store as store
-from fedrig_server.simulator.run import simulate
+from fedrig_server.run import simulate
 from tests.runs import ALGORITHMS, events_of, for_algorithm, summary_of
 
 SMALL = "data.devices=200", "round.select=10", "round.min_select=1", "rounds=6", "evaluate_every=2"

@@ -3,7 +3,7 @@
 import pytest
 
 from fedrig_core.record.events import CohortSelected, RoundEnded, TaskEnded
-from fedrig_server.buffering import learner
+from fedrig_server.engine import downloads
 from tests.faults.test_resuming import assert_same_run, request_for, run
 from tests.runs import events_of
 
@@ -34,7 +34,7 @@ def history(folder):
     ids=["adaptive", "fedbuff", "fedbuff on disk", "fedbuff starved"],
 )
 def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, remedy, memory_bytes):
-    monkeypatch.setattr(learner, "VERSIONS_MEMORY_BYTES", memory_bytes)
+    monkeypatch.setattr(downloads, "MEMORY_BYTES", memory_bytes)
     whole, folder = tmp_path / "whole", tmp_path / "run"
     run(request_for(whole, *CHURN, *remedy))
     assert len({task.outcome for task in events_of(whole, TaskEnded)}) > 2

@@ -1,4 +1,4 @@
-"""A run through the network's code in one process: the server's learner, the wire and a worker's runner.
+"""A run through the network's code in one process: the server's trainers, the wire and a worker's runner.
 
 Only the sockets and the clock are left out, so every task takes what it does in the simulator.
 """
@@ -9,21 +9,21 @@ from fedrig_client.runner import LocalRunner
 from fedrig_client.state_store import StateStore
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.net import flower_internals, wire
-from fedrig_core.net.garbage import short_collections
 from fedrig_core.net.state_files import draft_path, state_path
-from fedrig_server.buffering.coordinator import BufferCoordinator
-from fedrig_server.fleets.simulated import SimulatedFleet
-from fedrig_server.flower.buffered import StrategyBufferLearner
-from fedrig_server.flower.learner import StrategyLearner
+from fedrig_core.record.events import Enforcement, RunStarted
+from fedrig_server import run as wiring
+from fedrig_server.engine.aggregator import ModelAggregator
+from fedrig_server.fleets.simulated import SimulatedFleet, intended_report
 from fedrig_server.network.turn import SpooledReply
-from fedrig_server.rounds.coordinator import Coordinator
+from fedrig_server.schedules.choosing import schedule_for
+from fedrig_server.trainers.grid import GridTrainers
 
 
 class WorkerFleet(SimulatedFleet):
-    def __init__(self, federation, learner, record):
+    def __init__(self, federation, trainers, record):
         super().__init__(federation)
         app.forget_run()
-        self._learner, self._folder = learner, record.work_dir
+        self._trainers, self._folder = trainers, record.work_dir
         config = {"experiment": record.experiment_for_workers().model_dump_json()}
         self._runner = LocalRunner(app.app, config, StateStore(self._folder))
 
@@ -35,7 +35,7 @@ class WorkerFleet(SimulatedFleet):
 
     def _train(self, task):
         device = task.job.device
-        message = self._learner.message_for(device, task.id, task.job.steps)
+        message = self._trainers.message_for(task)
         flower_internals.set_message_id(message, task.id)
         self._runner.prepare(device)
         reply = self._runner.answer(flower_internals.from_bytes(flower_internals.to_bytes(message)))
@@ -44,23 +44,19 @@ class WorkerFleet(SimulatedFleet):
             draft.replace(state_path(self._folder, device))
         envelope, values = wire.pack(reply)
         (spool := self._folder / f"{task.id}.update").write_bytes(b"".join(values))
-        self._learner.deliver(task, SpooledReply(envelope, spool))
+        self._trainers.deliver(intended_report(task), SpooledReply(envelope, spool))
 
 
-def run_in_process(request):
+def run_in_process(request, listeners=()):
     flower_internals.become_server()
     federation = request.federation(request.experiment(), networked=True)
 
     @one_thread()
     def run(record):
-        if federation.experiment.is_asynchronous:
-            learner = StrategyBufferLearner(federation, None, record.work_dir, record.warn)
-            kind = BufferCoordinator
-        else:
-            learner, kind = StrategyLearner(federation, None, record.warn), Coordinator
-        record.current_model = lambda: learner.model
-        fleet = WorkerFleet(federation, learner, record)
-        with short_collections():
-            kind(federation, fleet, learner, record.log, record.checkpoints).run()
+        aggregator = ModelAggregator(federation, record.work_dir)
+        trainers = GridTrainers(federation, aggregator.broadcast, record.warn)
+        fleet = WorkerFleet(federation, trainers, record)
+        started = RunStarted(fleet="pooled", workers=1, enforcement=Enforcement("none", "none"), speed=None)
+        wiring._run(federation, record, schedule_for(federation), fleet, trainers, aggregator, started)
 
-    return run_and_report(federation, request.claim_folder(), run)
+    return run_and_report(federation, request.claim_folder(), run, listeners)

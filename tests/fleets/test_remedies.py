@@ -12,7 +12,7 @@ from fedrig.launch.simulated import run_simulated
 from fedrig_core.errors import InputError
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.fleets.enforcement import Site
-from fedrig_server.fleets.run import run_networked
+from fedrig_server.run import run_networked
 from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
 from tests.runs import SMALL, assert_agrees_with_simulator, events_of, summary_of

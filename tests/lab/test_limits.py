@@ -25,7 +25,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_core.traces import csv_file, csv_times, recipe
 from fedrig_core.user_code import source
-from fedrig_server.buffering.places import Places
+from fedrig_server.schedules.places import Places
 from tests.runs import events_of
 
 

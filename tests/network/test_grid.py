@@ -18,7 +18,7 @@ from fedrig_core.devices.task import Ending
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.net.tc_commands import Shape
 from fedrig_core.net.wire import MalformedMessageError
-from fedrig_server.fleets.run import wait_for_workers
+from fedrig_server.fleets.attaching import wait_for_workers
 from fedrig_server.network import hub, remote
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.limits import Limits, Quota

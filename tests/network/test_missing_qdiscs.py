@@ -14,7 +14,7 @@ from fedrig_client.worker import Worker
 from fedrig_core.errors import ExperimentError
 from fedrig_core.record.events import TaskEnded
 from fedrig_server.fleets.enforcement import Site
-from fedrig_server.fleets.run import run_networked
+from fedrig_server.run import run_networked
 from tests.runs import SMALL, events_of, summary_of
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in for tc is a shell script")

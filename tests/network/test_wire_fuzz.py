@@ -7,7 +7,7 @@ import os
 
 import pytest
 import torch
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import Message, RecordDict
 from flwr.proto.message_pb2 import Message as MessageProto
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,8 +19,8 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Layout
 from fedrig_core.net import flower_internals, records, wire
 from fedrig_core.net.rig_pb2 import Envelope
-from fedrig_server.flower.strategy import AlgorithmStrategy
 from fedrig_server.network.turn import SpooledReply
+from fedrig_server.trainers.messages import TaskMessages
 
 many = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "150")))
 # Each is a place, how many bytes go, and what comes instead.
@@ -38,16 +38,13 @@ class Inbox:
         module = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3))
         self.layout, self.spool = Layout(module), spool
         self.model = self.layout.read(module)
-        self.strategy = AlgorithmStrategy(ALGORITHMS["scaffold"](Experiment(task="digits")), self.layout, 9.0)
-        self.arrays = records.to_record(self.layout.named(self.model))
-        (task,) = self.strategy.configure_train(1, self.arrays, ConfigRecord(), self)
+        algorithm = ALGORITHMS["scaffold"](Experiment(task="digits"))
+        self.messages = TaskMessages(algorithm, self.layout, self.model, print)
+        self.broadcast = algorithm.broadcast(self.model, 1)
         update = Update(Reply(self.model, {"control_change": torch.ones(15)}), samples=9)
         content = records.write_update(self.layout, update, 1)
         self.envelope, values = wire.pack(Message(content, reply_to=Message(RecordDict(), 0, "train")))
-        self.values, self.device = b"".join(values), task.metadata.dst_node_id
-
-    def get_node_ids(self):
-        return [0]
+        self.values = b"".join(values)
 
     def fault_of(self, envelope, values):
         self.spool.write_bytes(values)
@@ -55,7 +52,7 @@ class Inbox:
             reply = SpooledReply(envelope, self.spool).load()
         except wire.MalformedMessageError:
             return "malformed"
-        if isinstance(update := self.strategy.update_in(reply), str):
+        if isinstance(update := self.messages.read(reply, self.broadcast), str):
             return update
         assert update.samples > 0 and update.reply.is_finite()
         assert update.reply.model.parameters.shape == update.reply.vectors["control_change"].shape == (15,)

@@ -17,7 +17,7 @@ from fedrig.launch.simulated import run_simulated
 from fedrig_core import seeds
 from fedrig_core.experiment.files import load_experiment
 from fedrig_core.learning.training import Job, sample_order
-from fedrig_server import federation
+from fedrig_server import assembly, federation
 from tests.fleets.in_process import run_in_process
 from tests.runs import summary_of
 
@@ -113,7 +113,8 @@ def test_there_are_many():
 @pytest.mark.parametrize("fleet", FLEETS)
 @pytest.mark.parametrize(("name", "optimizer"), TRAININGS)
 def test_a_model_trains_and_scores_as_in_plain_pytorch(tmp_path, monkeypatch, name, optimizer, fleet):
-    monkeypatch.setattr(federation, "usable_cores", lambda limit: 3)
+    for module in (assembly, federation):
+        monkeypatch.setattr(module, "usable_cores", lambda limit: 3)
     shutil.copy(TASK_FILE, tmp_path / "task.py")
     (tmp_path / "experiment.toml").write_text(f'task = "task.py:{name}_task"')
     overrides, out = (*SETTINGS, f"training.optimizer={optimizer}"), tmp_path / "run"

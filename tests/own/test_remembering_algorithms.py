@@ -12,7 +12,7 @@ import fedrig
 from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.record.events import RoundEnded
 from fedrig_server import tensor_store as store
-from fedrig_server.simulator.run import simulate
+from fedrig_server.run import simulate
 from tests.own.both_fleets import FLEETS, Result, Runner
 from tests.runs import summary_of
 

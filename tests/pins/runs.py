@@ -14,7 +14,7 @@ from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.record.events import RoundEnded
-from fedrig_server.simulator.run import simulate
+from fedrig_server.run import simulate
 
 STOP_ROUND = 3
 _STEADY = "data.devices=12", "rounds=6", "evaluate_every=2", "round.select=6", "round.min_select=1"

@@ -31,7 +31,7 @@ from fedrig_core.record.events import RoundEnded, RunCreated, RunResumed
 from fedrig_core.record.log import EventLog
 from fedrig_core.record.user_packages import describe_packages
 from fedrig_server import run_opening
-from fedrig_server.simulator.run import simulate
+from fedrig_server.run import simulate
 from tests.runs import events_of, summary_of
 
 SMALL = "model=logistic", "rounds=3", "population.scenario=DH", "round.min_select=1", "population.trace=none"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from fedrig.launch.common import Request
 from fedrig_core.record import events
+from fedrig_server.run import simulate
 from fedrig_server.run_folder import RunRecord
-from fedrig_server.simulator.run import simulate
 
 MODEL_BYTES = 6_653_480
 PROFILES = f"""

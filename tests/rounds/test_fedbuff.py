@@ -15,8 +15,8 @@ from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, LocalProblem, Trainer
 from fedrig_core.learning.weights import Weights
-from fedrig_server.buffering import learner
-from fedrig_server.rounds.script import script_of
+from fedrig_server.engine import downloads
+from fedrig_server.schedules.replay import script_of
 from tests.rounds.rig import ALWAYS, mix
 
 FEDBUFF = "algorithm.name=fedbuff"
@@ -62,7 +62,7 @@ def test_each_place_waits_a_window_and_the_last_round_cuts_off_what_runs(rig):
 
 
 def test_a_stale_update_is_trained_from_the_model_that_it_downloaded(rig, monkeypatch):
-    monkeypatch.setattr(learner, "VERSIONS_MEMORY_BYTES", 0)
+    monkeypatch.setattr(downloads, "MEMORY_BYTES", 0)
     settings = *PAIR, *training(rig), "rounds=4", "training.max_samples=10", "training.epochs=10"
     run, federation = rig.run(*settings), rig.federation(*settings)
     trainer, versions = Trainer(federation.module, federation.experiment), [federation.initial_model]
@@ -88,15 +88,15 @@ def test_with_as_many_places_as_the_buffer_and_no_staleness_it_is_uniform_fedavg
 
 
 def test_only_the_versions_in_use_are_kept(rig, monkeypatch):
-    monkeypatch.setattr(learner, "VERSIONS_MEMORY_BYTES", 0)
-    held, keep_only = [], learner.BufferLearner.keep_only
+    monkeypatch.setattr(downloads, "MEMORY_BYTES", 0)
+    held, keep = [], downloads.EarlierDownloads.keep
 
-    def count_files(self, versions):
-        keep_only(self, versions)
+    def count_files(self, *arguments):
+        keep(self, *arguments)
         self.tidy()  # of those that a checkpoint names
         held.append(len(list(rig.folder.glob("*/work/states-of-the-model/*"))))
 
-    monkeypatch.setattr(learner.BufferLearner, "keep_only", count_files)
+    monkeypatch.setattr(downloads.EarlierDownloads, "keep", count_files)
     rig.run(*PAIR, *training(rig), "rounds=12", "evaluate_every=12")
     assert (max(held), held[-1]) == (1, 0)
 

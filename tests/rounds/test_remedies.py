@@ -8,8 +8,8 @@ from pytest import approx
 
 from fedrig_core.errors import InputError
 from fedrig_core.record.fidelity import Fidelity
-from fedrig_server.rounds.adaptation import WorkFitter
-from fedrig_server.rounds.script import script_of
+from fedrig_server.schedules.adaptation import WorkFitter
+from fedrig_server.schedules.replay import script_of
 from tests.rounds.rig import ALWAYS, MODEL_BYTES, mix
 
 ACCEPTED, CUT_OFF = ("accepted", None), ("discarded", "round_closed")

@@ -12,6 +12,7 @@ from fedrig.launch.common import Request
 from fedrig_client.board.home import Board
 from fedrig_client.board.kit import open_kit
 from fedrig_core import __version__
+from fedrig_core.devices.task import Origin
 from fedrig_core.errors import InputError
 from fedrig_core.net.rig_pb2 import Hello, Kit, Welcome
 from fedrig_core.net.worker_source import WORKER_SOURCE
@@ -162,7 +163,8 @@ def test_boards_change_no_other_devices_draws_and_are_never_stragglers():
     settings = "population.stragglers=1", "training.epochs=2"
     plain, mixed = federation_of("demo", *settings), federation_of("demo", *settings, "fleet.boards=a")
     (_, *drawn), (board, *others) = (
-        each.planner.plan(1, range(8), 0.0, each.first_payload(), 0) for each in (plain, mixed)
+        each.planner.plan(Origin(1, 0.0, 0), dict.fromkeys(range(8), each.first_payload()))
+        for each in (plain, mixed)
     )
     assert [(task.intended, task.outages) for task in others] == [
         (task.intended, task.outages) for task in drawn

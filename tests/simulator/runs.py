@@ -14,9 +14,10 @@ from fedrig_core.experiment.files import load_experiment
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.record.log import read_events
 from fedrig_core.tasks import TASKS
+from fedrig_server import assembly
 from fedrig_server import federation as federations
+from fedrig_server.run import simulate
 from fedrig_server.run_folder import RunRecord
-from fedrig_server.simulator.run import simulate
 
 DEVICES = 12
 SETTINGS = (
@@ -57,7 +58,8 @@ def run(tmp_path, *overrides, model=None, cores=1, preset="synthetic", listeners
     folder = tmp_path / f"run-{len(list(tmp_path.iterdir()))}"
     folder.mkdir()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(federations, "usable_cores", lambda limit: cores)
+        for module in (assembly, federations):
+            patch.setattr(module, "usable_cores", lambda limit: cores)
         if model:
             patch.setitem(TASKS, "synthetic", replace(TASKS["synthetic"], models={"logistic": model}))
         experiment = resolve(load_experiment(preset, [*SETTINGS, *overrides]))
@@ -65,7 +67,7 @@ def run(tmp_path, *overrides, model=None, cores=1, preset="synthetic", listeners
         data = tmp_path / task.folder_name(DEVICES)
         if not experiment.fleet.timing_only and not is_prepared(data):
             _prepare(data, task, experiment)
-        federation = federations.assemble(experiment, tmp_path)
+        federation = assembly.assemble(experiment, tmp_path)
         record = RunRecord(federation, folder, [listener(folder) for listener in listeners])
         with record.recording():
             simulate(federation, record)

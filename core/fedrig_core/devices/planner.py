@@ -1,18 +1,17 @@
-"""Deciding, before it starts, what each task is meant to do and take. Every fleet gets the same plan."""
+"""Decides, before it starts, what each task is meant to do and take. Every fleet gets the same plan."""
 
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
 
 from fedrig_core import seeds
-from fedrig_core.data.partition import Indices
 from fedrig_core.devices.outages import Outages
 from fedrig_core.devices.population import Population
 from fedrig_core.devices.step_time import StepTimes
-from fedrig_core.devices.task import Payload, Task
+from fedrig_core.devices.task import Origin, Payload, Task
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, loss_pass_steps
@@ -29,6 +28,8 @@ _BOARD_TASK_S = 6 * 3600  # what stands for that length on a board
 
 
 class Planner:
+    """Draws each task's rates and step time, and finds the outages that it will meet."""
+
     def __init__(
         self, experiment: Experiment, population: Population, step_times: StepTimes, measures_loss: bool
     ) -> None:
@@ -45,26 +46,40 @@ class Planner:
 
     def plan(
         self,
-        round_number: int,
-        cohort: Sequence[int],
-        start_s: float,
-        payload: Payload,
-        model_version: int,
-        assigned_steps: Sequence[int] = (),
+        origin: Origin,
+        payloads: Mapping[int, Payload],
+        stragglers: Collection[int] = (),
+        assigned_steps: Mapping[int, int] | None = None,
+        runs_on: bool = False,
     ) -> list[Task]:
-        """Without `assigned_steps`, which follow the cohort's order, every device is asked for full work."""
-        seed, devices = self._experiment.seed, np.array(cohort, dtype=np.int64)
+        """Returns a task for each device in `payloads`. With `runs_on`, the deadline stops none of them."""
+        seed, round_number = self._experiment.seed, origin.round_number
         if round_number != self._counted_round:
             self._counted_round, self._counted_outages = round_number, 0
-        stragglers = self._stragglers(round_number, devices)
+        devices = np.fromiter(payloads, np.int64)
         quantiles = (seeds.draw_uniform_for(seed, purpose, round_number, devices) for purpose in _DRAWN)
-        asked = assigned_steps or map(self.full_steps, cohort)
+        asked = map(assigned_steps.__getitem__ if assigned_steps else self.full_steps, payloads)
         return [
-            self._plan(
-                round_number, device, steps, start_s, payload, model_version, device in stragglers, drawn
-            )
-            for device, steps, *drawn in zip(cohort, asked, *quantiles, strict=True)
+            self._plan(origin, device, steps, payload, device in stragglers, runs_on, drawn)
+            for (device, payload), steps, *drawn in zip(payloads.items(), asked, *quantiles, strict=True)
         ]
+
+    def stragglers_among(self, round_number: int, cohort: Sequence[int]) -> set[int]:
+        """Returns the share of a cohort that `population.stragglers` slows. Boards cannot be slowed."""
+        if not (share := self._experiment.population.stragglers):
+            return set()
+        devices = np.array([each for each in cohort if each not in self._population.real], dtype=np.int64)
+        count = math.floor(share * len(devices) + 0.5)
+        return set(seeds.lowest_draws(self._experiment.seed, "straggler", round_number, devices, count))
+
+    def stragglers_by_chance(self, round_number: int, devices: Sequence[int]) -> set[int]:
+        """Returns the stragglers among tasks that have no cohort, for which the share is a chance."""
+        seed, share = self._experiment.seed, self._experiment.population.stragglers
+        return {
+            each
+            for each in devices
+            if share and seeds.draw_uniform(seed, "straggler", round_number, each) < share
+        }
 
     def luckiest_s(self, device: int, payload: Payload) -> float:
         """The least that counts as an update, with good draws and no outage."""
@@ -82,27 +97,17 @@ class Planner:
         samples = self._population.train_counts.item(device)
         return loss_pass_steps(self._experiment.training, samples) if self._measures_loss else 0.0
 
-    def _stragglers(self, round_number: int, devices: Indices) -> set[int]:
-        seed, share = self._experiment.seed, self._experiment.population.stragglers
-        if real := self._population.real:  # which cannot be slowed
-            devices = devices[~np.isin(devices, list(real))]
-        if share and self._experiment.is_asynchronous:  # tasks start one by one, so the share is a chance
-            draws = seeds.draw_uniform_for(seed, "straggler", round_number, devices)
-            return set(devices[np.array(draws) < share].tolist())
-        count = math.floor(share * len(devices) + 0.5)
-        return set(seeds.lowest_draws(seed, "straggler", round_number, devices, count) if count else ())
-
     def _plan(
         self,
-        round_number: int,
+        origin: Origin,
         device: int,
         assigned_steps: int,
-        start_s: float,
         payload: Payload,
-        version: int,
         straggler: bool,
+        runs_on: bool,
         quantiles: Sequence[float],
     ) -> Task:
+        round_number, start_s, version = origin
         experiment, rules = self._experiment, self._experiment.round
         step_s, down_rate, up_rate = self._draw(device, *quantiles)
         download_s, upload_s = self._transfers_s(device, payload, down_rate, up_rate)
@@ -117,15 +122,16 @@ class Planner:
             step_s = max(step_s, (deadline_s - download_s - upload_s) / fitting_steps)
 
         asked_s = download_s + (head + steps) * step_s + upload_s
-        stop_s = math.inf if (cutoff_s := self._cutoff_s(round_number)) is None else cutoff_s
+        due_s = math.inf if (cutoff_s := self._cutoff_s(round_number)) is None else cutoff_s
+        stop_s = math.inf if runs_on else due_s
         is_real = device in self._population.real
         outages, dropped_s = _NO_OUTAGES, math.inf
         if self._follows_trace:
             outages = self._outages(device, start_s, stop_s, _BOARD_TASK_S if is_real else asked_s)
         if outages.spans and experiment.population.on_offline == "drop":
             dropped_s, outages = outages.spans[0][0], _NO_OUTAGES
-        if rules.partial_work == "accept" and not is_real and asked_s > outages.online_s(stop_s):
-            spare_s = outages.online_s(stop_s * (1 - rules.safety_margin)) - download_s - upload_s
+        if rules.partial_work == "accept" and not is_real and asked_s > outages.online_s(due_s):
+            spare_s = outages.online_s(due_s * (1 - rules.safety_margin)) - download_s - upload_s
             steps = max(1, math.floor(spare_s / step_s - head + 1e-9))
         return Task(
             id=f"{self._id_prefix}-{round_number}-{device}",

@@ -1,24 +1,35 @@
-"""A task: one device's part in one round. What it is meant to take, and how it really went."""
+"""Describes a task, which is one device's part in one round: what it is meant to take, and how it went."""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from fedrig_core.devices.outages import Outages
 from fedrig_core.devices.profiles import Link
 from fedrig_core.learning.training import Job
-from fedrig_core.record.events import CpuUse, Phases
+from fedrig_core.record.events import PHASES, CpuUse, PhaseName, Phases
 
 
 @dataclass(frozen=True, slots=True)
 class Payload:
-    """The bytes of arrays that each task of a round moves."""
+    """The bytes of arrays that a task moves."""
 
     download_bytes: int
     upload_bytes: int
 
 
+class Origin(NamedTuple):
+    """The round, the time and the version of the model from which a task starts."""
+
+    round_number: int
+    start_s: float
+    model_version: int
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
+    """One device's download, training and upload, with the times that they are meant to take."""
+
     id: str
     job: Job
     model_version: int  # the number of successful rounds behind the model it starts from
@@ -38,6 +49,10 @@ class Task:
     is_real: bool = False  # a board's, of which no time is intended
 
     @property
+    def origin(self) -> Origin:
+        return Origin(self.job.round_number, self.start_s, self.model_version)
+
+    @property
     def online_budget_s(self) -> float:
         return self.outages.online_s(self.stop_s)
 
@@ -48,6 +63,8 @@ class Task:
 
 
 class Ending(Enum):
+    """The ways in which a task can end."""
+
     ARRIVED = auto()
     STOPPED = auto()  # at `Task.stop_s`
     CUT_OFF = auto()  # at `Report.cut_s`, when the server had no more use for it
@@ -57,6 +74,8 @@ class Ending(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """How a task really went, as its fleet measured or computed it."""
+
     task: Task
     ending: Ending
     phase_ends_s: tuple[float, ...]  # in online time; the last is how far it got, if it did not arrive
@@ -75,6 +94,14 @@ class Report:
         if self.ending is Ending.STOPPED:
             return self.task.stop_s
         return self.task.outages.finish_s(0.0, self.phase_ends_s[-1])
+
+    @property
+    def ends_s(self) -> float:
+        return self.task.start_s + self.elapsed_s
+
+    @property
+    def stopped_in(self) -> PhaseName | None:
+        return None if self.ending is Ending.ARRIVED else PHASES[len(self.phase_ends_s) - 1]
 
     @property
     def measured(self) -> Phases:

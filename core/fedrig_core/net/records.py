@@ -1,4 +1,4 @@
-"""How a task and its update are laid out in Flower's records.
+"""Lays a task and its update out in Flower's records.
 
 The model is an ordinary state dict under "arrays", and the sample count is "num-examples", as Flower's own
 strategies expect. A compressed update has "difference" and "buffers" in place of "arrays".
@@ -19,10 +19,11 @@ from torch import Tensor
 
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update
 from fedrig_core.compression.replies import Coded
+from fedrig_core.context import Context
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.net.wire import NUMPY_ENCODING
 
-STATE_MISSING_CODE, WRONG_REPLY_CODE = 1001, 1002  # of Flower's `Error`
+OWN_ERROR_CODES = STATE_MISSING_CODE, WRONG_REPLY_CODE = 1001, 1002  # of Flower's `Error`
 Forms = dict[str, tuple[str, tuple[int, ...]]]  # each array's type and shape
 
 
@@ -34,6 +35,8 @@ class Order:
     round_number: int
     last_accepted: str  # the task whose pending state counts; empty for none
     steps: int | None  # None for full work
+    model_version: int = 0
+    device_class: str = ""
 
 
 def to_record(tensors: Mapping[str, Tensor]) -> ArrayRecord:
@@ -63,6 +66,8 @@ def write_order(order: Order, wants_model: bool) -> ConfigRecord:
             "server-round": order.round_number,
             "last-accepted": order.last_accepted,
             "wants-model": wants_model,
+            "model-version": order.model_version,
+            "device-class": order.device_class,
         }
     )
     if order.steps is not None:
@@ -70,12 +75,21 @@ def write_order(order: Order, wants_model: bool) -> ConfigRecord:
     return config
 
 
-def read_task(layout: Layout, content: RecordDict) -> tuple[Order, Broadcast]:
-    config = content.config_records["config"]
-    round_number, steps = config["server-round"], config.get("steps")
-    assert isinstance(round_number, int) and isinstance(steps, int | None)
-    order = Order(str(config["task-id"]), round_number, str(config["last-accepted"]), steps)
-    return order, Broadcast(*_read_arrays(layout, content), wants_model=bool(config["wants-model"]))
+def read_task(layout: Layout, content: RecordDict, seed: int, device: int) -> tuple[Order, Broadcast]:
+    config: Mapping[str, Any] = content.config_records["config"]
+    order = Order(
+        *(config["task-id"], config["server-round"], config["last-accepted"], config.get("steps")),
+        *(config["model-version"], config["device-class"]),
+    )
+    context = Context(
+        seed=seed,
+        round=order.round_number,
+        model_version=order.model_version,
+        device=device,
+        device_class=order.device_class,
+        shapes=layout.shapes,
+    )
+    return order, Broadcast(*_read_arrays(layout, content), config["wants-model"], context)
 
 
 def write_update(layout: Layout, update: Update, steps: int, coded: Coded | None = None) -> RecordDict:

@@ -70,6 +70,14 @@ class EventLog:
         self._file.close()
 
 
+class UnwrittenLog(EventLog):
+    """Tells its listeners of events and stores none, for rounds that are played only to be counted."""
+
+    def record(self, *events: Event) -> None:
+        for event in events:
+            self._announce(event)
+
+
 class EventReader:
     """Reads a log that may still be growing."""
 

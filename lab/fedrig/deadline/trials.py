@@ -1,11 +1,7 @@
-"""An experiment's rounds under one deadline: the simulator's own, with no training and no log."""
+"""Plays an experiment's rounds under one deadline, with no training and no log."""
 
 import copy
-import gc
-import tempfile
-from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -15,13 +11,9 @@ from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.planner import Planner
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import events
-from fedrig_core.record.log import EventLog
-from fedrig_server.federation import assemble
-from fedrig_server.fleets.simulated import SimulatedFleet
-from fedrig_server.resuming import Checkpoints
-from fedrig_server.rounds.coordinator import Coordinator
-from fedrig_server.simulator.learner import SimulatedLearner
-from fedrig_server.simulator.run import check_simulable
+from fedrig_server.assembly import assemble
+from fedrig_server.fleets.simulated import check_simulable
+from fedrig_server.run import play_unrecorded
 
 LONGEST_S = 7 * 86_400.0
 _SAMPLED_DEVICES = 500
@@ -29,7 +21,7 @@ _SAMPLED_DEVICES = 500
 
 @dataclass(frozen=True)
 class Trial:
-    """Shares of clients are means over the rounds that selected any."""
+    """What one deadline gives. Shares of clients are means over the rounds that selected any."""
 
     deadline_s: float
     on_time_share: float
@@ -40,14 +32,13 @@ class Trial:
 
 
 class Trials:
-    """Of one seed. `experiment` is resolved."""
+    """Tries deadlines on a resolved experiment, with one seed."""
 
     def __init__(self, experiment: Experiment) -> None:
         experiment = _with_deadline(experiment, LONGEST_S)
         if not experiment.fleet.timing_only and not experiment.has_own_task:
             prepare(experiment.task, experiment.data.devices)
-        # The devices keep the data's sizes and names. Without the data itself, nothing is evaluated.
-        self._federation = federation = replace(assemble(experiment, data_root()), data=None)
+        self._federation = federation = assemble(experiment, data_root())
         check_simulable(federation)
         self.step_time_is_estimate = federation.step_times.is_estimate
         self.update_fraction = (
@@ -68,16 +59,7 @@ class Trials:
         planner = Planner(experiment, base.population, base.step_times, algorithm.measures_loss)
         federation = replace(base, experiment=experiment, algorithm=algorithm, planner=planner)
         tally = _Tally(stragglers_are_hopeless=not allows_partial_work(experiment))
-        with tempfile.TemporaryDirectory(prefix="fedrig-") as scratch:
-            folder = algorithm.scratch_dir = Path(scratch)
-            learner = SimulatedLearner(federation, None, folder)
-            with closing(_UnwrittenLog(folder, [tally])) as log:
-                checkpoints = Checkpoints(folder, log, resumed=None, is_on=False)
-                gc.freeze()  # or each full collection walks all of PyTorch's objects
-                try:
-                    Coordinator(federation, SimulatedFleet(federation), learner, log, checkpoints).run()
-                finally:
-                    gc.unfreeze()
+        play_unrecorded(federation, tally)
         return Trial(
             deadline_s,
             on_time_share=fmean(tally.on_time_shares),
@@ -95,14 +77,6 @@ def allows_partial_work(experiment: Experiment) -> bool:
 def _with_deadline(experiment: Experiment, deadline_s: float) -> Experiment:
     rules = experiment.round.model_copy(update={"deadline_s": deadline_s, "deadline_schedule": {}})
     return experiment.model_copy(update={"round": rules})
-
-
-class _UnwrittenLog(EventLog):
-    """A search would fill a gigabyte."""
-
-    def record(self, *heard: events.Event) -> None:
-        for event in heard:
-            self._announce(event)
 
 
 class _Tally:

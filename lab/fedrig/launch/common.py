@@ -15,8 +15,9 @@ from fedrig_core.experiment.files import load_experiment
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import explained
+from fedrig_server.assembly import assemble, check_fits
 from fedrig_server.claiming import check_unused, claim_folder
-from fedrig_server.federation import Federation, assemble
+from fedrig_server.federation import Federation
 from fedrig_server.resuming import is_finished
 
 
@@ -54,9 +55,7 @@ class Request:
             check_unused(self.out)
         Candidate(experiment, "network" if networked else "simulator").check()
         if experiment.has_flower_app:
-            from fedrig_server.flower.apps.federation import assemble_app  # the simulator does without Flower
-
-            return assemble_app(experiment)
+            return assemble(experiment, data_root())
         if not experiment.fleet.timing_only and not experiment.has_own_task:
             prepare(experiment.task, experiment.data.devices)
         federation = assemble(experiment, data_root())
@@ -65,7 +64,7 @@ class Request:
             repetition.check_resumed_data(self.begun, federation)
         else:
             repetition.check_repeated_data(self.source, federation)
-            federation.check_fits(self.out or self.runs)
+            check_fits(federation, self.out or self.runs)
         return federation
 
     def claim_folder(self) -> Path:

@@ -15,8 +15,8 @@ from fedrig_core.errors import ExperimentError, FedrigError
 from fedrig_core.net.shaper import NOT_ASKED
 from fedrig_server.fleets.enforcement import Site, check_netem
 from fedrig_server.fleets.forecast import check_speed
-from fedrig_server.fleets.run import run_networked
 from fedrig_server.metrics import Metrics
+from fedrig_server.run import run_networked
 from fedrig_server.run_folder import RunRecord
 
 

@@ -17,9 +17,9 @@ from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import DEFAULT_WORKERS
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.fleets.forecast import check_speed
-from fedrig_server.fleets.run import run_networked
 from fedrig_server.metrics import Metrics
 from fedrig_server.resuming import is_finished
+from fedrig_server.run import run_networked
 
 _NOTE_VARIABLE = "FEDRIG_RUN_NOTE"  # compose.yaml sets it to a file that names the unfinished run
 

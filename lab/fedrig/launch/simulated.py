@@ -10,11 +10,14 @@ from fedrig.launch.repetition import repeated_run, warn_of_changes
 from fedrig.launch.resumption import beginning
 from fedrig.terminal import Terminal
 from fedrig_core.errors import InputError
+from fedrig_core.experiment.files import FILE_NAME, load_experiment
 from fedrig_core.record.log import read_events
 from fedrig_server.dashboard.serving import Dashboard
-from fedrig_server.rounds.script import Script, script_of
+from fedrig_server.fleets.simulated import check_simulable
+from fedrig_server.run import simulate
 from fedrig_server.run_folder import RunRecord
-from fedrig_server.simulator.run import check_simulable, simulate
+from fedrig_server.schedules.choosing import check_replayable
+from fedrig_server.schedules.replay import Script, script_of
 
 SIMULATION_PORT = 8790
 
@@ -26,16 +29,8 @@ def run_simulated(
     script = None if replay is None else _script_of(replay)
     federation = request.federation(request.experiment(), networked=False)
     check_simulable(federation)
-    if script and any(
-        device >= federation.experiment.data.devices
-        for each in script.values()
-        for device in each.selection.devices
-    ):
-        raise InputError(f"--replay {replay}: that run selected devices that this experiment does not have.")
-    if script and federation.experiment.is_asynchronous != any(each.tasks for each in script.values()):
-        raise InputError(
-            f"--replay {replay}: a run of fedbuff and a run in whole rounds cannot replay each other."
-        )
+    if script and replay:
+        check_replayable(federation.experiment, load_experiment(str(replay / FILE_NAME)), script, str(replay))
     replay_of = replay.resolve().name if replay else None
     if request.begun and (created := beginning(request.begun)[0]) and created.replay_of != replay_of:
         raise InputError(f"{request.begun} has to be resumed with the --replay that it began with, if any.")

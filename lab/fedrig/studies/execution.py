@@ -22,9 +22,10 @@ from fedrig_core.failures import explained
 from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 from fedrig_server import checkpoint
+from fedrig_server.fleets.simulated import check_simulable
 from fedrig_server.resuming import is_finished
+from fedrig_server.run import simulate
 from fedrig_server.run_folder import RunRecord
-from fedrig_server.simulator.run import check_simulable, simulate
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,12 @@ from fedrig_core.selection.lookup import build_selector
 from fedrig_core.selection.selector import Observation, SelectionContext
 from fedrig_core.selection.uniform import Uniform
 from fedrig_core.selection.user_selector import UserSelector
+from fedrig_server.checkpoint import Resumable, SavedState
 from fedrig_server.engine.selection_calls import Call, CallRecord
 from fedrig_server.federation import Federation
 
 
-class Selection:
+class Selection(Resumable):
     """Chooses the devices that get a task. It listens to the event log, so a resumed run teaches it again."""
 
     def __init__(self, federation: Federation, work_dir: Path) -> None:
@@ -57,10 +58,11 @@ class Selection:
             self._record.add(Call(candidates, count, time_s, context.model_version, list(answer)))
         return answer
 
-    def flush(self) -> None:
-        """Makes what a resume needs durable. It is called before each checkpoint."""
+    def save(self) -> SavedState:
+        """Makes the recorded calls durable. The checkpoint itself holds nothing of a selector."""
         if self._record:
             self._record.flush()
+        return SavedState()
 
     def _ask(self, online: Indices, count: int, time_s: float, round_number: int, version: int) -> list[int]:
         earlier = self._calls if round_number == self._round else 0

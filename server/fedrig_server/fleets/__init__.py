@@ -1,1 +1,1 @@
-"""The networked fleets: live and pooled."""
+"""The fleets, which say how long tasks take: the simulated one computes it, and the others measure it."""

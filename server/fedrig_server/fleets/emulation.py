@@ -1,4 +1,4 @@
-"""Turning a task's device times into wall limits, and what was measured back into device times."""
+"""Turns a task's device times into wall limits, and what was measured back into device times."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -18,18 +18,20 @@ from fedrig_server.network.limits import BOARD_PATIENCE_S, Limits
 from fedrig_server.network.turn import SpooledReply, StartingGate, TurnResult
 
 
-class Correspondent(Protocol):
-    """A learner, as the network sees it."""
+class TaskEndpoint(Protocol):
+    """Builds each task's message and receives its reply."""
 
-    def message_for(self, device: int, task_id: str, steps: int) -> Message: ...
+    def message_for(self, task: Task) -> Message: ...
 
-    def deliver(self, task: Task, reply: SpooledReply) -> None: ...
+    def deliver(self, report: Report, reply: SpooledReply) -> None: ...
 
 
 @dataclass(frozen=True)
 class Emulation:
+    """Runs single tasks on workers under their limits, for the live and the pooled fleet alike."""
+
     grid: GrpcGrid
-    learner: Correspondent
+    endpoint: TaskEndpoint
     host: Host
     enforcement: Enforcement
     class_of: Sequence[str]
@@ -64,7 +66,7 @@ class Emulation:
         priority: float = 0.0,
     ) -> Future[TurnResult]:
         limits = self.limits(task, speed, longest_outage_s)
-        message = self.learner.message_for(task.job.device, task.id, task.job.steps)
+        message = self.endpoint.message_for(task)
 
         def watch(phase: Progress, online_wall_s: float) -> None:
             if phase in ("arrived", "stopped"):
@@ -84,15 +86,13 @@ class Emulation:
         return self.grid.submit(task.id, message, limits, gate=gate, watcher=watch, priority=priority)
 
     def report(self, task: Task, speed: float, result: TurnResult) -> Report:
-        if result.reply is not None:
-            self.learner.deliver(task, result.reply)
         account, cpu = result.account, None
         if account is not None and not task.is_real:
             # A lifted quota reads as every CPU.
             percent = round(100 * account.quota_cpus, 2) if 0 < account.quota_cpus < 1 else None
             cpu = CpuUse(percent, account.training_cpu_s, account.throttled_s, account.paced_s)
         downloaded_bytes = account.downloaded_bytes if account else 0
-        return Report(
+        report = Report(
             task=task,
             ending=result.ending,
             phase_ends_s=tuple(min(end_s * speed, task.online_budget_s) for end_s in result.phase_ends_s),
@@ -104,3 +104,6 @@ class Emulation:
             worker=result.worker,
             cpu=cpu,
         )
+        if result.reply is not None:
+            self.endpoint.deliver(report, result.reply)
+        return report

@@ -1,8 +1,8 @@
-"""The live fleet: a worker for each device, and a clock that follows the wall's."""
+"""Runs the live fleet, which has a worker for each device and a clock that follows the wall's."""
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future
 from typing import Any
 
@@ -10,8 +10,6 @@ import numpy as np
 
 from fedrig_core.data.partition import Indices
 from fedrig_core.devices.task import Ending, Report, Task
-from fedrig_core.learning.evaluation import Scores
-from fedrig_core.learning.weights import Weights
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.network.turn import StartingGate, TurnResult
@@ -22,7 +20,7 @@ _CHECK_EVERY_S = 0.5
 
 
 class LiveClock:
-    """Wall time times the speed, while it runs."""
+    """Gives device time, which is wall time multiplied by the speed while the clock runs."""
 
     def __init__(self, speed: float) -> None:
         self._speed = speed
@@ -51,15 +49,10 @@ class LiveClock:
 
 
 class LiveFleet:
-    def __init__(
-        self,
-        federation: Federation,
-        emulation: Emulation,
-        speed: float,
-        evaluate: Callable[[Weights], Scores | None] | None = None,
-    ) -> None:
+    """Starts a cohort's tasks together, on one clock that stands while the server works."""
+
+    def __init__(self, federation: Federation, emulation: Emulation, speed: float) -> None:
         self._federation = federation
-        self._evaluate = evaluate or federation.evaluate
         self._emulation = emulation
         self._grid = emulation.grid
         self.missing_workers = 0
@@ -132,9 +125,6 @@ class LiveFleet:
         for future in futures:
             self._grid.stop(self._running[future].id)
         return [self._report(future) for future in futures]
-
-    def evaluate(self, model: Weights) -> Scores | None:
-        return self._evaluate(model)
 
     def _report(self, future: Future[TurnResult]) -> Report:
         return self._emulation.report(self._running.pop(future), self._speed, result_of(future))

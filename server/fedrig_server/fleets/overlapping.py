@@ -1,4 +1,4 @@
-"""The live fleet for tasks that start one by one, while others run."""
+"""Runs the live fleet for tasks that start one by one, while others run."""
 
 import concurrent.futures
 import heapq
@@ -20,7 +20,7 @@ _SETTLING_S = 0.005
 
 @dataclass
 class _Stopwatch:
-    """Of one task. The network's thread sets it."""
+    """Times one task. The network's thread sets it."""
 
     started_wall_s: float | None = None
     is_over: bool = False
@@ -40,7 +40,7 @@ class _Stopwatch:
 
 
 class OverlappingFleet(LiveFleet):
-    """The clock cannot stop for everyone, so each task is timed from its own start.
+    """Times each task from its own start, since the clock cannot stop for everyone.
 
     As in a pool, its report is due at its start plus its duration, and is released once no running task can
     come before it. So preparing tasks, aggregating and evaluating still cost no device time.

@@ -5,8 +5,6 @@ from collections.abc import Collection
 
 from fedrig_core.data.partition import Indices
 from fedrig_core.devices.task import Report
-from fedrig_core.learning.evaluation import Scores
-from fedrig_core.learning.weights import Weights
 from fedrig_server.federation import Federation
 
 
@@ -43,9 +41,6 @@ class QueueFleet:
         cancelled = [report for _, task_id, report in self._queue if task_id in task_ids]
         self._queue = sorted(entry for entry in self._queue if entry[1] not in task_ids)
         return cancelled
-
-    def evaluate(self, model: Weights) -> Scores | None:
-        return self._federation.evaluate(model)
 
     def _enqueue(self, report: Report) -> None:
         heapq.heappush(self._queue, (report.task.start_s + report.elapsed_s, report.task.id, report))

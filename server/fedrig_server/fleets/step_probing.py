@@ -1,4 +1,4 @@
-"""Trials of fedrig's own client, whose tasks can be given any number of steps."""
+"""Measures the workers with trial tasks of fedrig's own client, which can be given any number of steps."""
 
 import statistics
 from collections.abc import Callable
@@ -8,31 +8,49 @@ import numpy as np
 from flwr.app import Message, MessageType, RecordDict
 
 from fedrig_core.errors import FedrigError
+from fedrig_core.net.records import Order
 from fedrig_core.net.rig_pb2 import Finished
+from fedrig_core.record.events import Enforcement
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
 from fedrig_server.fleets.enforcement import Site, set_all_quotas
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
-from fedrig_server.flower.learner import StrategyLearner
 from fedrig_server.network.grid import GrpcGrid, take_reply
 from fedrig_server.network.turn import TurnResult
+from fedrig_server.run_folder import RunRecord
+from fedrig_server.trainers.messages import TaskMessages
 from fedrig_server.waiting import result_of
 
 _CALIBRATION_WALL_S = 1.5
 _MAX_CALIBRATION_STEPS = 200
 
 
+def emulate(
+    federation: Federation, grid: GrpcGrid, endpoint: TaskEndpoint, site: Site, record: RunRecord
+) -> Emulation:
+    """Tries the workers out, and returns what holds their tasks to the limits that work here."""
+    if federation.experiment.workers:
+        enforcement, host, memory_bytes = StepProber(federation, grid, site, record.warn).probe()
+    else:  # only boards
+        enforcement = Enforcement(
+            "none", "pacing" if "link" in federation.experiment.fleet.boards_follow else "none"
+        )
+        host, memory_bytes = Host(0, 0.0, 0.0, 0.0), {}
+    return Emulation(
+        grid, endpoint, host, enforcement, federation.population.class_of, record.log, memory_bytes
+    )
+
+
 class StepProber(Prober):
+    """Finds the CPU cost of a step and of a task, from a trial of one step and a trial of many."""
+
     def __init__(
-        self,
-        federation: Federation,
-        grid: GrpcGrid,
-        learner: StrategyLearner,
-        site: Site,
-        warn: Callable[[str], None],
+        self, federation: Federation, grid: GrpcGrid, site: Site, warn: Callable[[str], None]
     ) -> None:
         super().__init__(federation, grid, site, warn)
-        self._learner = learner
+        self._messages = TaskMessages(federation.algorithm, federation.layout, federation.initial_model, warn)
+        self._broadcast = federation.algorithm.broadcast(federation.initial_model, 1)
         # The largest devices, whose batches are full.
         by_size: list[int] = np.argsort(-federation.population.train_counts).tolist()
         self._devices = [device for device in by_size if device not in federation.population.real][
@@ -82,5 +100,8 @@ class StepProber(Prober):
         return host, all(abs(100 * each.quota_cpus - percent) < 1 for each in many)
 
     def _trial_messages(self, steps: int) -> list[Message]:
-        self._learner.configure(1, self._devices)
-        return [self._learner.message_for(device, "trial", steps) for device in self._devices]
+        class_of = self._federation.population.class_of
+        return [
+            self._messages.write(Order("trial", 1, "", steps, 0, class_of[device]), self._broadcast, device)
+            for device in self._devices
+        ]

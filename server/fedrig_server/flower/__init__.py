@@ -1,1 +1,1 @@
-"""The algorithms as Flower strategies, and the ServerApp that runs them."""
+"""Adapters for Flower's stock strategies, for users' Flower apps and for a stock SuperLink."""

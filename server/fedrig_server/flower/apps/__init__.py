@@ -1,1 +1,1 @@
-"""Running a user's Flower app as it is, with fedrig's coordinator in place of its round loop."""
+"""Runs a user's Flower app as it is, with fedrig's round loop in place of its own."""

@@ -20,7 +20,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.selection.lookup import build_selector
 from fedrig_core.tasks.base import LearningTask
-from fedrig_server.federation import Federation, check_enough_come_online
+from fedrig_server.federation import Federation
 from fedrig_server.flower.stock import check_strategy
 
 REFERENCE_STEP_MS = 20.0  # what the step of the reference row is taken to cost on the workers' cores
@@ -76,8 +76,8 @@ class AppFederation(Federation):
     def first_payload(self) -> Payload:
         return self.trial_payload
 
-    def disk_bytes(self) -> int:
-        return 2 * self.experiment.invited * self.trial_payload.upload_bytes
+    def disk_bytes(self, updates: int, versions: int = 0) -> int:
+        return 2 * updates * self.trial_payload.upload_bytes
 
     def after_trial(self, payload: Payload, typical_cpu_s: float) -> "AppFederation":
         slowdowns = Slowdowns(self.experiment, self.population, typical_cpu_s)
@@ -97,8 +97,6 @@ def assemble_app(experiment: Experiment) -> AppFederation:
     slowdowns = Slowdowns(experiment, population, typical_cpu_s=1.0)
     planner = Planner(experiment, population, slowdowns, measures_loss=False)
     nothing, algorithm = Weights(torch.empty(0)), Algorithm(experiment)
-    federation = AppFederation(
+    return AppFederation(
         experiment, task, module, Layout(module), nothing, None, algorithm, population, slowdowns, planner
     )
-    check_enough_come_online(federation)
-    return federation

@@ -1,4 +1,4 @@
-"""Running the app's own ServerApp, and taking over when it starts its rounds."""
+"""Runs the app's own ServerApp, and takes over when it starts its rounds."""
 
 import json
 import shutil
@@ -19,20 +19,21 @@ from fedrig_core.failures import DISK_FULL
 from fedrig_core.net import app_code, flower_internals
 from fedrig_core.net.rig_pb2 import Hosting
 from fedrig_server.fleets.enforcement import Site
+from fedrig_server.flower.apps.aggregator import AppAggregator, Start, tensors
 from fedrig_server.flower.apps.dependencies import install_dependencies
 from fedrig_server.flower.apps.downloads import Downloader, DownloadingNodes
 from fedrig_server.flower.apps.federation import AppFederation, Slowdowns
-from fedrig_server.flower.apps.learner import AppLearner, Start, tensors
 from fedrig_server.flower.apps.legacy import LegacyStrategy
 from fedrig_server.flower.apps.timing import AppEmulation, AppProber, TrialError
+from fedrig_server.flower.apps.trainers import AppTrainers
 from fedrig_server.flower.privacy import privacy_wrapper
-from fedrig_server.flower.server_app import coordinate
 from fedrig_server.flower.stock import build_strategy, quietly
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.limits import Limits
 from fedrig_server.run_folder import RunRecord
 
 DEFAULT_TIMEOUT_S = 3600  # Flower's own
+PlayRounds = Callable[[AppFederation, AppEmulation, AppTrainers, AppAggregator], None]
 
 
 def _off_the_clock(timeout_s: float) -> Limits:
@@ -41,9 +42,12 @@ def _off_the_clock(timeout_s: float) -> Limits:
 
 
 class AppRun:
-    """The app runs in a scratch copy of its folder, which server and workers share."""
+    """Runs the app in a scratch copy of its folder, which server and workers share."""
 
-    def __init__(self, federation: AppFederation, record: RunRecord, site: Site) -> None:
+    def __init__(
+        self, federation: AppFederation, record: RunRecord, site: Site, play_rounds: PlayRounds
+    ) -> None:
+        self._play_rounds = play_rounds
         self._federation = federation
         self._experiment = federation.experiment
         self._record = record
@@ -140,17 +144,19 @@ class AppRun:
         network.off_the_clock = _off_the_clock(timeout or DEFAULT_TIMEOUT_S)
         start = Start(strategy, initial_arrays, next(configs), next(configs), evaluate_fn)
         everyone = DownloadingNodes(self._downloader, lambda: network)
-        learner = AppLearner(self._federation, network, everyone, start, record.warn)
-        record.current_tensors = lambda: tensors(learner.arrays)
-        learner.evaluate_centrally(0)
-        self._coordinate(network, learner)
-        self._lasting_errors = learner.lasting_errors
-        learner.result.arrays = learner.arrays  # even if every round failed, the app gets a model to save
-        return learner.result
+        aggregator = AppAggregator(self._federation, network, everyone, start, record.warn)
+        record.current_tensors = aggregator.tensors
+        aggregator.evaluate_centrally(0)
+        self._probe_and_play(network, aggregator)
+        self._lasting_errors = aggregator.lasting_errors
+        aggregator.result.arrays = (
+            aggregator.arrays
+        )  # even if every round failed, the app gets a model to save
+        return aggregator.result
 
-    def _coordinate(self, grid: GrpcGrid, learner: AppLearner) -> None:
+    def _probe_and_play(self, grid: GrpcGrid, aggregator: AppAggregator) -> None:
         record = self._record
-        trials = learner.trial_messages()
+        trials = aggregator.trial_messages()
         prober = AppProber(self._federation, grid, trials, self._site, record.warn)
         try:
             enforcement, host, memory_bytes = prober.probe()
@@ -159,19 +165,20 @@ class AppRun:
                 raise
             self._downloader.download(error.message)
             enforcement, host, memory_bytes = prober.probe()
-        learner.upload_bytes = prober.payload.upload_bytes
+        aggregator.upload_bytes = prober.payload.upload_bytes
         federation = self._federation.after_trial(prober.payload, host.step_cpu_s)
         assert isinstance(federation.step_times, Slowdowns)
         factors = ", ".join(f"{name} {each.mean:.3g}" for name, each in federation.step_times.factors.items())
         record.inform(
             f"The ClientApp trains in about {host.step_cpu_s:.3g} CPU seconds. Slowdowns: {factors}."
         )
+        trainers = AppTrainers(federation, aggregator)
         emulation = AppEmulation(
-            *(grid, learner, host, enforcement, federation.population.class_of, record.log, memory_bytes),
+            *(grid, trainers, host, enforcement, federation.population.class_of, record.log, memory_bytes),
             seed=self._experiment.seed,
-            download_bytes=learner.download_bytes,
+            download_bytes=aggregator.download_bytes,
         )
-        coordinate(federation, emulation, learner, record, learner.score)
+        self._play_rounds(federation, emulation, trainers, aggregator)
 
     def _start_legacy(
         self, reach: Callable[[], GrpcGrid], grid: Grid, config: Any, strategy: Any, **others: Any

@@ -1,4 +1,4 @@
-"""Fitting a round to recent history (Abdelmoniem et al., section 4.3; the formulas are fedrig's).
+"""Fits a round to recent history (Abdelmoniem et al., section 4.3; the formulas are fedrig's).
 
 Both rules listen to the event log, and use only what a server sees: its own orders, who checked in, and
 how long the tasks that arrived took.

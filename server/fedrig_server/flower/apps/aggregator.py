@@ -1,8 +1,8 @@
-"""An app's strategy, driven by fedrig's coordinator through the hooks that `Strategy.start()` would call."""
+"""Aggregates by a Flower app's strategy, through the hooks that `Strategy.start()` would call."""
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,27 +13,24 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, Re
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedrig_core import seeds
-from fedrig_core.devices.task import Payload, Task
+from fedrig_core.context import Context
+from fedrig_core.devices.task import Origin, Payload, Task
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.learning.evaluation import Scores
-from fedrig_core.learning.weights import Weights
 from fedrig_core.net import app_code, wire
 from fedrig_core.net.flower_internals import TooFewNodesError, sampler_that_never_waits
+from fedrig_server.engine.interfaces import Aggregator
 from fedrig_server.flower.apps.federation import AppFederation
 from fedrig_server.flower.apps.scores import Scorer, numbers
-from fedrig_server.flower.apps.shapes import Shapes, misfits
-from fedrig_server.flower.learner import Mailroom
 from fedrig_server.flower.nodes import Nodes
 from fedrig_server.flower.privacy import NoiseAudit, privacy_wrapper
 from fedrig_server.flower.stock import innermost
 from fedrig_server.network.grid import GrpcGrid
-from fedrig_server.network.turn import SpooledReply
-from fedrig_server.rounds.interfaces import Screening
 
 
 @dataclass(frozen=True)
 class Start:
-    """What the ServerApp gave to `start`."""
+    """The arguments that the app's ServerApp gave to `Strategy.start`."""
 
     strategy: Strategy
     arrays: ArrayRecord
@@ -42,7 +39,9 @@ class Start:
     evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None
 
 
-class AppLearner(Mailroom):
+class AppAggregator(Aggregator[Message]):
+    """Adapts a strategy whole: it writes the messages, moves the model and evaluates it."""
+
     def __init__(
         self,
         federation: AppFederation,
@@ -51,33 +50,39 @@ class AppLearner(Mailroom):
         start: Start,
         warn: Callable[[str], None],
     ) -> None:
-        super().__init__(warn)
+        self._warn = warn
+        self._warned: set[str] = set()
+        self.strategy = start.strategy
+        self.messages: dict[int, Message] = {}  # of the current round, by device
         self.result = Result()
         self.arrays = start.arrays
         self.upload_bytes = 0  # of a typical reply, once a trial has shown it
         self.lasting_errors: dict[str, str] = {}  # of the latest training and evaluation, if all raised one
-        self._federation = federation
         self._experiment = federation.experiment
         self._grid = grid
         self._everyone = everyone
         self._start = start
         self._round_number = 0
-        self._weight_key: str | None = getattr(innermost(start.strategy), "weighted_by_key", None)
-        self._scorer = Scorer(self._experiment.flower.accuracy_metric, self._weight_key, self.warn_once)
-        self._no_samples = f"states '{self._weight_key or 'num_examples'}' = 0"
+        self.weight_key: str | None = getattr(innermost(start.strategy), "weighted_by_key", None)
+        self.scorer = Scorer(self._experiment.flower.accuracy_metric, self.weight_key, self.warn_once)
+        self._no_samples = f"states '{self.weight_key or 'num_examples'}' = 0"
         wrapper = privacy_wrapper(start.strategy)
         self._audit: NoiseAudit | None = wrapper and NoiseAudit(wrapper, warn)
 
-    @property
-    def model(self) -> Weights:
-        return self._federation.initial_model  # empty: `score` evaluates, and `tensors` is what is saved
+    def warn_once(self, text: str, topic: str | None = None) -> None:
+        if (topic or text) not in self._warned:
+            self._warned.add(topic or text)
+            self._warn(text)
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return tensors(self.arrays)
 
     def trial_messages(self) -> list[Message]:
         """From a copy of the strategy, since configuring a round may count against a budget."""
         try:
-            strategy = copy.deepcopy(self._start.strategy)
+            strategy = copy.deepcopy(self.strategy)
         except (TypeError, RuntimeError):  # it holds a file or a lock
-            strategy = copy.copy(self._start.strategy)
+            strategy = copy.copy(self.strategy)
         cohort = range(self._experiment.invited)
         if not (messages := self._train_messages(strategy, 1, self._start.train_config.copy(), cohort)):
             raise ExperimentError(
@@ -87,67 +92,47 @@ class AppLearner(Mailroom):
             )
         return list(messages.values())
 
-    def configure(self, round_number: int, cohort: Sequence[int]) -> tuple[Sequence[int], Payload]:
-        self._clear()
-        self._round_number = round_number
-        self._messages = self._train_messages(
-            self._start.strategy, round_number, self._start.train_config, cohort
+    def open_round(self, now: Context) -> None:
+        self._round_number = now.round
+
+    def invite(self, devices: list[int]) -> list[int]:
+        self.messages = self._train_messages(
+            self.strategy, self._round_number, self._start.train_config, devices
         )
-        if not self._messages:
+        if not self.messages:
             self.warn_once("In some rounds, fewer devices are online than the app's strategy needs.")
-            return [], Payload(0, 0)
-        if len(self._messages) < len(cohort):
+        elif len(self.messages) < len(devices):
             self.warn_once(
                 "The app's strategy trains only some of the devices that round.select picks, "
                 "and only those count as selected."
             )
-        return sorted(self._messages), Payload(self.download_bytes(min(self._messages)), self.upload_bytes)
+        return sorted(self.messages)
+
+    def payloads(self, origin: Origin, devices: Sequence[int]) -> dict[int, Payload]:
+        """Returns a forecast, which each task's report corrects."""
+        return dict.fromkeys(devices, Payload(self.download_bytes(devices[0]), self.upload_bytes))
 
     def download_bytes(self, device: int) -> int:
-        return wire.link_bytes(wire.pack(self._messages[device])[0])
+        return wire.link_bytes(wire.pack(self.messages[device])[0])
 
-    def message_for(self, device: int, task_id: str, steps: int) -> Message:
-        return self._messages[device]
-
-    def deliver(self, task: Task, reply: SpooledReply) -> None:
-        super().deliver(task, reply)
-        if not (outline := reply.outline()).has_error():
-            self._federation.stated_samples[task.job.device] = round(
-                self._scorer.samples(outline.content) or 0
-            )
-
-    def screen(self, arrivals: Sequence[Task]) -> Screening:
-        shapes: dict[str, Shapes] = {}
-        errors: list[Message] = []
-
-        def fault_of(reply: Message) -> str | None:
-            if reply.has_error():
-                errors.append(reply)
-            if not (fault := _fault_of(reply) or self._fault_of_weight(reply)):
-                shapes[reply.metadata.reply_to_message_id] = _shapes(reply.content.array_records.values())
-            return fault
-
-        rejections = self._rejections(arrivals, fault_of)
-        self._note_errors("training", errors, len(arrivals))
-        odd = misfits(self._start.strategy, _shapes([self.arrays]), shapes, self.warn_once)
-        return Screening(rejections | dict.fromkeys(odd, "wrong_shape"))
-
-    def _note_errors(self, stage: str, replies: Sequence[Message], tasks: int) -> None:
+    def note_errors(self, stage: str, replies: Sequence[Message], tasks: int) -> None:
         reasons = [str(reply.error.reason) for reply in replies if reply.has_error()]
         if sum(map(app_code.names_a_line, reasons)) < tasks:
             self.lasting_errors.pop(stage, None)
         elif reasons:
             self.lasting_errors[stage] = reasons[0]
 
-    def aggregate(self, accepted: Sequence[Task]) -> dict[str, float] | None:
-        replies, audit = [self._replies[task.id].load() for task in accepted], self._audit
+    def aggregate(
+        self, accepted: Sequence[Task], update_of: Callable[[Task], Message]
+    ) -> dict[str, float] | None:
+        replies, audit = [*map(update_of, accepted)], self._audit
         # Read first, since a strategy may change its replies and its clipping norm.
-        weights = [self._scorer.samples(reply.content) for reply in replies]
+        weights = [self.scorer.samples(reply.content) for reply in replies]
         clipped_to = audit.clipping_norm if audit else 0.0
         norm = max(map(self._update_norm, replies)) if audit and audit.trusts_devices_to_clip else 0.0
         try:
             with self._seeded("aggregate", self._round_number), np.errstate(**_strict_if_all_zero(weights)):
-                arrays, metrics = self._start.strategy.aggregate_train(self._round_number, replies)
+                arrays, metrics = self.strategy.aggregate_train(self._round_number, replies)
         except (ZeroDivisionError, FloatingPointError):
             if set(weights) != {0}:
                 raise
@@ -167,8 +152,8 @@ class AppLearner(Mailroom):
         stated = [1.0 if weight is None else weight for weight in weights]
         return numbers(metrics) | audit.check(self._round_number, stated, clipped_to, norm)
 
-    def score(self, round_number: int) -> Scores | None:
-        """Off the clock, among all devices, online or not."""
+    def evaluate(self, round_number: int) -> tuple[Scores, bool] | None:
+        """Evaluates among all devices, online or not."""
         start, grid, everyone = self._start, self._grid, self._everyone
         with self._seeded("evaluate", round_number) as seed:
             try:
@@ -184,7 +169,7 @@ class AppLearner(Mailroom):
             answers = everyone.send_and_receive(tasks)
             replies = sorted(answers, key=lambda reply: reply.metadata.src_node_id)
             contents = [reply.content.copy() for reply in replies if not reply.has_error()]
-            self._note_errors("evaluation", replies, len(tasks))
+            self.note_errors("evaluation", replies, len(tasks))
             if len(contents) < len(tasks):
                 reason = next(each.error.reason for each in replies if each.has_error())
                 self.warn_once(
@@ -193,7 +178,7 @@ class AppLearner(Mailroom):
             if (metrics := self._aggregate_evaluation(round_number, replies, contents)) is not None:
                 self.result.evaluate_metrics_clientapp[round_number] = metrics
         named = numbers(metrics) | numbers(self.evaluate_centrally(round_number), "server_")
-        return self._scorer.score(contents, named) if contents or named else None
+        return (self.scorer.score(contents, named), False) if contents or named else None
 
     def evaluate_centrally(self, round_number: int) -> MetricRecord | None:
         with self._seeded("evaluate_fn", round_number):
@@ -206,23 +191,12 @@ class AppLearner(Mailroom):
         self, round_number: int, replies: list[Message], contents: list[RecordDict]
     ) -> MetricRecord | None:
         try:
-            return self._start.strategy.aggregate_evaluate(round_number, replies)
+            return self.strategy.aggregate_evaluate(round_number, replies)
         except ZeroDivisionError:
-            if set(map(self._scorer.samples, contents)) != {0}:
+            if set(map(self.scorer.samples, contents)) != {0}:
                 raise
             self.warn_once(f"Some evaluations have no scores, since every reply {self._no_samples}.")
             return None
-
-    def _fault_of_weight(self, reply: Message) -> str | None:
-        """A weight that is negative or NaN would spoil the strategy's mean in silence."""
-        for record in reply.content.metric_records.values():
-            weight = record.get(self._weight_key) if self._weight_key else None
-            if isinstance(weight, int | float) and not 0 <= weight < math.inf:
-                self.warn_once(
-                    f"Some replies state '{self._weight_key}' = {weight}, and are rejected.", "weight"
-                )
-                return "malformed"
-        return None
 
     def _update_norm(self, reply: Message) -> float:
         """Pairs the reply's arrays with the model's in order, as Flower's clipping does."""
@@ -283,22 +257,6 @@ def tensors(arrays: ArrayRecord) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(values(array)) for name, array in arrays.items()}
 
 
-def _shapes(records: Iterable[ArrayRecord]) -> Shapes:
-    return frozenset((name, tuple(value.shape)) for each in records for name, value in tensors(each).items())
-
-
 def _strict_if_all_zero(weights: Sequence[float | None]) -> dict[str, Any]:
     """Some of Flower's older strategies divide in NumPy, which would make the model NaN."""
     return {"divide": "raise", "invalid": "raise"} if set(weights) == {0} else {}
-
-
-def _fault_of(reply: Message) -> str | None:
-    if reply.has_error():
-        return "error"
-    try:
-        arrays = (
-            value for record in reply.content.array_records.values() for value in tensors(record).values()
-        )
-        return None if all(np.isfinite(value.numpy()).all() for value in arrays) else "not_finite"
-    except (ValueError, EOFError, TypeError):
-        return "malformed"

@@ -1,4 +1,4 @@
-"""When FedBuff's tasks start, without I/O or a clock.
+"""Says when tasks start under a buffer.
 
 There are `round.select` places, each for one task. A place is free once the server has heard from its task,
 or has given it up at its deadline. It then waits a selection window, as every synchronous task does, and
@@ -14,7 +14,7 @@ from fedrig_core.experiment.schema import Experiment
 
 @dataclass
 class Places:
-    """Its fields are what a checkpoint holds."""
+    """Tracks when each place is free to take a device. A checkpoint holds its fields."""
 
     window_s: float
     due_s: list[float]  # a heap of the times at which windows end
@@ -47,16 +47,18 @@ class Places:
     def free(self, at_s: float) -> None:
         heapq.heappush(self.due_s, at_s + self.window_s)
 
-    def fill(self, now_s: float, candidates: int) -> int:
-        """How many of the candidates get a place now."""
+    def count_free(self, now_s: float) -> int:
+        """Returns how many places want a device now."""
         while self.due_s and self.due_s[0] <= now_s:
             heapq.heappop(self.due_s)
             self.unfilled += 1
-        filled = min(self.unfilled, candidates)
+        return self.unfilled
+
+    def fill(self, now_s: float, filled: int) -> None:
+        """Notes that so many of the free places have found a device. The rest try again later."""
         self.unfilled -= filled
         later_s = max(now_s + self.window_s, math.nextafter(now_s, math.inf))  # however short the window
         self.retry_s = later_s if self.unfilled and self.window_s else math.inf
-        return filled
 
     def begin_round(self, now_s: float) -> None:
         """With no window, only a new round or an ended task can bring new candidates."""

@@ -1,24 +1,21 @@
-"""Running an experiment on networked workers, whoever starts them."""
+"""Opens the server's ports, and waits for workers and boards to attach, whoever starts them."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import cache
 
 import torch
-from flwr.app import Context, RecordDict
 
 from fedrig_core.errors import FedrigError
-from fedrig_core.net.flower_internals import RUN_ID, SERVER_NODE_ID
 from fedrig_core.net.rig_pb2 import Hosting
 from fedrig_core.record.events import WorkersSampled
+from fedrig_server.boards.roster import Roster
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.fleets.outside import open_to_the_outside, who_is_missing
-from fedrig_server.flower.apps.federation import AppFederation
-from fedrig_server.flower.apps.run import AppRun
-from fedrig_server.flower.server_app import build_server_app
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.run_folder import RunRecord
 from fedrig_server.waiting import result_of
@@ -32,16 +29,28 @@ _ENVELOPE_BYTES, _HEADER_BYTES = 16_384, 512  # for a reply's other records or i
 StartWorkers = Callable[[int], Callable[[], None]]
 
 
-def run_networked(
-    federation: Federation, record: RunRecord, site: Site, start_workers: StartWorkers | None = None
-) -> None:
+@dataclass(frozen=True)
+class Network:
+    """The server's end of a networked run."""
+
+    grid: GrpcGrid
+    roster: Roster | None  # of the boards, if the run has any
+    wait_for_workers: Callable[[], None]  # only its first call waits
+
+
+@contextmanager
+def open_network(
+    federation: Federation,
+    record: RunRecord,
+    site: Site,
+    start_workers: StartWorkers | None,
+    app: Hosting | None = None,
+) -> Iterator[Network]:
+    """`app` describes the user's Flower app, if the workers are to run one."""
     torch.set_num_threads(1)
-    experiment, app, hosting = federation.experiment, None, None
+    experiment, hosting = federation.experiment, app
     run_config = {"experiment": record.experiment_for_workers().model_dump_json()}
-    if isinstance(federation, AppFederation):
-        app = AppRun(federation, record, site)
-        hosting = app.hosting
-    elif federation.memory_bytes and site.quota_helper:
+    if app is None and federation.memory_bytes and site.quota_helper:
         hosting = Hosting()  # so that what the kernel kills is not the worker
     places = experiment.workers + len(experiment.fleet.boards)
     grid = GrpcGrid(experiment.data.devices, places, run_config, record.work_dir, record.warn, hosting)
@@ -54,16 +63,14 @@ def run_networked(
             record.inform(f"Waiting for {experiment.workers} workers to start and warm up.")
         grid.spawn(_sample_workers(grid, record))
         check = start_workers(grid.hub.control_port) if start_workers else lambda: None
-        if app is not None:
-            app.run(grid, cache(lambda: wait_for_workers(grid, check)))
-            return
-        wait_for_workers(grid, check)
-        if roster is not None:
-            if len(grid.hub.attached) < places:
+
+        @cache
+        def wait() -> None:
+            wait_for_workers(grid, check)
+            if roster is not None and len(grid.hub.attached) < places:
                 record.warn(f"The run goes on, and absent boards are offline. {who_is_missing(grid.hub)}")
-            federation = roster.close()
-        context = Context(RUN_ID, SERVER_NODE_ID, {}, RecordDict(), {**run_config})
-        build_server_app(federation, record, site, roster)(grid, context)
+
+        yield Network(grid, roster, wait)
 
 
 def _bound_messages(federation: Federation, grid: GrpcGrid) -> None:

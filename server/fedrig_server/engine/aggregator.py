@@ -1,0 +1,100 @@
+"""Aggregates updates by one of fedrig's algorithms or a user's, on any fleet and under any schedule."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from pathlib import Path
+
+from torch import Tensor
+
+from fedrig_core.aggregation.server_rule import Contribution, ServerRule
+from fedrig_core.algorithms.fedavg import Broadcast, Update
+from fedrig_core.context import Context
+from fedrig_core.devices.task import Origin, Payload, Task
+from fedrig_core.learning.evaluation import Scores
+from fedrig_core.learning.weights import Weights
+from fedrig_server.checkpoint import SavedState, model_in, model_tensors, prefixed, unprefixed
+from fedrig_server.engine.downloads import EarlierDownloads
+from fedrig_server.engine.interfaces import Aggregator
+from fedrig_server.federation import Federation
+
+_SERVER, _PARTS = "server/", "parts/"
+
+
+class ModelAggregator(Aggregator[Update]):
+    """Holds the model and the algorithm's server half. In a timing-only run, the model never moves."""
+
+    def __init__(
+        self, federation: Federation, work_dir: Path, score: Callable[[Weights], Scores | None] | None = None
+    ) -> None:
+        """`score` replaces the federation's own evaluation, as it must where boards keep their data."""
+        self._federation, self._algorithm = federation, federation.algorithm
+        self._rule = ServerRule(federation.algorithm, federation.population_weight())
+        self._model = self._round_model = federation.initial_model
+        self._now, self._broadcast = federation.context(0, 0), Broadcast(None)
+        self._earlier = EarlierDownloads(work_dir)
+        scorer = score or federation.evaluate
+        self._scores = cache(lambda: scorer(self._model))
+        self._untrained_scores = cache(lambda: scorer(federation.initial_model))
+
+    def open_round(self, now: Context) -> None:
+        self._now, self._round_model = now, self._model
+        self._broadcast = self._algorithm.broadcast(self._model, now.round)
+
+    def broadcast(self, round_number: int, model_version: int) -> Broadcast:
+        """Returns what the tasks that began in this round, or in an earlier one, download."""
+        if round_number == self._now.round:
+            return self._broadcast
+        return self._earlier.broadcast(round_number, self._model_at(model_version))
+
+    def payloads(self, origin: Origin, devices: Sequence[int]) -> dict[int, Payload]:
+        broadcast = self.broadcast(origin.round_number, origin.model_version)
+        return dict.fromkeys(devices, self._federation.payload(broadcast))
+
+    def is_too_stale(self, task: Task) -> bool:
+        return self._rule.is_too_stale(self._federation.context_of(task), self._now)
+
+    def aggregate(self, accepted: Sequence[Task], update_of: Callable[[Task], Update]) -> dict[str, float]:
+        if self._federation.data is None:
+            self._algorithm.skip_aggregation()
+            return {}
+        contributions = (
+            Contribution(
+                update_of(task), self._model_at(task.model_version), self._federation.context_of(task)
+            )
+            for task in accepted
+        )
+        self._model = self._rule.aggregate(self._model, contributions, self._now)
+        self._scores.cache_clear()
+        return dict(self._algorithm.diagnostics)
+
+    def close_round(self, unjudged: Collection[Origin]) -> None:
+        has_moved = self._model is not self._round_model
+        self._earlier.keep(unjudged, self._now, self._round_model, self._broadcast, has_moved)
+        self._round_model, self._broadcast = self._model, Broadcast(None)
+
+    def reset_state(self) -> None:
+        self._algorithm.reset_state()
+
+    def evaluate(self, round_number: int) -> tuple[Scores, bool] | None:
+        if (scores := self._scores()) is None:
+            return None
+        return scores, self._federation.has_diverged(scores, self._untrained_scores)
+
+    def tensors(self) -> dict[str, Tensor] | None:
+        return self._federation.state_dict(self._model)
+
+    def save(self) -> SavedState:
+        tensors = model_tensors(self._model) | prefixed(_SERVER, self._algorithm.server_state)
+        return SavedState(tensors | prefixed(_PARTS, self._rule.save())) | self._earlier.save()
+
+    def restore(self, saved: SavedState) -> None:
+        self._model = self._round_model = model_in(saved.tensors)
+        self._algorithm.server_state = unprefixed(_SERVER, saved.tensors)
+        self._rule.restore(unprefixed(_PARTS, saved.tensors))
+        self._earlier.restore(saved)
+
+    def tidy(self) -> None:
+        self._earlier.tidy()
+
+    def _model_at(self, version: int) -> Weights:
+        return self._earlier.model(version) or self._round_model

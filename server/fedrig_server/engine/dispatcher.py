@@ -1,0 +1,91 @@
+"""Carries out what a schedule decides, so that a schedule needs no clock, no I/O and no model."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from fedrig_core.data.partition import Indices
+from fedrig_core.devices.task import Origin, Report, Task
+from fedrig_core.record import events
+from fedrig_core.record.log import EventLog
+from fedrig_server.checkpoint import Progress
+from fedrig_server.engine.interfaces import Aggregator, Fleet, Screening, Trainers
+from fedrig_server.engine.selection import Selection
+from fedrig_server.federation import Federation
+
+
+class Dispatcher:
+    """Selects devices, starts and stops their tasks, and screens their updates, during one round."""
+
+    def __init__(
+        self,
+        federation: Federation,
+        selection: Selection,
+        fleet: Fleet,
+        trainers: Trainers[Any],
+        aggregator: Aggregator[Any],
+        log: EventLog,
+        before: Progress,
+    ) -> None:
+        self._planner, self._selection, self._log = federation.planner, selection, log
+        self._fleet, self._trainers, self._aggregator = fleet, trainers, aggregator
+        self.round_number, self.model_version = before.round + 1, before.model_version
+        self.round_start_s = self.now_s = before.now_s
+        self.context = federation.context(self.round_number, self.model_version)
+
+    @property
+    def origin(self) -> Origin:
+        """The origin of a task that starts now."""
+        return Origin(self.round_number, self.now_s, self.model_version)
+
+    @property
+    def missing_workers(self) -> int:
+        return self._fleet.missing_workers
+
+    def wait_until(self, device_s: float) -> None:
+        self.now_s = self._fleet.advance(device_s)
+
+    def set_clock(self, device_s: float) -> None:
+        self._fleet.start_at(device_s)
+        self.now_s = device_s
+
+    def online(self) -> Indices:
+        return self._fleet.online()
+
+    def select(self, candidates: Indices, count: int) -> list[int]:
+        """Asks the selector for up to `count` of the candidates."""
+        count = min(count, len(candidates))
+        return self._selection.select(candidates, count, self.now_s, self.context) if count else []
+
+    def invite(self, devices: list[int]) -> list[int]:
+        """Returns those of the devices that the aggregator has a task for."""
+        return self._aggregator.invite(devices) if devices else []
+
+    def announce(self, cohort: events.CohortSelected) -> None:
+        self._log.record(cohort)
+
+    def start(
+        self,
+        origin: Origin,
+        devices: Sequence[int],
+        stragglers: Collection[int],
+        assigned_steps: Mapping[int, int] | None = None,
+        runs_on: bool = False,
+    ) -> list[Task]:
+        """Plans and starts tasks. A resumed run or a replay may start them from an earlier round's origin."""
+        payloads = self._aggregator.payloads(origin, devices)
+        tasks = self._planner.plan(origin, payloads, stragglers, assigned_steps, runs_on)
+        self._fleet.dispatch(tasks)
+        return tasks
+
+    def next_report(self, until_s: float | None) -> Report | None:
+        """Lets time pass until the next task ends, and returns None if none does by `until_s`."""
+        return self._fleet.next_event(until_s)
+
+    def cancel(self, task_ids: Collection[str]) -> list[Report]:
+        return self._fleet.cancel(task_ids)
+
+    def is_too_stale(self, task: Task) -> bool:
+        return task.model_version < self.model_version and self._aggregator.is_too_stale(task)
+
+    def screen(self, arrived: Sequence[Report]) -> Screening:
+        return self._trainers.collect([report.task for report in arrived])

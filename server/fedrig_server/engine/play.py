@@ -1,0 +1,110 @@
+"""Plays a run's rounds. It is the only code that aggregates, records rounds and saves checkpoints."""
+
+from dataclasses import asdict, dataclass
+from typing import Generic
+
+from fedrig_core.record import events
+from fedrig_core.record.log import EventLog
+from fedrig_server.checkpoint import Progress
+from fedrig_server.engine.dispatcher import Dispatcher
+from fedrig_server.engine.interfaces import Aggregator, Fleet, Trainers, UpdateT
+from fedrig_server.engine.schedule import RoundResult, Schedule, Verdict
+from fedrig_server.engine.selection import Selection
+from fedrig_server.engine.task_events import task_ended
+from fedrig_server.federation import Federation
+from fedrig_server.interrupts import Abandoned, stop_if_interrupted, uninterrupted
+from fedrig_server.resuming import Checkpoints
+
+
+@dataclass(frozen=True)
+class Parts(Generic[UpdateT]):
+    """Everything that `play` joins."""
+
+    federation: Federation
+    schedule: Schedule
+    selection: Selection
+    fleet: Fleet
+    trainers: Trainers[UpdateT]
+    aggregator: Aggregator[UpdateT]
+    log: EventLog
+    checkpoints: Checkpoints
+
+
+def play(parts: Parts[UpdateT]) -> None:
+    """Plays every round after the checkpoint's. On Ctrl-C it saves the last completed round."""
+    federation, schedule, progress = parts.federation, parts.schedule, parts.checkpoints.start
+    for listener in (*schedule.listeners, *([parts.selection] if parts.selection.follows_log else [])):
+        parts.log.follow(listener)
+    parts.fleet.start_at(progress.now_s)
+    try:
+        while True:
+            # A checkpoint comes before its round's evaluation, so a resumed run starts with that.
+            is_over = progress.round == schedule.last_round
+            if is_over or (progress.round and progress.round % federation.experiment.evaluate_every == 0):
+                _evaluate(parts, progress)
+            if is_over:
+                return
+            stop_if_interrupted()
+            dispatcher = Dispatcher(
+                federation,
+                parts.selection,
+                parts.fleet,
+                parts.trainers,
+                parts.aggregator,
+                parts.log,
+                progress,
+            )
+            parts.aggregator.open_round(dispatcher.context)
+            result = schedule.run_round(dispatcher)
+            with uninterrupted():  # the saved model must be the one that the log describes
+                progress = _close_round(parts, dispatcher, result)
+            parts.checkpoints.save(progress)
+    except Abandoned:
+        raise
+    except KeyboardInterrupt:
+        with uninterrupted():
+            parts.checkpoints.save(progress, at_once=True)
+        raise
+
+
+def _close_round(parts: Parts[UpdateT], dispatcher: Dispatcher, result: RoundResult) -> Progress:
+    ending = events.RoundEnded(
+        round=dispatcher.round_number,
+        start_s=dispatcher.round_start_s,
+        end_s=dispatcher.now_s,
+        failure=result.failure,
+        model_version=dispatcher.model_version,
+    )
+    updates = sorted((report.task for report in result.updates), key=lambda task: task.job.device)
+    if ending.failure is None:
+        if (diagnostics := parts.aggregator.aggregate(updates, parts.trainers.update_of)) is None:
+            ending.failure = "too_few_updates"
+        else:
+            if parts.schedule.tasks_outlast_rounds:
+                staleness = sum(ending.model_version - task.model_version for task in updates)
+                diagnostics["mean_staleness"] = staleness / len(updates)
+            ending.diagnostics, ending.model_version = diagnostics, ending.model_version + 1
+            ending.label_samples = parts.federation.label_samples([task.job.device for task in updates])
+    verdict: Verdict = ("discarded", "round_failed") if ending.failure else ("accepted", None)
+    judged = [*((report, verdict) for report in result.updates), *result.others]
+    parts.trainers.settle([report.task for report, _ in judged], () if ending.failure else updates)
+    if ending.failure == "state_reset":
+        parts.trainers.reset_state()
+        parts.aggregator.reset_state()
+    parts.aggregator.close_round(result.unjudged)
+    parts.schedule.facts = result.facts
+
+    ended = [task_ended(parts.federation, report, *verdict, result.loss_rms) for report, verdict in judged]
+    ended.sort(key=lambda task: (task.device, task.round))
+    for task in ended if parts.schedule.tasks_outlast_rounds else ():
+        task.started_round, task.round = task.round, ending.round
+    parts.log.record(*([result.cohort] if result.cohort else []), *ended, ending)
+    return Progress(ending.round, ending.end_s, ending.model_version, parts.log.size_bytes)
+
+
+def _evaluate(parts: Parts[UpdateT], progress: Progress) -> None:
+    if evaluation := parts.aggregator.evaluate(progress.round):
+        scores, diverged = evaluation
+        parts.log.record(
+            events.Evaluated(round=progress.round, time_s=progress.now_s, diverged=diverged, **asdict(scores))
+        )

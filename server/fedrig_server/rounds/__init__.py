@@ -1,1 +1,0 @@
-"""The round protocol, and the loop that drives a fleet by it."""

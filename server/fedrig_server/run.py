@@ -1,0 +1,171 @@
+"""Wires a run: it builds the schedule, the fleet, the trainers and the aggregator, and has `play` join them.
+
+What needs Flower is imported where it is used, so that the simulator loads none of it.
+"""
+
+import tempfile
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedrig_core.learning.cores import one_thread
+from fedrig_core.net.garbage import short_collections
+from fedrig_core.record.events import Enforcement, RunStarted
+from fedrig_core.record.log import Listener, UnwrittenLog
+from fedrig_server.engine.aggregator import ModelAggregator
+from fedrig_server.engine.interfaces import Aggregator, Fleet, Trainers, UpdateT
+from fedrig_server.engine.play import Parts, play
+from fedrig_server.engine.schedule import Schedule
+from fedrig_server.engine.selection import Selection
+from fedrig_server.federation import Federation
+from fedrig_server.fleets.rehearsal import FixedPayload, Rehearsal, RehearsalIsOverError
+from fedrig_server.fleets.simulated import SimulatedFleet
+from fedrig_server.resuming import Checkpoints
+from fedrig_server.run_folder import RunRecord
+from fedrig_server.schedules.choosing import schedule_for
+from fedrig_server.schedules.replay import Script
+from fedrig_server.simulator.processor import build_trainer
+from fedrig_server.trainers.in_process import InProcessTrainers
+
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
+    from fedrig_server.boards.roster import Roster
+    from fedrig_server.fleets.attaching import StartWorkers
+    from fedrig_server.fleets.emulation import Emulation
+    from fedrig_server.fleets.enforcement import Site
+
+
+@one_thread()
+def simulate(federation: Federation, record: RunRecord, script: Script | None = None) -> None:
+    """Computes the tasks' times, and trains in this process. With a `script`, it replays another run."""
+    schedule, aggregator = schedule_for(federation, script), ModelAggregator(federation, record.work_dir)
+    fleet = _simulated_fleet(federation, record)
+    trainers: Trainers[Any] = Trainers()
+    if federation.data is None:
+        record.inform("Timing only: nothing is trained, and every update that arrives counts as sound.")
+    else:
+        trainer = build_trainer(federation, record.inform, record.warn)
+        trainers = InProcessTrainers(federation, trainer, aggregator.broadcast, record.work_dir, record.warn)
+    _run(federation, record, schedule, fleet, trainers, aggregator, _computed(0, schedule.disk_bytes))
+
+
+@one_thread()
+def run_on_superlink(federation: Federation, record: RunRecord, grid: "Grid") -> None:
+    """Computes the tasks' times, and trains on the nodes of any Flower `Grid`."""
+    from fedrig_server.flower.superlink import NodeTrainers, wait_for_nodes
+
+    fleet, aggregator = _simulated_fleet(federation, record), ModelAggregator(federation, record.work_dir)
+    nodes = wait_for_nodes(grid, federation.experiment.data.devices, record.inform)
+    record.inform(f"Devices train on {len(nodes)} Flower nodes. Their times are computed, not measured.")
+    record.checkpoints.is_on = False  # the devices' state is on the nodes, and goes with Flower's run
+    trainers = NodeTrainers(federation, aggregator.broadcast, record.warn, grid, nodes)
+    _run(federation, record, schedule_for(federation), fleet, trainers, aggregator, _computed(len(nodes)))
+
+
+def run_networked(
+    federation: Federation, record: RunRecord, site: "Site", start_workers: "StartWorkers | None" = None
+) -> None:
+    """Measures the tasks' times on fedrig's own workers, which run its ClientApp or the user's."""
+    from fedrig_server.boards.scoring import Scorer
+    from fedrig_server.fleets.attaching import open_network
+    from fedrig_server.fleets.step_probing import emulate
+    from fedrig_server.flower.apps.federation import AppFederation
+    from fedrig_server.flower.apps.run import AppRun
+    from fedrig_server.trainers.grid import GridTrainers
+
+    if isinstance(federation, AppFederation):
+        app = AppRun(federation, record, site, play_rounds=lambda *parts: _run_emulated(record, *parts))
+        with open_network(federation, record, site, start_workers, app.hosting) as network:
+            app.run(network.grid, network.wait_for_workers)
+        return
+    with open_network(federation, record, site, start_workers) as network:
+        network.wait_for_workers()
+        grid, roster = network.grid, network.roster
+        federation = roster.close() if roster else federation
+        score = Scorer(federation, grid, roster, record.warn) if roster and federation.unseen else None
+        aggregator = ModelAggregator(federation, record.work_dir, score)
+        trainers = GridTrainers(federation, aggregator.broadcast, record.warn)
+        emulation = emulate(federation, grid, trainers, site, record)
+        _run_emulated(record, federation, emulation, trainers, aggregator, roster)
+
+
+def play_unrecorded(
+    federation: Federation,
+    listener: Listener,
+    fleet: Fleet | None = None,
+    aggregator: Aggregator[Any] | None = None,
+) -> None:
+    """Plays a run for its timing alone: nothing is trained or stored, and only `listener` hears of it."""
+    federation = replace(federation, data=None)
+    with tempfile.TemporaryDirectory(prefix="fedrig-") as scratch, short_collections():
+        folder = Path(scratch)
+        with closing(UnwrittenLog(folder, [listener])) as log:
+            play(
+                Parts(
+                    federation,
+                    schedule_for(federation),
+                    Selection(federation, folder),
+                    fleet or SimulatedFleet(federation),
+                    Trainers(),
+                    aggregator or ModelAggregator(federation, folder),
+                    log,
+                    Checkpoints(folder, log, resumed=None, is_on=False),
+                )
+            )
+
+
+def _run_emulated(
+    record: RunRecord,
+    federation: Federation,
+    emulation: "Emulation",
+    trainers: Trainers[UpdateT],
+    aggregator: Aggregator[UpdateT],
+    roster: "Roster | None" = None,
+) -> None:
+    from fedrig_server.fleets.starting import start_fleet
+
+    rules = federation.experiment.round.model_copy(update={"selection": "uniform"})  # which needs no losses
+    uniform = replace(federation, experiment=federation.experiment.model_copy(update={"round": rules}))
+    rehearsal, schedule = Rehearsal(uniform), schedule_for(federation)
+    with suppress(RehearsalIsOverError):
+        play_unrecorded(uniform, rehearsal.hear, rehearsal, FixedPayload(federation.first_payload()))
+    fleet, started = start_fleet(federation, emulation, schedule, rehearsal, roster, record.warn)
+    _run(federation, record, schedule, fleet, trainers, aggregator, started)
+
+
+def _run(
+    federation: Federation,
+    record: RunRecord,
+    schedule: Schedule,
+    fleet: Fleet,
+    trainers: Trainers[UpdateT],
+    aggregator: Aggregator[UpdateT],
+    started: RunStarted,
+) -> None:
+    selection = Selection(federation, record.work_dir)
+    record.checkpoints.attach(
+        [aggregator, trainers, schedule, selection], sparingly=started.fleet == "simulated"
+    )
+    record.current_tensors = aggregator.tensors
+    record.log.record(started)
+    with short_collections():
+        play(
+            Parts(
+                federation, schedule, selection, fleet, trainers, aggregator, record.log, record.checkpoints
+            )
+        )
+
+
+def _simulated_fleet(federation: Federation, record: RunRecord) -> Fleet:
+    if federation.memory_bytes:
+        record.warn(federation.memory_warning("that takes containers, as --on docker has"))
+    return SimulatedFleet(federation)
+
+
+def _computed(nodes: int, disk_bytes: int = 0) -> RunStarted:
+    enforcement = Enforcement("none", "none")
+    return RunStarted(
+        fleet="simulated", workers=nodes, enforcement=enforcement, speed=None, expected_disk_bytes=disk_bytes
+    )

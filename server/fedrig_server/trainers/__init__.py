@@ -1,0 +1,1 @@
+"""Trainers, which get the devices' updates: in this process, or from workers over a Flower `Grid`."""

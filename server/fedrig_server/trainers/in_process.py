@@ -1,0 +1,122 @@
+"""Trains devices in the server's own process, once the simulator has settled whose updates arrive."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+from fedrig_core.aggregation.screening import Fault, Screener
+from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update
+from fedrig_core.devices.local_task import LocalTask
+from fedrig_core.devices.task import Task
+from fedrig_core.learning.training import Job, LocalProblem, Trained
+from fedrig_server import tensor_store
+from fedrig_server.checkpoint import SavedState, model_in, model_tensors, prefixed, unprefixed
+from fedrig_server.engine.interfaces import BroadcastOf, Screening, Trainers, Warn
+from fedrig_server.federation import Federation
+from fedrig_server.simulator.cohort import CohortTrainer
+from fedrig_server.trainers.device_states import DeviceStates
+
+_VECTOR = "vector/"
+
+
+class InProcessTrainers(Trainers[Update]):
+    """Does what a worker and the network would, from a broadcast to a screened update."""
+
+    def __init__(
+        self,
+        federation: Federation,
+        trainer: CohortTrainer,
+        broadcast_of: BroadcastOf,
+        work_dir: Path,
+        warn: Warn,
+    ) -> None:
+        self._federation = federation
+        self._trainer = trainer
+        self._broadcast_of = broadcast_of
+        self._screener = Screener(federation.algorithm, warn)
+        self._states = DeviceStates(work_dir)
+        self._updates: dict[str, Update] = {}  # by task id; without their tensors, if those are spooled
+        self._update_bytes = (1 + len(federation.algorithm.reply_vectors)) * federation.initial_model.nbytes
+        self._spool = tensor_store.TensorStore[str](work_dir / "updates", 0)
+        self._spool.tidy()  # after a run that was killed
+
+    def collect(self, arrived: Sequence[Task]) -> Screening:
+        screening = Screening()
+        spools = (len(self._updates) + len(arrived)) * self._update_bytes > tensor_store.MEMORY_BYTES
+        ordered = sorted(arrived, key=lambda task: (task.job.round_number, task.job.device))
+        for began, tasks in groupby(ordered, key=lambda task: (task.job.round_number, task.model_version)):
+            self._train(
+                {task.job.device: task for task in tasks}, self._broadcast_of(*began), screening, spools
+            )
+        return screening
+
+    def update_of(self, task: Task) -> Update:
+        update = self._updates[task.id]
+        if task.id not in self._spool:
+            return update
+        tensors = self._spool.get(task.id)
+        vectors = unprefixed(_VECTOR, tensors)
+        model = model_in(tensors) if len(tensors) > len(vectors) else None
+        return replace(update, reply=Reply(model, vectors, update.reply.loss_before))
+
+    def settle(self, tasks: Sequence[Task], accepted: Sequence[Task]) -> None:
+        if self._federation.algorithm.state_vectors:
+            for task in accepted:
+                self._states.commit(task.job)
+            for task in tasks:
+                self._states.discard(task.job)
+        for task in tasks:
+            if self._updates.pop(task.id, None) and task.id in self._spool:
+                self._spool.remove(task.id)
+
+    def reset_state(self) -> None:
+        self._states.clear()
+
+    def save(self) -> SavedState:
+        return self._states.save()
+
+    def restore(self, saved: SavedState) -> None:
+        self._states.restore(saved)
+
+    def tidy(self) -> None:
+        self._states.tidy()
+
+    def _train(self, tasks: dict[int, Task], sent: Broadcast, screening: Screening, spools: bool) -> None:
+        """Trains tasks that began in one round. The two inner functions run on the training threads."""
+        federation, compressor = self._federation, self._federation.compressor
+        training: dict[int, LocalTask] = {}
+
+        def problem_of(job: Job) -> LocalProblem:
+            own = Broadcast(
+                sent.model, sent.vectors, sent.wants_model, federation.context_of(tasks[job.device])
+            )
+            training[job.device] = LocalTask(
+                federation.algorithm, job, own, self._states.committed(job.device)
+            )
+            return training[job.device].local_problem()
+
+        def deliver(job: Job, trained: Trained) -> None:
+            task_id, answer = tasks[job.device].id, training.pop(job.device).make_reply(trained, compressor)
+            if isinstance(answer, Fault):
+                screening.rejections[task_id] = self._screener.reject(answer)
+                return
+            reply = (
+                compressor.decode(answer.coded, sent.model) if compressor and answer.coded else answer.reply
+            )
+            update = self._screener.screen(
+                Update(reply, federation.samples_used(job.device), trained.loss_rms)
+            )
+            screening.note(task_id, update)
+            if isinstance(update, Update):
+                self._states.propose(job, answer.pending)
+                self._updates[task_id] = self._spooled(task_id, update) if spools else update
+
+        self._trainer.train([task.job for task in tasks.values()], problem_of, deliver)
+
+    def _spooled(self, task_id: str, update: Update) -> Update:
+        reply = update.reply
+        self._spool.put(
+            task_id, prefixed(_VECTOR, reply.vectors) | (model_tensors(reply.model) if reply.model else {})
+        )
+        return replace(update, reply=Reply(None, loss_before=reply.loss_before))

@@ -1,0 +1,45 @@
+"""Holds the replies that fedrig's own `Grid` has spooled to disk, until their tasks are judged."""
+
+import gc
+from collections.abc import Sequence
+
+from flwr.app import Message
+
+from fedrig_core.devices.task import Task
+from fedrig_core.net import records
+from fedrig_core.net.wire import MalformedMessageError
+from fedrig_server.engine.interfaces import Warn
+from fedrig_server.network.turn import SpooledReply
+
+
+class ReplyStore:
+    """Loads a task's reply on demand, so that a round's updates need not fit in memory."""
+
+    def __init__(self, warn: Warn) -> None:
+        self._warn: Warn | None = warn  # once
+        self._replies: dict[str, SpooledReply] = {}
+
+    def add(self, task: Task, reply: SpooledReply) -> None:
+        self._replies[task.id] = reply
+
+    def load(self, task: Task) -> Message | str:
+        """Returns the reply, or the cause of its rejection if it is no answer to this task."""
+        try:
+            reply = self._replies[task.id].load()
+        except MalformedMessageError:
+            return "malformed"
+        if reply.metadata.src_node_id != task.job.device:
+            return "malformed"
+        if reply.metadata.reply_to_message_id != task.id:
+            return "repeated"
+        if self._warn and reply.has_error() and reply.error.code not in records.OWN_ERROR_CODES:
+            self._warn(f"Training failed on device {task.job.device}: {reply.error.reason}")
+            self._warn = None
+        return reply
+
+    def release(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            if reply := self._replies.pop(task.id, None):
+                reply.path.unlink()
+        if tasks:
+            gc.collect()  # a stopped task's frames form cycles, which hold copies of the model
