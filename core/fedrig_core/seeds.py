@@ -80,9 +80,8 @@ def draw_uniform(seed: int, purpose: str, round_number: int = 0, device: int = 0
 
 def draw_uniform_for(seed: int, purpose: str, round_number: int, devices: NDArray[np.int64]) -> list[float]:
     """Returns `draw_uniform` for many devices at once."""
-    return [
-        ((bits >> 12) + 0.5) / 2**52 for bits in draw_bits_for(seed, purpose, round_number, devices).tolist()
-    ]
+    drawn = draw_bits_for(seed, purpose, round_number, devices)
+    return [((bits >> 12) + 0.5) / 2**52 for bits in drawn.tolist()]
 
 
 _share_below = lru_cache(1024)(_STANDARD_NORMAL.cdf)  # a run has few distributions, and draws from them often

@@ -1,5 +1,6 @@
 """Creates a new folder for a run."""
 
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -26,11 +27,9 @@ def claim_folder(out: Path | None, runs: Path, name: str) -> Path:
         stem = f"{datetime.now():%Y%m%d-%H%M%S}-{name}"
         for number in count(1):
             folder = runs / (stem if number == 1 else f"{stem}-{number}")
-            try:
+            with suppress(FileExistsError):
                 folder.mkdir()
                 break
-            except FileExistsError:
-                continue
     except OSError as error:
         raise InputError(
             f"Cannot make a folder at {out or runs}: {error.strerror}. Choose another --out."

@@ -131,14 +131,10 @@ class Metrics:
     def _set_workers(self, attached: int, workers: list[events.WorkerHealth]) -> None:
         boards = [each for each in workers if each.board is not None]
         workers = [each for each in workers if each.board is None]
-        self._set(
-            boards=len(boards),
-            hottest_board_celsius=max(
-                (each.temperature_c for each in boards if each.temperature_c is not None), default=None
-            ),
-            throttled_boards=_count_true([each.throttled for each in boards]),
-            under_voltage_boards=_count_true([each.under_voltage for each in boards]),
-        )
+        temperatures_c = [each.temperature_c for each in boards if each.temperature_c is not None]
+        self._set(boards=len(boards), hottest_board_celsius=max(temperatures_c, default=None))
+        self._set(throttled_boards=_count_true([each.throttled for each in boards]))
+        self._set(under_voltage_boards=_count_true([each.under_voltage for each in boards]))
         sizes = [worker.resident_bytes for worker in workers]
         self._set(workers=attached, workers_cpu_cores=sum(worker.cpu_share for worker in workers))
         self._set(

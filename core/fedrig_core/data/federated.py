@@ -95,11 +95,8 @@ class FederatedData:
 def federate(data: Prepared, settings: Data, seed: int, to_inputs: ToInputs) -> FederatedData:
     devices = settings.devices
     if settings.partition == "natural":
-        return FederatedData(
-            _natural(data.train, devices, to_inputs),
-            _natural(data.test, devices, to_inputs),
-            data.owner_names[:devices],
-        )
+        train_split, test_split = (_natural(each, devices, to_inputs) for each in (data.train, data.test))
+        return FederatedData(train_split, test_split, data.owner_names[:devices])
     train, test = _first_owners(data.train, devices), _first_owners(data.test, devices)
     train_labels, test_labels = train.y, test.y
     if not has_labels(train.y):

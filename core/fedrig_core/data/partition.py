@@ -28,9 +28,7 @@ def deal_training(labels: Indices, settings: Data, seed: int) -> Indices:
         owners[np.argsort(labels, kind="stable")] = (random.permutation(pieces) % devices)[piece_of_place]
     else:
         shares = random.dirichlet(np.full(devices, settings.alpha), labels.max() + 1)
-        counts = np.array(
-            [apportion(row, total) for row, total in zip(shares, np.bincount(labels), strict=True)]
-        )
+        counts = np.array(list(map(apportion, shares, np.bincount(labels))))
         owners = _deal_by_label(labels, _with_nobody_empty(counts), random)
     return owners
 

@@ -54,6 +54,11 @@ def cannot_write(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot write {path}: {reason}. Set FEDRIG_DATA to another folder.")
 
 
+def damaged(folder: Path, error: Exception) -> InputError:
+    mend = "Delete it to have it prepared again."
+    return InputError(f"The prepared data in {folder} is damaged ({error}). {mend}")
+
+
 def check_room(folder: Path, needed_bytes: int) -> None:
     """Refuses data that cannot fit, before minutes are spent on filling the disk."""
     if needed_bytes > (free_bytes := shutil.disk_usage(folder.parent).free):
@@ -123,6 +128,4 @@ def open_prepared(folder: Path) -> Prepared:
             raise InputError(f"{folder} has format {version}, which needs a newer fedrig.")
         return Prepared(samples("train"), samples("test"), tuple(marker.get("owner_names", ())))
     except (OSError, ValueError, KeyError, TypeError, EOFError) as error:
-        raise InputError(
-            f"The prepared data in {folder} is damaged ({error}). Delete it to have it prepared again."
-        ) from error
+        raise damaged(folder, error) from error

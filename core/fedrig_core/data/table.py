@@ -106,9 +106,8 @@ def read_columns(table: CsvTable) -> list[Column]:
     rows, lines, blocks = table.rows(needed), array("q"), []
     while block := list(islice(rows, 1 + 100_000 // width)):
         lines.extend(line for line, _ in block)
-        blocks.append(
-            np.strings.strip(np.array([cells for _, cells in block], dtype=np.dtypes.StringDType()))
-        )
+        text = np.array([cells for _, cells in block], dtype=np.dtypes.StringDType())
+        blocks.append(np.strings.strip(text))
     if len(lines) < 2:
         raise table.error("fewer than two rows follow the header. Add one for each sample.")
     return [

@@ -31,10 +31,8 @@ class Corruption:
             case "reverse":
                 spoilt = start - scale * (trained.weights.parameters - start)
             case "noise":
-                bits = seeds.draw_bits(self._seed, "noise", job.round_number, job.device)
-                spoilt = start + scale * torch.from_numpy(
-                    np.random.default_rng(bits).standard_normal(len(start))
-                ).to(start.dtype)
+                draws = seeds.generator(self._seed, "noise", job.round_number, job.device)
+                spoilt = start + scale * torch.from_numpy(draws.standard_normal(len(start))).to(start.dtype)
             case "constant":
                 spoilt = torch.full_like(start, scale)
             case "not_finite":

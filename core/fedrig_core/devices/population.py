@@ -61,7 +61,7 @@ class Population:
         self.real = frozenset(self.boards.values())
         self._untraced = [] if "trace" in experiment.fleet.boards_follow else sorted(self.real)
         if self.boards:
-            self._seat_boards(follow_links="link" in experiment.fleet.boards_follow)
+            self._add_boards(follow_links="link" in experiment.fleet.boards_follow)
 
         self._start_s = settings.start_s
         self._trace = load_trace(settings.trace, seed) if settings.follows_trace else None
@@ -86,9 +86,8 @@ class Population:
         """Returns `len(online(time_s))`, at a cost that grows with the traces and not the devices."""
         if self._trace is None:
             return len(self.everyone)
-        return int(self._devices_of_trace[self._presence.at(self._start_s + time_s)].sum()) + len(
-            self._untraced
-        )
+        is_online = self._presence.at(self._start_s + time_s)
+        return int(self._devices_of_trace[is_online].sum()) + len(self._untraced)
 
     def unchanged_until_s(self, time_s: float) -> float:
         """Returns a time before which `online` keeps giving what it gives at `time_s`."""
@@ -110,7 +109,7 @@ class Population:
     def is_online(self, device: int, time_s: float) -> bool:
         return next(self.outages(device, time_s), (1.0, 1.0))[0] > 0
 
-    def _seat_boards(self, follow_links: bool) -> None:
+    def _add_boards(self, follow_links: bool) -> None:
         """Gives the boards their class and link. It follows the draws, so other devices are unaffected."""
         if BOARD_CLASS in self.classes or REAL_LINK in self.links:
             raise ExperimentError(
@@ -127,10 +126,8 @@ class Population:
                     'loss needs netem, and fedrig never touches a board\'s interface. Take "link" out of '
                     "fleet.boards_follow, or let setup_s stand in for them."
                 )
-        classes, links = (
-            {**self.classes, BOARD_CLASS: DeviceClass(step_ms={})},
-            {**self.links, REAL_LINK: _UNLIMITED},
-        )
+        classes = {**self.classes, BOARD_CLASS: DeviceClass(step_ms={})}
+        links = {**self.links, REAL_LINK: _UNLIMITED}
         self.classes = {name: each for name, each in classes.items() if name in self.class_of}
         self.links = {name: each for name, each in links.items() if name in self.link_of}
         self.class_counts = {name: self.class_of.count(name) for name in self.classes}

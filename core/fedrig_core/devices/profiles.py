@@ -37,11 +37,8 @@ class Watts(Table):
     upload: NonNegative
 
     def joules(self, phases: Phases) -> float:
-        return (
-            self.download * phases.download_s
-            + self.training * phases.training_s
-            + self.upload * phases.upload_s
-        )
+        download_s, training_s, upload_s = phases.in_order
+        return self.download * download_s + self.training * training_s + self.upload * upload_s
 
 
 def _number_is_every_phase(value: Any) -> Any:

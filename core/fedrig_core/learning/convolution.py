@@ -35,9 +35,8 @@ def fast_convolutions(module: nn.Module) -> AbstractContextManager[object]:
 
 
 def has_large_kernels(module: nn.Module) -> bool:
-    return all(value.is_cpu for value in module.parameters()) and any(
-        isinstance(layer, nn.Conv2d) and min(layer.kernel_size) >= _MIN_KERNEL for layer in module.modules()
-    )
+    kernels = [min(layer.kernel_size) for layer in module.modules() if isinstance(layer, nn.Conv2d)]
+    return max(kernels, default=0) >= _MIN_KERNEL and all(value.is_cpu for value in module.parameters())
 
 
 class SpectralConvolutions(TorchFunctionMode):
@@ -47,9 +46,7 @@ class SpectralConvolutions(TorchFunctionMode):
         super().__init__()
         self._min_saving = min_saving
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.conv2d and not kwargs and len(args) == 7:  # as nn.Conv2d calls it
             images, kernels, bias, stride, padding, dilation, groups = args
             is_plain = stride == dilation == (1, 1) and groups == 1 and isinstance(padding, tuple)
@@ -65,11 +62,8 @@ def _pays(images: Tensor, kernels: Tensor, padding: tuple[int, ...], min_saving:
         return False
     if torch.is_autocast_enabled("cpu"):  # 16 bits are too few for a spectrum
         return False
-    (batch, _, height, size), (outs, ins, kernel_height, kernel), pad = (
-        images.shape,
-        kernels.shape,
-        padding[0],
-    )
+    (batch, _, height, size), (outs, ins, kernel_height, kernel) = images.shape, kernels.shape
+    pad = padding[0]
     if (height, kernel_height, padding) != (size, kernel, (pad, pad)) or not pad < kernel <= size:
         return False
     period = size + pad

@@ -15,7 +15,7 @@ from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.prediction import Predictor
 
 HISTOGRAM_BINS = 20
-_BIN_EDGES = np.arange(HISTOGRAM_BINS + 1) / HISTOGRAM_BINS  # NumPy's own put 0.6 in the bin below
+BIN_EDGES = np.arange(HISTOGRAM_BINS + 1) / HISTOGRAM_BINS  # NumPy's own put 0.6 in the bin below
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def evaluate(
     """Scores `module` on the devices that have test data. `seed` is for a model that draws in tests."""
     if test.offsets[-1] == 0:
         return Scores(None, None, None, None, 0, [0] * HISTOGRAM_BINS)
-    found = Predictor(module, spares, test, pool or ThreadPool(1), seed, objective).run()
+    found = Predictor([module, *spares], test, pool or ThreadPool(1), seed, objective).run()
     loss, metrics = _finite(found.loss), _metrics(objective, found.batches)
     starts = test.offsets[:-1][test.counts > 0]
     right, counts = np.add.reduceat(found.correct, starts), np.add.reduceat(found.counts, starts)
@@ -64,7 +64,7 @@ def evaluate(
         jain=jain_index(accuracies),
         loss=loss,
         evaluated_devices=len(accuracies),
-        accuracy_histogram=np.histogram(accuracies, _BIN_EDGES)[0].tolist(),
+        accuracy_histogram=np.histogram(accuracies, BIN_EDGES)[0].tolist(),
         metrics=metrics,
     )
 

@@ -50,19 +50,13 @@ class _DependsOnItsBatchError(Exception):
 
 
 class Predictor:
-    """Runs a model over the test data. One that is not plain needs a spare for each further thread."""
+    """Runs a model over the test data. Unless it is plain, `modules` needs a copy for each thread."""
 
     def __init__(
-        self,
-        module: nn.Module,
-        spares: Sequence[nn.Module],
-        test: Split,
-        pool: ThreadPool,
-        seed: int,
-        objective: Objective,
+        self, modules: Sequence[nn.Module], test: Split, pool: ThreadPool, seed: int, objective: Objective
     ) -> None:
-        self._modules = [module, *spares]
-        self._forward = Forward(module, fast_convolutions(module))
+        self._modules = modules
+        self._forward = Forward(modules[0], fast_convolutions(modules[0]))
         self._test = test
         self._pool = pool
         self._seed = seed

@@ -73,9 +73,7 @@ class RandomStream(TorchFunctionMode):
             with suppress(RuntimeError):  # not held, if the pass was stopped inside a heavy function
                 GENERATOR_LOCK.release()
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A recurrent layer's only float argument is its dropout.
         is_certain = func in _HEAVY_AND_CERTAIN or (
             func in _RECURRENT and not kwargs and not any(isinstance(arg, float) and arg for arg in args)

@@ -123,9 +123,7 @@ class _Turn(TorchFunctionMode):
             self._other._other = None
             self._other._may_go.release()
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if self._other:
             self._draws = torch.get_rng_state()

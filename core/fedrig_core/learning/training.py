@@ -62,9 +62,8 @@ def sample_order(experiment: Experiment, job: Job, samples_held: int) -> NDArray
 
     The samples under the cap are drawn afresh each round, and shuffled again for each epoch.
     """
-    return sample_orders(experiment, [job], [samples_held])[0].reshape(
-        -1, experiment.training.samples_used(samples_held)
-    )
+    (order,) = sample_orders(experiment, [job], [samples_held])
+    return order.reshape(-1, experiment.training.samples_used(samples_held))
 
 
 def sample_orders(

@@ -56,9 +56,7 @@ def is_made_of_plain_layers(module: nn.Module) -> bool:
 
 
 def draws_nothing(module: nn.Module) -> bool:
-    return is_made_of_plain_layers(module) and not any(
-        type(layer) is nn.Dropout for layer in module.modules()
-    )
+    return is_made_of_plain_layers(module) and nn.Dropout not in map(type, module.modules())
 
 
 def _is_plain_layer(layer: nn.Module) -> bool:

@@ -124,10 +124,8 @@ def checksum(tensor: Tensor) -> int:
 
 def saved_tensors(module: nn.Module) -> dict[str, Tensor]:
     """Returns the dense tensors of the module's state dict, which are all that safetensors can hold."""
-    entries = module.state_dict().items()
-    return {
-        name: value for name, value in entries if isinstance(value, Tensor) and value.layout == torch.strided
-    }
+    tensors = {name: value for name, value in module.state_dict().items() if isinstance(value, Tensor)}
+    return {name: value for name, value in tensors.items() if value.layout == torch.strided}
 
 
 def _bytes_of(tensor: Tensor) -> memoryview:

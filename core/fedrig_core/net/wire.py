@@ -40,10 +40,8 @@ def pack(message: Message) -> tuple[Envelope, list[memoryview]]:
     others = RecordDict({**hollow.content.config_records, **hollow.content.metric_records})
     if len(bulk := flower_internals.to_bytes(_holding(others, message))) > MAX_FREE_RECORD_BYTES:
         arrays = RecordDict({**hollow.content.array_records})
-        envelope.message, envelope.record_bytes = (
-            flower_internals.to_bytes(_holding(arrays, message)),
-            len(bulk),
-        )
+        envelope.message = flower_internals.to_bytes(_holding(arrays, message))
+        envelope.record_bytes = len(bulk)
         values.insert(0, memoryview(bulk))
     return envelope, values
 
@@ -81,18 +79,16 @@ def slices(values: Sequence[memoryview], offset: int, chunk_bytes: int) -> Itera
 
 
 def _with_array_data(message: Message, data_of: Callable[[Array], bytes]) -> Message:
+    def refilled(array: Array) -> Array:
+        return Array(array.dtype, tuple(array.shape), array.stype, data_of(array))
+
     if message.has_error():
         return message
     content = RecordDict()
     for name, record in message.content.items():
         content[name] = record
         if isinstance(record, ArrayRecord):
-            content[name] = ArrayRecord(
-                {
-                    key: Array(each.dtype, tuple(each.shape), each.stype, data_of(each))
-                    for key, each in record.items()
-                }
-            )
+            content[name] = ArrayRecord({key: refilled(array) for key, array in record.items()})
     return _holding(content, message)
 
 

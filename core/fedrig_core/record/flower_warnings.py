@@ -29,12 +29,8 @@ def diverted(warn: Callable[[str], None]) -> Iterator[None]:
             return True
         if len(seen) <= MAX_WARNINGS and (kind := kind_of(text)) not in seen:
             seen.add(kind)
-            is_one_too_many = len(seen) > MAX_WARNINGS
-            warn(
-                f"There are more than {MAX_WARNINGS} warnings. The rest are left out."
-                if is_one_too_many
-                else text
-            )
+            too_many = f"There are more than {MAX_WARNINGS} warnings. The rest are left out."
+            warn(too_many if len(seen) > MAX_WARNINGS else text)
         return bool(record.exc_info)  # a traceback is for the console
 
     FLOWER_LOG.filters.insert(0, divert)  # before that of an enclosing block

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from fedrig_core.data.federated import ToInputs
-from fedrig_core.errors import InputError
+from fedrig_core.data.prepared import damaged
 from fedrig_core.learning.objective import Objective
 from fedrig_core.tasks.benchmark import Benchmark, Census, initialise_as_tensorflow, tabulated
 from fedrig_core.tasks.lstm import HIDDEN, stacked_lstm
@@ -49,9 +49,7 @@ class _Plays(Benchmark):
         try:
             windows = sliding_window_view(np.load(folder / TEXT_FILE, mmap_mode="r"), WINDOW)
         except (OSError, ValueError, EOFError) as error:
-            raise InputError(
-                f"The prepared data in {folder} is damaged ({error}). Delete it to have it prepared again."
-            ) from error
+            raise damaged(folder, error) from error
         return lambda starts: self.to_inputs(torch.from_numpy(windows[starts.numpy()]))
 
 

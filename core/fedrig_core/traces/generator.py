@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 
 from fedrig_core import seeds
 from fedrig_core.traces.recipe import DAY_S, Recipe
-from fedrig_core.traces.trace import Trace, from_intervals
-
-Floats = NDArray[np.float64]
+from fedrig_core.traces.trace import Floats, Trace, from_intervals
 
 _SLOTS_PER_DAY = 96
 _SLOT_S = DAY_S / _SLOTS_PER_DAY

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig_core.data.partition import Indices
 from fedrig_core.errors import ExperimentError
+
+Floats = NDArray[np.float64]
 
 _MOST_LAPS_IN_ROUNDING = 1000  # the search for an outage walks through laps that round to the same time
 
@@ -24,16 +27,16 @@ class Trace:
     """
 
     names: Sequence[str]
-    edges_s: NDArray[np.float64]
-    offsets: NDArray[np.int64]
-    periods_s: NDArray[np.float64]
+    edges_s: Floats
+    offsets: Indices
+    periods_s: Floats
 
-    def intervals(self) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.float64]]:
+    def intervals(self) -> tuple[Indices, Floats, Floats]:
         """Returns every interval's device, start and end, as three arrays."""
         owners = np.repeat(np.arange(len(self.names)), np.diff(self.offsets) // 2)
         return owners, self.edges_s[::2], self.edges_s[1::2]
 
-    def online_shares(self) -> NDArray[np.float64]:
+    def online_shares(self) -> Floats:
         """Returns the share of its period that each device is online."""
         owners, starts_s, ends_s = self.intervals()
         return np.bincount(owners, ends_s - starts_s, minlength=len(self.names)) / self.periods_s
@@ -69,7 +72,7 @@ class Trace:
                 yield lap * period_s + edges_s[position], back_s
 
 
-def sorted_names(names: Sequence[str]) -> tuple[list[str], NDArray[np.int64]]:
+def sorted_names(names: Sequence[str]) -> tuple[list[str], Indices]:
     """Returns the distinct names, shortest first, and the index of each of `names` among them."""
     ordered = sorted(sorted(dict.fromkeys(names)), key=len)  # 2 before 10
     index_of = {name: index for index, name in enumerate(ordered)}
@@ -77,11 +80,8 @@ def sorted_names(names: Sequence[str]) -> tuple[list[str], NDArray[np.int64]]:
 
 
 def wrapped(
-    owners: NDArray[np.int64],
-    starts_s: NDArray[np.float64],
-    ends_s: NDArray[np.float64],
-    periods_s: NDArray[np.float64],
-) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.float64]]:
+    owners: Indices, starts_s: Floats, ends_s: Floats, periods_s: Floats
+) -> tuple[Indices, Floats, Floats]:
     """Moves intervals of at most a period into their owners' first lap, and cuts them at its end."""
     limits_s = periods_s[owners]
     lengths_s = ends_s - starts_s
@@ -96,11 +96,7 @@ def wrapped(
 
 
 def from_intervals(
-    names: Sequence[str],
-    owners: NDArray[np.int64],
-    starts_s: NDArray[np.float64],
-    ends_s: NDArray[np.float64],
-    periods_s: NDArray[np.float64],
+    names: Sequence[str], owners: Indices, starts_s: Floats, ends_s: Floats, periods_s: Floats
 ) -> Trace:
     """Builds a trace from intervals that may be unsorted, touching, overlapping or empty."""
     lasting = ends_s > starts_s
@@ -115,7 +111,7 @@ def from_intervals(
     return Trace(names, edges_s, offsets.astype(np.int64), periods_s)
 
 
-def _sorted_by_owner(owners: NDArray[np.int64], times_s: NDArray[np.float64]) -> NDArray[np.float64]:
+def _sorted_by_owner(owners: Indices, times_s: Floats) -> Floats:
     # Complex numbers sort by their real part first. That is several times faster than lexsort, and on the
     # nearly sorted rows of most files it takes linear time.
     pairs = np.empty(len(owners), dtype=np.complex128)
@@ -127,7 +123,7 @@ def _sorted_by_owner(owners: NDArray[np.int64], times_s: NDArray[np.float64]) ->
 class Presence:
     """Tracks which devices of a trace are online. A query checks only those that may have changed."""
 
-    def __init__(self, trace: Trace, used: NDArray[np.int64]) -> None:
+    def __init__(self, trace: Trace, used: Indices) -> None:
         self._trace = trace
         self._used = used
         self._online = np.zeros(len(trace.names), dtype=bool)

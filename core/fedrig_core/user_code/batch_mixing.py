@@ -12,28 +12,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 # These keep the batch's axis, and may still rank or count along it.
-_RANKING_OR_COUNTING = (
-    "sort",
-    "topk",
-    "cum",
-    "nonzero",
-    "argwhere",
-    "masked_",
-    "unique",
-    "scatter",
-    "index_",
-)
+_RANKING = "sort", "topk", "unique"
+_COUNTING = "cum", "nonzero", "argwhere", "masked_", "scatter", "index_"
 _HARMLESS_ON_THE_BATCH = {"masked_fill", "masked_fill_", "index_select"}
-_ASKING_FOR_FORM = {
-    "__get__",
-    "__len__",
-    "size",
-    "dim",
-    "numel",
-    "stride",
-    "is_contiguous",
-    "is_floating_point",
-}
+_ASKING_FOR_SIZE = {"__len__", "size", "dim", "numel"}
+_ASKING_FOR_FORM = {*_ASKING_FOR_SIZE, "__get__", "stride", "is_contiguous", "is_floating_point"}
 
 
 class _Call(NamedTuple):
@@ -74,7 +57,7 @@ class _Calls(TorchFunctionMode):
         result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
         given = [*_tensors_in([args, [*(kwargs or {}).values()]])]
         picks_by_value = (
-            (name not in _HARMLESS_ON_THE_BATCH and any(part in name for part in _RANKING_OR_COUNTING))
+            (name not in _HARMLESS_ON_THE_BATCH and any(part in name for part in _RANKING + _COUNTING))
             or (name == "__getitem__" and any(each.dtype == torch.bool for each in given[1:]))
             or (name == "where" and len(args) == 1)
         )

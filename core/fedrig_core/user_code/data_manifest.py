@@ -42,9 +42,8 @@ class DataManifest:
             return None
         try:
             manifest = cls(**json.loads(path.read_bytes()))
-            if not all(
-                isinstance(name, str) for name in (manifest.folder_name, *manifest.file_sha256.keys())
-            ):
+            names = manifest.folder_name, *manifest.file_sha256.keys()
+            if not all(isinstance(name, str) for name in names):
                 raise TypeError("a name is not text")
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(
@@ -58,9 +57,8 @@ class DataManifest:
         manifest = cls.noted_in(folder)
         if manifest is None or manifest.changed_files(folder) or manifest.settings != settings:
             return None
-        return (
-            manifest if is_prepared(data_root() / manifest.folder_name) or manifest._restore(folder) else None
-        )
+        has_data = is_prepared(data_root() / manifest.folder_name) or manifest._restore(folder)
+        return manifest if has_data else None
 
     def changed_files(self, folder: Path) -> list[str]:
         found = digests(folder, filter(Path.is_file, (folder / name for name in self.file_sha256)))
@@ -71,10 +69,8 @@ class DataManifest:
         return sum(path.stat().st_size for path in (data_root() / self.folder_name).iterdir())
 
     def copy_samples(self, run_folder: Path) -> None:
-        source = data_root() / self.folder_name
-        copy_files(
-            source, filter(Path.is_file, source.iterdir()), run_folder / SAMPLES_NAME / self.folder_name
-        )
+        source, target = data_root() / self.folder_name, run_folder / SAMPLES_NAME / self.folder_name
+        copy_files(source, filter(Path.is_file, source.iterdir()), target)
 
     def describe_lack(self, folder: Path) -> str:
         """Returns which data the copy of a task in `folder` lacks, and where to get it."""

@@ -32,9 +32,8 @@ def fit_task(path: Path, task: Task, models: Mapping[str, Build], folder_name: s
     data = open_prepared(data_root() / folder_name)
     rows = np.linspace(0, len(data.train.x) - 1, PROBE_SAMPLES).astype(np.int64)
     inputs, targets = torch.from_numpy(data.train.x[rows]), torch.from_numpy(data.train.y[rows])
-    highest = (
-        max(int(data.train.y.max()), int(data.test.y.max(initial=0))) if has_labels(data.train.y) else None
-    )
+    all_targets = data.train.y, data.test.y
+    highest = max(int(each.max(initial=0)) for each in all_targets) if has_labels(data.train.y) else None
     if highest is not None and highest >= _MOST_LABELS:
         raise ValueError(f"a label is {highest:,}. Number classes from 0, and give other targets as floats")
     fitted_models = {

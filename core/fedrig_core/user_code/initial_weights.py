@@ -14,6 +14,7 @@ from fedrig_core.learning.weights import load_entries
 
 _EXTRA_STATE = "_extra_state"
 _AS_BYTES = ":bytes"  # ends the name of extra state that is no tensor, and is stored as `torch.save` gives it
+_UNREADABLE = pickle.UnpicklingError, safetensors.SafetensorError, AttributeError, EOFError, RuntimeError
 
 
 def convert_weights(path: Path) -> bytes:
@@ -23,13 +24,7 @@ def convert_weights(path: Path) -> bytes:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.save(safetensors.torch.load(content))
         return safetensors.torch.save(dict(_stored(*entry) for entry in _unpickled(content).items()))
-    except (
-        pickle.UnpicklingError,
-        safetensors.SafetensorError,
-        AttributeError,
-        EOFError,
-        RuntimeError,
-    ) as error:
+    except _UNREADABLE as error:
         raise InputError(
             f"{path} is not a plain state dict. "
             "Save it with torch.save(model.state_dict(), FILE), or as .safetensors."
@@ -38,12 +33,9 @@ def convert_weights(path: Path) -> bytes:
 
 def load_weights(module: nn.Module, path: Path) -> None:
     """Loads the file into `module`. It may lack a tied weight's other names, and extra state."""
-    saved = {
-        name.removesuffix(_AS_BYTES): _unpickled(value.numpy().tobytes())
-        if name.endswith(_AS_BYTES)
-        else value
-        for name, value in safetensors.torch.load_file(path).items()
-    }
+    saved = safetensors.torch.load_file(path)
+    for name in [name for name in saved if name.endswith(_AS_BYTES)]:
+        saved[name.removesuffix(_AS_BYTES)] = _unpickled(saved.pop(name).numpy().tobytes())
     missing, unexpected = load_entries(module, saved)
     if not missing and not unexpected:
         return

@@ -44,10 +44,8 @@ def fit_objective(task: Task, outputs: Tensor, targets: Tensor, highest_label: i
     correct: Function | None = top_class_is_right if scores_classes else None
     if task.correct is not None:
         judge = _fitted("correct", task.correct, outputs, targets)
-        if not isinstance(verdicts := judge(outputs, targets), Tensor) or (
-            verdicts.dtype,
-            verdicts.numel(),
-        ) != (torch.bool, len(targets)):
+        right = judge(outputs, targets)
+        if not isinstance(right, Tensor) or right.dtype != torch.bool or right.numel() != len(targets):
             raise ValueError("correct should return a tensor with True or False for each sample")
         correct = lambda outputs, targets: judge(outputs, targets).reshape(-1) & _is_finite(outputs)  # noqa: E731
     outputs = in_full_precision(outputs)  # as evaluation has them
@@ -95,12 +93,10 @@ def _fitted(what: str, function: Function, outputs: Tensor, targets: Tensor) -> 
             function,
             lambda outputs, targets: function(outputs, targets.to(outputs.dtype)),
         ]
-    faults = []
+    faults, has_one_value_each = [], outputs.numel() == targets.numel() == len(targets)
     for form in forms:
         try:
-            with _NoOuterProduct(
-                len(targets) if outputs.numel() == targets.numel() == len(targets) else None
-            ):
+            with _NoOuterProduct(len(targets) if has_one_value_each else None):
                 _quietly(form, outputs, targets)
         except Exception as error:
             faults.append(error)
@@ -126,12 +122,8 @@ def _check_is_mean(loss: Function, outputs: Tensor, targets: Tensor) -> None:
         raise ValueError("the loss should return the batch's mean, as a tensor of one number")
     try:
         doubled = loss(torch.cat([outputs, outputs]), torch.cat([targets, targets]))
-    except (
-        RuntimeError,
-        ValueError,
-        IndexError,
-    ):  # it reads what the forward pass left in the model, for just these samples
-        return
+    except (RuntimeError, ValueError, IndexError):
+        return  # it reads what the forward pass left in the model, for just these samples
     if value != 0 and torch.isclose(doubled, 2 * value, rtol=1e-3, atol=0):
         raise ValueError(
             'the loss should be a mean over the batch. For a sum, set training.loss_reduction = "sum"'

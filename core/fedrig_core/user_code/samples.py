@@ -66,10 +66,8 @@ def _pair(samples: Any, what: str) -> Pair:
             raise ValueError(
                 f"{what} gives {name} that are not an array of numbers. Turn any text into numbers"
             )
-        if (
-            values.size
-            and not (rows_sound := _fits_float32(values).reshape(len(values), -1).all(axis=1)).all()
-        ):
+        rows_sound = (np.abs(values) <= np.finfo(np.float32).max).all(axis=tuple(range(1, values.ndim)))
+        if not rows_sound.all():
             raise ValueError(
                 f"{what} gives {name} that are missing or infinite, first in sample {rows_sound.argmin()}"
             )
@@ -77,11 +75,6 @@ def _pair(samples: Any, what: str) -> Pair:
         raise ValueError(f"{what} gives {len(x):,} inputs and {len(y):,} targets")
     is_label_column = y.shape[1:] == (1,) and y.dtype.kind in "biu"
     return x, y[:, 0] if is_label_column else y
-
-
-def _fits_float32(values: NDArray[Any]) -> NDArray[np.bool_]:
-    fits: NDArray[np.bool_] = np.abs(values) <= np.finfo(np.float32).max
-    return fits
 
 
 def _array(values: Any) -> NDArray[Any]:

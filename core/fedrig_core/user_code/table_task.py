@@ -80,9 +80,8 @@ def _prepare(path: Path, settings: TableSettings) -> DataManifest:
 
     table = read_table(path, settings)
     by_owner = np.argsort(table.owners, kind="stable")
-    rows = dict(
-        zip(table.device_names, np.split(by_owner, np.bincount(table.owners).cumsum()[:-1]), strict=True)
-    )
+    ends = np.bincount(table.owners).cumsum()
+    rows = dict(zip(table.device_names, np.split(by_owner, ends[:-1]), strict=True))
 
     def samples(is_wanted: NDArray[np.bool_]) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
         chosen = {name: own[is_wanted[own]] for name, own in rows.items()}

@@ -86,13 +86,11 @@ class Trial:
         with self.attempt():
             repeats = _are_close(self._step(loss)[0], first_step, 1e-4)
         detached_loss, loss_reads_last_pass = self._what_the_loss_reads(loss)
-        loss_reads_weights = detached_loss.requires_grad
+        loss_reads_model = detached_loss.requires_grad or loss_reads_last_pass
         is_compiled = any(
             part._compiled_call_impl or "_orig_mod" in part._modules for part in module.modules()
         )
-        runs_alone = (
-            draws_elsewhere or is_compiled or loss_reads_weights or loss_reads_last_pass or not repeats
-        )
+        runs_alone = draws_elsewhere or is_compiled or loss_reads_model or not repeats
         one_sample_error = self._one_sample_error(loss, output_shape)
         with self.attempt():
             module.eval()
@@ -100,9 +98,8 @@ class Trial:
         constant_buffers = self._buffers_that_stay(changes)
         spectra_agree = not is_compiled and self._spectra_agree(loss)
         warnings = tuple(self._warnings(detached_loss, repeats))
-        sent = changes.saved_in_training | (
-            self._differences_from(build, constant_buffers) if repeats else set()
-        )
+        differing = self._differences_from(build, constant_buffers) if repeats else set()
+        sent = changes.saved_in_training | differing
         frozen = [name for name, value in module.named_parameters() if not value.requires_grad]
         extra_state = [name for name in self._first_checksums if name.endswith("_extra_state")]
         traits = Traits(
@@ -232,9 +229,8 @@ class Trial:
 
     def _buffers_that_stay(self, changes: _Changes) -> tuple[str, ...]:
         """Returns the complex or infinite buffers, such as masks. They cannot be sent, so may not change."""
-        names = changes.not_finite | {
-            name for name, value in self._module.named_buffers() if value.is_complex()
-        }
+        names = {name for name, value in self._module.named_buffers() if value.is_complex()}
+        names |= changes.not_finite
         if changing := changes.saved_at_all & names:
             raise ValueError(
                 f"the model's buffer {min(changing)!r} changes as it runs, and holds values that are complex "

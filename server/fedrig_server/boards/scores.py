@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedrig_core.learning.evaluation import HISTOGRAM_BINS, Scores
+from fedrig_core.learning.evaluation import BIN_EDGES, HISTOGRAM_BINS, Scores
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,7 @@ class Part:
 
 
 def one_device(accuracy: float | None, loss: float | None, metrics: dict[str, float]) -> Scores:
-    edges = np.arange(HISTOGRAM_BINS + 1) / HISTOGRAM_BINS
-    histogram = np.histogram([] if accuracy is None else [accuracy], edges)[0].tolist()
+    histogram = np.histogram([] if accuracy is None else [accuracy], BIN_EDGES)[0].tolist()
     return Scores(accuracy, accuracy, 1.0 if accuracy else None, loss, 1, histogram, metrics)
 
 
@@ -57,14 +56,13 @@ def join(parts: Sequence[Part], powers: Mapping[str, int]) -> Scores:
         for total, each in zip(sums, scores, strict=True)
         if each.jain
     )
+    histogram = [sum(each.accuracy_histogram[at] for each in scores) for at in range(HISTOGRAM_BINS)]
     return Scores(
         accuracy=None if weighted_accuracy is None else sum(sums) / devices,
         weighted_accuracy=weighted_accuracy,
         jain=min(1.0, sum(sums) ** 2 / (devices * squares)) if squares else None,
         loss=over_samples([each.loss for each in scores]),
         evaluated_devices=devices,
-        accuracy_histogram=[
-            sum(each.accuracy_histogram[at] for each in scores) for at in range(HISTOGRAM_BINS)
-        ],
+        accuracy_histogram=histogram,
         metrics=metrics,
     )

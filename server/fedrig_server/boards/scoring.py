@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 from functools import cache
 
-from flwr.app import Message, MessageType, RecordDict
+from flwr.app import Message, MessageType, MetricRecord, RecordDict
 
 from fedrig_core.learning.evaluation import Scores
 from fedrig_core.learning.weights import Weights
@@ -63,17 +63,14 @@ class Scorer:
             return None
         if reply.has_error() or set(reply.content.metric_records) != {"scores", "metrics"}:
             return None
-        usual, own = (
-            {
-                name: value
-                for name, value in record.items()
-                if isinstance(value, float) and math.isfinite(value)
-            }
-            for record in map(reply.content.metric_records.__getitem__, ("scores", "metrics"))
-        )
+        usual, own = (_finite(reply.content.metric_records[name]) for name in ("scores", "metrics"))
         objective, accuracy = self._federation.task.objective, usual.get("accuracy")
         if (accuracy is None) != (objective.correct is None) or not 0 <= (accuracy or 0) <= 1:
             return None
         return one_device(
             accuracy, usual.get("loss"), {name: own[name] for name in objective.metrics if name in own}
         )
+
+
+def _finite(record: MetricRecord) -> dict[str, float]:
+    return {name: each for name, each in record.items() if isinstance(each, float) and math.isfinite(each)}

@@ -27,9 +27,8 @@ def page(runs: Mapping[str, Iterable[bytes]] | None = None) -> bytes:
     )
     styles = "".join(path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.css")))
     shell = (_STATIC / "page.html").read_text(encoding="utf-8")
-    before, after = shell.format(policy=policy, styles=styles, import_map=import_map, start=_START).split(
-        "@runs"
-    )
+    html = shell.format(policy=policy, styles=styles, import_map=import_map, start=_START)
+    before, after = html.split("@runs")
     return before.encode() + _embedded(runs) + after.encode()
 
 

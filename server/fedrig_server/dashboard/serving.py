@@ -45,9 +45,8 @@ class Dashboard(socketserver.ThreadingTCPServer):
 
     @property
     def url(self) -> str:
-        return (
-            f"http://[{self._host}]:{self.port}" if ":" in self._host else f"http://{self._host}:{self.port}"
-        )
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        return f"http://{host}:{self.port}"
 
     @cached_property
     def page(self) -> bytes:

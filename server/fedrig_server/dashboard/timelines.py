@@ -7,15 +7,8 @@ from fedrig_core.record.events import PHASES, TaskEnded
 
 def task_row(task: TaskEnded, tally: int) -> list[object]:
     """Packs a task as `unpack` in static/tasks.js reads it. Times are in milliseconds."""
-    measured = task.measured
-    row: list[object] = [
-        task.device,
-        tally,
-        round(task.elapsed_s * 1e3),
-        round(measured.download_s * 1e3),
-        round(measured.training_s * 1e3),
-        round(measured.upload_s * 1e3),
-    ]
+    times_ms = [round(seconds * 1e3) for seconds in (task.elapsed_s, *task.measured.in_order)]
+    row: list[object] = [task.device, tally, *times_ms]
     if task.stopped_in or task.outages or task.steps < task.full_steps or task.attempt > 1:
         row += (
             PHASES.index(task.stopped_in) if task.stopped_in else len(PHASES),

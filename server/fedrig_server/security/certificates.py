@@ -25,22 +25,16 @@ class Holder:
     def of(cls, certificate_pem: bytes) -> Self:
         """Reads a certificate without checking its signature. Raises ValueError unless it is fedrig's."""
         certificate = x509.load_pem_x509_certificate(certificate_pem)
-        (name,), (role,) = map(
-            certificate.subject.get_attributes_for_oid,
-            (NameOID.COMMON_NAME, NameOID.ORGANIZATIONAL_UNIT_NAME),
-        )
+        (name,) = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+        (role,) = certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
         return cls(str(name.value), str(role.value), certificate.fingerprint(hashes.SHA256()).hex())
 
 
 def certify(name: str, role: str, signer: tuple[bytes, bytes] | None) -> tuple[bytes, bytes]:
     """Returns a new certificate and key as PEM, signed by the pair `signer`, or else self-signed."""
     key = signing_key = ec.generate_private_key(ec.SECP256R1())
-    subject = issuer = x509.Name(
-        [
-            x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role),
-            x509.NameAttribute(NameOID.COMMON_NAME, name),
-        ]
-    )
+    unit = x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role)
+    subject = issuer = x509.Name([unit, x509.NameAttribute(NameOID.COMMON_NAME, name)])
     if signer is not None:
         issuer = x509.load_pem_x509_certificate(signer[0]).subject
         if not isinstance(loaded := serialization.load_pem_private_key(signer[1], None), type(key)):

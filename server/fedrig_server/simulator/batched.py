@@ -63,11 +63,8 @@ class BatchedTrainer:
     def _train(
         self, problems: list[LocalProblem], jobs: list[Job], check: Callable[[], None]
     ) -> list[Trained]:
-        training, first, devices = (
-            self._experiment.training,
-            problems[0],
-            np.array([job.device for job in jobs]),
-        )
+        training, first = self._experiment.training, problems[0]
+        devices = np.array([job.device for job in jobs])
         starts = self._data.offsets[devices]
         held = self._data.offsets[devices + 1] - starts
         with torch.inference_mode():
@@ -88,25 +85,18 @@ class BatchedTrainer:
                     logs = logits.log_softmax(1).where(targets < 0, 0)
                     squares[: len(logs)] += logs.double().square_().sum((1, 2))
         steps = torch.tensor([job.steps for job in jobs])[:, None]
-        means = _rows(sums).div_(steps).unbind() if sums else None
-        rms = None if squares is None else self._rms(squares, jobs, held)
-        return [
-            Trained(
-                Weights(row),
-                losses[index] if losses else None,
-                means[index] if means else None,
-                rms[index] if rms else None,
-            )
-            for index, row in enumerate(_rows(parameters).unbind())
-        ]
+        unmeasured = [None] * len(jobs)
+        means = _rows(sums).div_(steps).unbind() if sums else unmeasured
+        rms = unmeasured if squares is None else self._rms(squares, jobs, held)
+        weights = map(Weights, _rows(parameters).unbind())
+        return list(map(Trained, weights, losses or unmeasured, means, rms))
 
     def _rms(self, squares: Tensor, jobs: list[Job], held: Indices) -> list[float]:
         training, roots = self._experiment.training, []
         for total, job, samples in zip(squares.tolist(), jobs, held.tolist(), strict=True):
             epochs, batches = divmod(job.steps, training.steps_per_epoch(samples))
-            roots.append(
-                math.sqrt(total / (epochs * training.samples_used(samples) + batches * training.batch_size))
-            )
+            trained_on = epochs * training.samples_used(samples) + batches * training.batch_size
+            roots.append(math.sqrt(total / trained_on))
         return roots
 
     def _stack(self, vectors: Sequence[Tensor | None]) -> list[Tensor]:
@@ -223,10 +213,8 @@ class BatchedTrainer:
             totals[left] -= logs.sum(axis=1, dtype=np.float64, where=columns < held[left, None])
             first += len(columns)
         squared_norms = _rows(parameters).square().sum(1).double().numpy()
-        losses: list[float] = (
-            totals / held + self._experiment.training.weight_decay / 2 * squared_norms
-        ).tolist()
-        return losses
+        losses = totals / held + self._experiment.training.weight_decay / 2 * squared_norms
+        return list(losses.tolist())
 
 
 def _shaped(places: Indices, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

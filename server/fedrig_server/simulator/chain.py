@@ -95,9 +95,8 @@ def _check_parts(module: nn.Module) -> None:
     if traits_of(module).runs_alone:
         raise NotAChain("it is compiled, draws random numbers, or keeps state")
     for part in module.modules():
-        if [*part.buffers(recurse=False)] or (
-            type(part) is not nn.Linear and [*part.parameters(recurse=False)]
-        ):
+        has_other_weights = type(part) is not nn.Linear and list(part.parameters(recurse=False))
+        if has_other_weights or list(part.buffers(recurse=False)):
             raise NotAChain(f"it has a {type(part).__name__} layer")
     for value in module.parameters():
         if type(value) is not nn.Parameter or not value.requires_grad:
@@ -112,15 +111,11 @@ def _attributes(module: nn.Module) -> list[object]:
             raise NotAChain(f"it holds a {type(value).__name__}, which could change as it trains")
         return value
 
-    owned = (
-        {
-            name: vars(part)[name]
-            for name in sorted(vars(part).keys() - _BOOKKEEPING)
-            if not name.startswith(BOOKKEEPING_PREFIX)
-        }
-        for part in module.modules()
-    )
-    return [frozen(attributes) for attributes in owned]
+    def own(part: nn.Module) -> dict[str, object]:
+        names = sorted(vars(part).keys() - _BOOKKEEPING)
+        return {name: vars(part)[name] for name in names if not name.startswith(BOOKKEEPING_PREFIX)}
+
+    return [frozen(own(part)) for part in module.modules()]
 
 
 class _Tracer(fx.Tracer):

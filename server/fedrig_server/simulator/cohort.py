@@ -62,12 +62,10 @@ class CohortTrainer:
             self._batched = BatchedTrainer(chain, layout, experiment, data, processor)
             batch = min(training.batch_size, training.samples_used(int(data.counts.max())))
             values = sum(shape.numel() + batch * shape[-1] for shape in layout.shapes.values())
-            self._stack_size = max(
-                1, (_CPU_STACK_VALUES if processor == CPU else _GPU_STACK_VALUES) // values
-            )
-            self.method = (
-                f"up to {min(self._stack_size, experiment.select)} at once, as batched matrix products"
-            )
+            most_values = _CPU_STACK_VALUES if processor == CPU else _GPU_STACK_VALUES
+            self._stack_size = max(1, most_values // values)
+            at_once = min(self._stack_size, experiment.select)
+            self.method = f"up to {at_once} at once, as batched matrix products"
 
     def train(
         self,
@@ -107,8 +105,5 @@ class CohortTrainer:
             module = copy.deepcopy(self._modules[0]) if is_plain else self._modules[thread]
             self._trainers[thread] = Trainer(module.to(self._processor), self._experiment, self._objective)
         (problem,), (job,) = problems, jobs
-        return [
-            self._trainers[thread].train(
-                problem, self._data.shard(job.device), job, self._pool.check_wanted, self._pool.size > 1
-            )
-        ]
+        shard, beside_others = self._data.shard(job.device), self._pool.size > 1
+        return [self._trainers[thread].train(problem, shard, job, self._pool.check_wanted, beside_others)]

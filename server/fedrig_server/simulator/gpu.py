@@ -16,14 +16,11 @@ def gpu_problem(federation: Federation, gpu: torch.device) -> str | None:
         return (
             "the model is compiled, keeps state outside itself, or draws in ways that are seeded on the CPU"
         )
-    experiment, device = federation.experiment, int(np.argmax(federation.data.train.counts))
+    experiment, task, data = federation.experiment, federation.task, federation.data.train
+    device = int(np.argmax(data.counts))
     try:
-        trainer = Trainer(
-            federation.task.build_model(experiment).to(gpu), experiment, federation.task.objective
-        )
-        trainer.train(
-            LocalProblem(federation.initial_model), federation.data.train.shard(device), Job(device, 1, 1)
-        )
+        trainer = Trainer(task.build_model(experiment).to(gpu), experiment, task.objective)
+        trainer.train(LocalProblem(federation.initial_model), data.shard(device), Job(device, 1, 1))
     except (RuntimeError, AssertionError, TypeError) as error:
         return f"a trial step failed there ({summarise(error)})"
     return None
