@@ -1,6 +1,6 @@
 """Prefers the classes whose tasks have been shortest. Ranking classes keeps jitter out of the choice."""
 
-import random
+import numpy as np
 
 import fedrig
 
@@ -15,6 +15,6 @@ class Fastest(fedrig.Selector):
         self.tasks[name] = self.tasks.get(name, 0) + 1
 
     def select(self, online, count, context):
-        mean_s = {name: self.total_s[name] / tasks for name, tasks in self.tasks.items()}
-        random.shuffle(online)  # breaks ties; fedrig has seeded it
-        return sorted(online, key=lambda device: mean_s.get(context.classes[device], 0))[:count]
+        mean_s = [self.total_s.get(name, 0) / self.tasks.get(name, 1) for name in context.classes]
+        ties = np.random.rand(len(mean_s))  # fedrig has seeded it
+        return sorted(online, key=lambda device: (mean_s[device], ties[device]))[:count]

@@ -55,8 +55,8 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
             f"At {samples.size_bytes / 1e6:,.0f} MB, the data is too large to copy into the run's folder. "
             f"To repeat the run on another machine, take along {samples.folder_name} from FEDRIG_DATA."
         )
-    task, trains = federation.task, federation.data is not None
-    texts = *task.warnings, *missing_loss_warnings(federation.experiment, task.objective, trains)
+    objective = federation.task.objective if federation.data else None
+    texts = *federation.task.warnings, *missing_loss_warnings(federation.experiment, objective)
     warnings = [events.Notice(level="warning", text=text) for text in texts]
     return [*(events.Notice(level="info", text=note) for note in notes), *warnings]
 

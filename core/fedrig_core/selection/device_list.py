@@ -20,9 +20,9 @@ class DeviceList(list[int]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return DeviceList(super().__getitem__(index))
-        if np.ndim(index):
-            return DeviceList(np.array(self)[np.asarray(index)].tolist() if len(index) else ())
-        return super().__getitem__(index)
+        if isinstance(index, int) or not np.ndim(index):
+            return super().__getitem__(index)
+        return DeviceList(np.array(self)[np.asarray(index)].tolist() if len(index) else ())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # NumPy looks for its protocols here

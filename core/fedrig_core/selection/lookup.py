@@ -17,13 +17,13 @@ def build_selector(experiment: Experiment) -> Selector:
     return Oort(experiment) if experiment.round.selection == "oort" else Uniform()
 
 
-def missing_loss_warnings(experiment: Experiment, objective: Objective, trains: bool) -> list[str]:
-    """Returns a sentence for the user, if their selector will be told no losses in this run."""
+def missing_loss_warnings(experiment: Experiment, objective: Objective | None) -> list[str]:
+    """Returns a sentence if the user's selector will get no losses. Without training, `objective` is None."""
     if not names_a_file(experiment.round.selection):
         return []
     if experiment.has_flower_app:
         reason = "a Flower app reports no losses of single samples. context.samples is None as well"
-    elif not trains:
+    elif objective is None:
         reason = "nothing is trained"
     elif fault := sample_loss_fault(objective):
         reason = f"the task's loss {fault}"

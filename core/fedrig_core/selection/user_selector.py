@@ -30,14 +30,13 @@ class UserSelector(Selector):
         )
 
     def observe(self, seen: Observation) -> None:
-        with self._running(f"observe {seen.started_round}", seen.round, seen.device):
-            self._part.instance.observe(seen)
+        self._part.instance.observe(seen)
 
     def select(self, online: Sequence[int], count: int, context: SelectionContext) -> list[int]:
         own = replace(
             context, shapes=dict(context.shapes), classes=copy(context.classes), samples=copy(context.samples)
         )
-        with self._running("select", context.round, context.call):
+        with self.running("select", context.round, context.call):
             answer = _plain(self._part.instance.select(DeviceList(np.asarray(online).tolist()), count, own))
             devices = None
             if isinstance(answer, Iterable) and not isinstance(answer, str | bytes | Mapping):
@@ -69,8 +68,9 @@ class UserSelector(Selector):
         return None
 
     @contextmanager
-    def _running(self, purpose: str, round_number: int, number: int) -> Iterator[None]:
-        bits = seeds.draw_bits(self._seed, f"own selector's {purpose}", round_number, number)
+    def running(self, purpose: str, round_number: int, call: int = 0) -> Iterator[None]:
+        """Seeds the global generators, which is slow. So all of a round's observations go in one block."""
+        bits = seeds.draw_bits(self._seed, f"own selector's {purpose}", round_number, call)
         with _in_round(round_number), self._part.guarded(bits):
             try:
                 yield

@@ -11,6 +11,7 @@ from fedrig_core.experiment.compatibility import Candidate
 from fedrig_core.experiment.files import load_experiment, parse_override
 from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.selection.lookup import missing_loss_warnings
 
 PLOTTED = (0.5, 0.75, 0.9, 1.1, 1.25, 1.5, 2.0)  # times the critical deadline
 _NEAR = 0.06  # a trial that close to one of them stands in for it
@@ -100,7 +101,7 @@ def _why_never(experiment: Experiment, trials: Sequence[Trial], update_fraction:
 
 
 def _notes(experiment: Experiment, dips: Sequence[Trial]) -> list[str]:
-    notes = []
+    notes = missing_loss_warnings(experiment, objective=None)
     if experiment.round.deadline_schedule:
         notes.append("round.deadline_schedule is left out: each trial has one deadline for all its rounds.")
     if allows_partial_work(experiment):

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import cast
 
@@ -33,8 +34,8 @@ class Selection(Resumable):
         self._shapes = federation.layout.shapes
         self._ended: list[events.TaskEnded] = []  # in the round that is closing
         self._round = self._calls = 0  # the round of the last call, and how many calls it has had
-        is_recorded = isinstance(self._selector, UserSelector) and experiment.can_resume
-        self._record = CallRecord(work_dir, len(held)) if is_recorded else None
+        self._own = self._selector if isinstance(self._selector, UserSelector) else None
+        self._record = CallRecord(work_dir, len(held)) if self._own and experiment.can_resume else None
 
     @property
     def follows_log(self) -> bool:
@@ -48,8 +49,9 @@ class Selection(Resumable):
             for call in self._record.end_round() if self._record else ():
                 self._repeat(call, event.round)
             ended, self._ended = self._ended, []
-            for task in ended:
-                self._selector.observe(observation(self._experiment, task, event.end_s))
+            with self._own.running("observe", event.round) if self._own else nullcontext():
+                for task in ended:
+                    self._selector.observe(_observation(self._experiment, task, event.end_s))
 
     def select(self, candidates: Indices, count: int, time_s: float, context: Context) -> list[int]:
         """Returns up to `count` of the candidates, in device order. `count` is from 1 to their number."""
@@ -83,8 +85,8 @@ class Selection(Resumable):
 
     def _repeat(self, call: Call, round_number: int) -> None:
         answer = self._ask(call.candidates, call.count, call.time_s, round_number, call.model_version)
-        if answer != call.answer:
-            cast(UserSelector, self._selector).refuse(
+        if self._own and answer != call.answer:
+            self._own.refuse(
                 round_number,
                 f"select chose {reprlib.repr(call.answer)} before the run stopped, and now chooses "
                 f"{reprlib.repr(answer)}, so the run cannot be resumed. A selector should depend only on "
@@ -92,7 +94,7 @@ class Selection(Resumable):
             )
 
 
-def observation(experiment: Experiment, task: events.TaskEnded, closed_s: float) -> Observation:
+def _observation(experiment: Experiment, task: events.TaskEnded, closed_s: float) -> Observation:
     """Returns what a server knows of a task at `closed_s`, the close of the round that judged it."""
     started_round, arrived = task.started_round or task.round, task.stopped_in is None
     deadline_s, elapsed_s = experiment.cutoff_s(started_round), task.elapsed_s
