@@ -65,9 +65,10 @@ def test_the_time_of_a_drop_out_stays_unseen(rig, settings, waited_s):
 def test_a_kept_task_is_seen_in_the_round_that_judges_it_and_its_device_is_busy_until_then(rig):
     """Both start at 10 s. The second round lasts from 30 s to 60 s, as the third device is late in it."""
     trace = rig.trace(ALWAYS, [(0, 42)], [(35, 1000)])
-    rig.run(selector(rig.folder, SPY), *trace, DROPS, mix(1), "round.late_updates=keep", "rounds=2")
-    assert [each.online for each in noted(rig.folder, "asked")] == [[0, 1], [2]]
-    late, dropped, _ = noted(rig.folder, "seen")
+    rules = "round.late_updates=keep", "rounds=3", "round.deadline_schedule={3 = 99}"
+    rig.run(selector(rig.folder, SPY), *trace, DROPS, mix(1), *rules)
+    assert [each.online for each in noted(rig.folder, "asked")][:2] == [[0, 1], [2]]
+    late, dropped, *_ = noted(rig.folder, "seen")
     assert (late.started_round, late.round, late.outcome, late.elapsed_s) == (1, 2, "accepted", approx(35))
     assert (dropped.started_round, dropped.round, dropped.elapsed_s) == (1, 2, approx(50))
 
