@@ -21,7 +21,7 @@ from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError
 from fedrig_core.record import events
 from fedrig_core.user_code.lookup import find_task
-from fedrig_server.fleets import run
+from fedrig_server.fleets import attaching
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.metrics import Metrics
 from fedrig_server.security.authority import Authority
@@ -124,7 +124,7 @@ def lab(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDRIG_AUTHORITY", str(folder / "authority"))
-        patch.setattr(run, "_HEALTH_EVERY_S", 0.1)
+        patch.setattr(attaching, "_HEALTH_EVERY_S", 0.1)
         lab = Lab(folder)
         yield lab
         for name in list(lab.processes):
@@ -219,7 +219,7 @@ def test_a_kit_for_another_seed_is_refused_until_it_is_mended(lab, tmp_path, mon
     )
     assert sum(mend in text for text in summary["warnings"]) == summary["outcomes"]["accepted"] == 2
 
-    monkeypatch.setattr(run, "ATTACH_TIMEOUT_S", 1.5)
+    monkeypatch.setattr(attaching, "ATTACH_TIMEOUT_S", 1.5)
     with pytest.raises(FedrigError, match="'pump-1' was turned away: its kit is for the partition 'natural'"):
         lab.run(tmp_path / "never", *settings, "seed=2", "data.partition=iid")
 
@@ -358,7 +358,7 @@ def test_a_board_that_cannot_read_its_data_keeps_the_reason_to_itself(lab, tmp_p
         wait_for(lambda: "own data" in grid.hub.refusals.get("pump-9", ""))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(run, "wait_for_workers", give_up)
+    monkeypatch.setattr(attaching, "wait_for_workers", give_up)
     summary = lab.run(tmp_path / "run", *settings)
     assert (
         "The board 'pump-9' was turned away: it cannot read its own data. Its log says why."
@@ -384,7 +384,7 @@ def test_a_high_loss_on_unseen_data_is_no_divergence_and_a_resume_outlives_a_boa
 
     lab.run(out := tmp_path / "run", *settings, listeners=[when(events.CohortSelected, interrupt, round=2)])
     (lab.folder / "pump-1" / "kit").rename(tmp_path / "gone")
-    monkeypatch.setattr(run, "RETURN_TIMEOUT_S", 1)
+    monkeypatch.setattr(attaching, "RETURN_TIMEOUT_S", 1)
     summary = lab.run(out, *settings, resume=True)
     assert (summary["status"], summary["rounds_succeeded"], summary["diverged"]) == ("finished", 3, False)
     assert summary["loss"] > 100

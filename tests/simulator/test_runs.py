@@ -9,8 +9,7 @@ from torch import nn
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.learning.training import Trainer
 from fedrig_server import tensor_store
-from fedrig_server.simulator import cohort
-from fedrig_server.simulator import run as simulator_run
+from fedrig_server.simulator import cohort, processor
 from tests.simulator.runs import DEVICES, run
 
 CHURN = "population.scenario=H", "population.trace=lively", "round.deadline_s=6", "round.update_fraction=0.5"
@@ -117,7 +116,7 @@ def test_a_gpu_is_used_and_named_unless_turned_off(tmp_path, monkeypatch):
     monkeypatch.setattr(
         cohort.CohortTrainer, "__init__", lambda *args: asked.append(args[5].type) or build(*args[:5])
     )
-    monkeypatch.setattr(simulator_run, "gpu_problem", lambda federation, gpu: None)
+    monkeypatch.setattr(processor, "gpu_problem", lambda federation, gpu: None)
     for name, value in {"is_available": True, "current_device": 0, "get_device_name": "Stand-in"}.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     assert "GPU (Stand-in" in run(tmp_path, "fleet.gpu=true").events("notice")[0].text

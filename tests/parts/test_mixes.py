@@ -1,0 +1,105 @@
+"""Any mix of parts gives one model on both kinds of trainers and after a resume, or the table refuses it.
+
+For a long run: MIX_EXAMPLES=1000 pytest tests/parts/test_mixes.py --timeout 0
+"""
+
+import contextlib
+import io
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from fedrig.launch.common import Request
+from fedrig_core.experiment.compatibility import CONFLICTS, IncompatibleError
+from fedrig_core.record.events import RoundEnded, TaskEnded
+from fedrig_server import tensor_store
+from fedrig_server.engine import downloads
+from tests.fleets.in_process import run_in_process
+from tests.pins.runs import play
+from tests.runs import events_of, summary_of
+
+SEEDS = range(int(os.environ.get("MIX_EXAMPLES", "24")))
+ROUNDS = 6
+EXAMPLES = Path(__file__).parents[2] / "examples" / "own_parts"
+MINE = Path(__file__).with_name("stateful_parts.py")
+# Devices of all classes come and go, and some miss the deadline. Clipping keeps the simulator from training
+# in stacks, which round differently: a median or a sparse code could turn that into another choice.
+BASE = (
+    *("data.devices=16", f"rounds={ROUNDS}", "evaluate_every=99", "round.select=6", "round.min_select=1"),
+    *("population.scenario=H", "population.trace=lively", "round.deadline_s=6", "round.window_s=1"),
+    *("round.update_fraction=0.3", "training.max_samples=60", "training.max_gradient_norm=1000"),
+    *("algorithm.buffer=3", "algorithm.server_learning_rate=0.5", "fleet.gpu=false", "fleet.cores=1"),
+)
+CHOICES = {
+    "algorithm.name": [
+        *("fedavg", "fedprox", "qfedavg", "scaffold", "fedpd", "fedpd_faithful", "fedmed", "fedbuff"),
+        *(f"{MINE}:Drifting", f"{MINE}:Lookahead"),
+    ],
+    "schedule": ["round.schedule=cohorts", "round.schedule=buffer", "round.late_updates=keep"],
+    "round.selection": ["uniform", "oort", f"{EXAMPLES}/fastest.py", f"{MINE}:InTurn"],
+    "algorithm.combiner": [*["none"] * 3, "mean", "median", "trimmed_mean", "krum", f"{MINE}:Smoothed"],
+    "algorithm.server_optimizer": [
+        *("none", "none", "sgd", "momentum", "adagrad", "adam", "yogi", f"{EXAMPLES}/nesterov.py")
+    ],
+    "algorithm.staleness": ["constant", "polynomial", f"{EXAMPLES}/hinge.py"],
+    "extra": [
+        *("seed=2", "seed=3", "compression.kind=sparse", "corruption.share=0.2", "round.partial_work=accept"),
+        *("round.over_select=1.5", "round.fit_work=true", "population.on_offline=drop"),
+    ],
+}
+
+
+def mix_of(seed):
+    draw = random.Random(seed)
+    chosen = {key: draw.choice(values) for key, values in CHOICES.items()}
+    return [value if key in ("schedule", "extra") else f"{key}={value}" for key, value in chosen.items()]
+
+
+def on_workers(request, stop_round=None):
+    def listen(event):
+        if isinstance(event, RoundEnded) and event.round == stop_round:
+            signal.raise_signal(signal.SIGINT)
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        return run_in_process(request, [listen])
+
+
+def result_of(folder):
+    tasks = [
+        (task.round, task.device, task.outcome, task.cause, task.start_s)
+        for task in events_of(folder, TaskEnded)
+    ]
+    return tasks, load_file(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_mix_gives_one_model_or_is_refused_with_a_reason(tmp_path, monkeypatch, seed):
+    settings = *BASE, *mix_of(seed)
+    print(*mix_of(seed))
+    try:
+        assert play(Request("synthetic", settings, tmp_path / "whole")) == 0
+    except IncompatibleError as error:
+        assert any(each.mend.partition("{")[0] in str(error) for each in CONFLICTS)
+        assert not (tmp_path / "whole").exists()
+        return
+    tasks, model = result_of(tmp_path / "whole")
+    assert summary_of(tmp_path / "whole")["rounds_succeeded"]
+
+    if seed % 2:  # earlier models, updates and device state then wait on disk
+        monkeypatch.setattr(downloads, "MEMORY_BYTES", 0)
+        monkeypatch.setattr(tensor_store, "MEMORY_BYTES", 0)
+    for name, run in {"simulator": play, "workers": on_workers}.items():
+        folder = tmp_path / name
+        assert run(Request("synthetic", settings, folder), stop_round=1 + seed % (ROUNDS - 1)) == 130
+        moved = Path(shutil.move(folder, tmp_path / f"{name}-moved"))  # so it needs nothing but its folder
+        assert run(Request(str(moved / "experiment.toml"), out=moved, resume=True)) == 0
+        assert summary_of(moved)["resumes"] == 1
+        found_tasks, found_model = result_of(moved)
+        assert found_tasks == tasks, name
+        torch.testing.assert_close(found_model, model, rtol=0, atol=0 if name == "simulator" else 1e-6)
