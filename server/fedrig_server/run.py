@@ -149,6 +149,7 @@ def _run(
         [aggregator, trainers, schedule, selection], sparingly=started.fleet == "simulated"
     )
     record.current_tensors = aggregator.tensors
+    started.buffer_size, started.keeps_late_updates = schedule.buffer_size, schedule.keeps_late_updates
     record.log.record(started)
     with short_collections():
         play(

@@ -116,6 +116,8 @@ class RunStarted(Stamped):
     label_samples: list[float] = field(default_factory=list)
     # For each kind of worker or board, the values in which its environment differs from the server's.
     worker_environments: list[dict[str, str]] = field(default_factory=list)
+    buffer_size: int | None = None  # this many updates close a round, which only then records its cohort
+    keeps_late_updates: bool = False  # a deadline closes a round, and stops no task
 
 
 @dataclass(slots=True, kw_only=True)
@@ -202,7 +204,12 @@ class TaskEnded(Stamped):
     energy_j: float | None = None  # an estimate, from the class's watts
     is_real: bool = False  # a board's, of which no time is intended: `intended` is all zeros
     loss_rms: float | None = None  # over the samples that it trained on, where selection goes by that
-    started_round: int | None = None  # under FedBuff, where `round` is the one that judged it
+    started_round: int | None = None  # where tasks outlast rounds, and `round` is the one that judged it
+    missed_round: bool = False  # its cohort's round closed without it, and it ran on
+
+    @property
+    def accepted_late(self) -> bool:
+        return self.missed_round and self.outcome == "accepted"
 
 
 @dataclass(slots=True, kw_only=True)

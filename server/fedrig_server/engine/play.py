@@ -97,6 +97,7 @@ def _close_round(parts: Parts[UpdateT], dispatcher: Dispatcher, result: RoundRes
     ended = [task_ended(parts.federation, report, *verdict, result.loss_rms) for report, verdict in judged]
     ended.sort(key=lambda task: (task.device, task.round))
     for task in ended if parts.schedule.tasks_outlast_rounds else ():
+        task.missed_round = parts.schedule.keeps_late_updates and task.round < ending.round
         task.started_round, task.round = task.round, ending.round
     parts.log.record(*([result.cohort] if result.cohort else []), *ended, ending)
     return Progress(ending.round, ending.end_s, ending.model_version, parts.log.size_bytes)

@@ -72,6 +72,7 @@ class TaskReplay(Schedule):
     def __init__(self, federation: Federation, script: Script, original: Cohorts | Buffer) -> None:
         super().__init__(federation)
         self._script, self._original, self.last_round = script, original, len(script)
+        self.buffer_size, self.keeps_late_updates = original.buffer_size, original.keeps_late_updates
         # By round: the version that its tasks start from, and the last round to judge one of them.
         self._version_in = {1: 0}
         self._needed_until = {
