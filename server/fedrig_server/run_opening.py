@@ -73,7 +73,7 @@ def _own_samples(federation: Federation) -> DataManifest | None:
     experiment = federation.experiment
     if not experiment.has_own_task or experiment.has_flower_app:
         return None
-    return None if (kept := kept_data(experiment)).feature_names else kept
+    return None if (manifest := kept_data(experiment)).feature_names else manifest
 
 
 def resumption_events(created: events.RunCreated, after_round: int) -> list[events.Event]:

@@ -95,8 +95,9 @@ def _check_parts(module: nn.Module) -> None:
     if traits_of(module).runs_alone:
         raise NotAChain("it is compiled, draws random numbers, or keeps state")
     for part in module.modules():
-        has_other_weights = type(part) is not nn.Linear and list(part.parameters(recurse=False))
-        if has_other_weights or list(part.buffers(recurse=False)):
+        parameters = [] if type(part) is nn.Linear else list(part.parameters(recurse=False))
+        buffers = list(part.buffers(recurse=False))
+        if parameters or buffers:
             raise NotAChain(f"it has a {type(part).__name__} layer")
     for value in module.parameters():
         if type(value) is not nn.Parameter or not value.requires_grad:
