@@ -207,8 +207,15 @@ def as_markdown(text):
 
 def rows():
     for conflict in CONFLICTS:
-        this, other = conflict.feature.name, " or ".join(each.name for each in conflict.others)
-        words = {"this": "it", "other": other, "devices": "data.devices"}
+        this, other = (
+            conflict.feature.name,
+            " or ".join(", ".join(each.name for each in conflict.others).rsplit(", ", 1)),
+        )
+        words = {
+            "this": "it",
+            "other": "the other key" if conflict.others[1:] else other,
+            "devices": "data.devices",
+        }
         texts = (f"{text.format(**words)}." for text in (conflict.reason, conflict.mend))
         yield f"| {' | '.join(map(as_markdown, (this, other, *texts)))} |\n"
 

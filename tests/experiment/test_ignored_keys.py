@@ -39,12 +39,33 @@ class Damped(FedProx):
         step = super().combine(x, replies, population_weight) - x
         return x + self.eta * self.settings.server_learning_rate * step
 """,
+    "rateless.py": """import fedrig
+
+class Half(fedrig.ServerOptimizer):
+    def step(self, x, move, state):
+        return x + self.settings.server_beta2 * move, state
+""",
+    "picky.py": """import fedrig
+
+class Even(fedrig.Selector):
+    def select(self, online, count, context):
+        return [device for device in online if device % 2 == 0][:count]
+""",
+    "strict.py": """import fedrig
+
+class Fresh(fedrig.StalenessRule):
+    def factor(self, staleness, context):
+        return 0
+""",
 }
 DH = "population.scenario=DH round.deadline_s=0.35 round.update_fraction=0.1"
 BH = "population.scenario=BH round.deadline_s=60 population.trace=lively"
 UNEQUAL = "data.partition=dirichlet training.max_samples=200"
 ONE_STEP = "training.max_samples=none training.batch_size=500"
 BUFFERED = "algorithm.name=fedbuff algorithm.buffer=2"
+OVERLAPPING = "round.select=2 round.over_select=2 population.scenario=DH round.partial_work=wait"
+STALENESS = "algorithm.staleness=constant algorithm.staleness_exponent=2 algorithm.max_staleness=0"
+ADAPTIVE = "algorithm.server_momentum=0.5 algorithm.server_beta2=0.5 algorithm.server_epsilon=0.5"
 WIRED = "population.profiles=linked.toml population.uniform_class=wired"
 TABLE = "task=split.csv model=none data.devices=none"
 TRAINING = (
@@ -126,6 +147,19 @@ IGNORED = [
     (WIRED, "population.uniform_link=flash-1"),
     (f"{DH} population.profiles=linked.toml population.mix={{wired=1}}", "population.links=flash-1"),
     ("corruption.share=0.2 corruption.kind=not_finite", "corruption.scale=3"),
+    ("", f"round.late_updates=keep {STALENESS} {ADAPTIVE} algorithm.trim_share=0.4 algorithm.krum_faults=0"),
+    (OVERLAPPING, STALENESS),
+    (f"{BUFFERED} algorithm.staleness=constant", "algorithm.staleness_exponent=2"),
+    (
+        f"{BUFFERED} fleet.timing_only=true",
+        "algorithm.staleness=constant algorithm.combiner=median algorithm.server_optimizer=adam",
+    ),
+    ("algorithm.server_optimizer=sgd", ADAPTIVE),
+    ("algorithm.server_optimizer=momentum", "algorithm.server_epsilon=0.5"),
+    ("algorithm.server_optimizer=adagrad", "algorithm.server_beta2=0.5"),
+    ("algorithm.server_optimizer=rateless.py algorithm.name=scaffold", "algorithm.server_learning_rate=3"),
+    (f"{UNEQUAL} algorithm.combiner=trimmed_mean", "algorithm.weighting=uniform algorithm.krum_faults=0"),
+    (f"{UNEQUAL} algorithm.combiner=krum", "algorithm.weighting=uniform algorithm.trim_share=0.4"),
 ]
 # An experiment, and keys that it uses though others ignore them.
 USED = [
@@ -150,6 +184,16 @@ USED = [
     ),
     (BH, "population.start_s=500 round.min_select=5"),
     (f"{DH} round.deadline_s=30", "population.mix={he=1} population.links=flash-1"),
+    ("", "round.selection=picky.py"),
+    (OVERLAPPING, "round.late_updates=keep"),
+    (f"{OVERLAPPING} round.late_updates=keep round.window_s=0", STALENESS),
+    ("round.schedule=buffer algorithm.buffer=2", f"algorithm.buffer=3 {STALENESS}"),
+    (f"{BUFFERED} fleet.timing_only=true", "algorithm.staleness=strict.py algorithm.max_staleness=0"),
+    ("algorithm.server_optimizer=yogi", "algorithm.server_learning_rate=0.1"),
+    ("algorithm.server_optimizer=adam algorithm.server_learning_rate=0.1", ADAPTIVE),
+    ("algorithm.server_optimizer=rateless.py", "algorithm.server_beta2=0.5"),
+    ("algorithm.combiner=trimmed_mean", "algorithm.trim_share=0.4"),
+    (f"{UNEQUAL} algorithm.combiner=median algorithm.name=scaffold", "algorithm.weighting=uniform"),
 ]
 
 
@@ -171,6 +215,9 @@ def simulate(files, tmp_path_factory, monkeypatch):
         assert run_simulated(Request("small.toml", keys.split(), out), replay, port=None) == 0
         summary = summary_of(out)
         logged = [asdict(each) for each in events_of(out, TaskEnded | RoundEnded | Evaluated)]
+        for each in logged:  # a run whose tasks may outlast their rounds also logs these two
+            each.pop("started_round", None)
+            each.get("diagnostics", {}).pop("mean_staleness", None)
         results = [each | {"wall_s": 0, "task_id": "", "loss_rms": None} for each in logged]
         warned = [
             found[1] for text in summary["warnings"] if (found := re.match(r"(\S+) has no effect: \w", text))

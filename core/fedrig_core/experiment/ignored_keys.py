@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from fedrig_core.algorithms.robust import ROBUST_COMBINERS
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.experiment.files import load_experiment
 from fedrig_core.experiment.run_setup import RunSetup
@@ -38,10 +39,11 @@ def _only_for(algorithms: tuple[str, ...], *names: str) -> Rule:
 
 
 def _option_of(part: str, words: tuple[str, ...], name: str) -> Rule:
+    listed = " or ".join(", ".join(f'"{word}"' for word in words).rsplit(", ", 1))
     return Rule(
         _keys("algorithm", name),
         lambda run: getattr(run.experiment.algorithm, part) not in words,
-        f"it is for algorithm.{part} = " + " or ".join(f'"{word}"' for word in words),
+        f"it is for algorithm.{part} = {listed}",
     )
 
 
@@ -94,7 +96,7 @@ RULES = (
         (
             "evaluate_every",
             *_keys("algorithm", "weighting", "mu", "q", "server_learning_rate", "eta"),
-            *_keys("algorithm", "staleness", "staleness_exponent", "combiner", "trim_share", "krum_faults"),
+            *_keys("algorithm", "staleness_exponent", "combiner", "trim_share", "krum_faults"),
             *_keys("algorithm", "server_optimizer", "server_momentum", "server_beta2", "server_epsilon"),
             *_keys("training", "optimizer", "learning_rate", "momentum", "nesterov", "weight_decay"),
             *_keys("training", "loss_reduction", "max_gradient_norm"),
@@ -103,6 +105,13 @@ RULES = (
         ),
         lambda run: run.experiment.fleet.timing_only,
         "a timing-only run trains and evaluates nothing",
+    ),
+    Rule(
+        ("algorithm.staleness",),  # a user's rule can also drop updates
+        lambda run: (
+            run.experiment.fleet.timing_only and "algorithm.staleness" not in run.experiment.own_parts
+        ),
+        "a timing-only run has no moves to scale",
     ),
     # Data
     Rule(
@@ -152,6 +161,15 @@ RULES = (
     ),
     Rule(
         ("algorithm.weighting",),
+        lambda run: (
+            run.experiment.algorithm.combiner in ROBUST_COMBINERS
+            and not run.has_own_algorithm
+            and not run.extends("scaffold", "fedpd")  # whose server state is a weighted mean
+        ),
+        'the combiner "{algorithm.combiner}" never weights an update by its samples',
+    ),
+    Rule(
+        ("algorithm.weighting",),
         lambda run: run.uses_equal_samples and not run.has_own_algorithm,
         "every device trains on the same number of samples",
     ),
@@ -171,6 +189,11 @@ RULES = (
         ("algorithm.server_learning_rate",),
         lambda run: not run.extends("scaffold", "fedbuff") and not run.experiment.algorithm.server_optimizer,
         "{run.algorithm.label} uses it only where algorithm.server_optimizer is set",
+    ),
+    Rule(
+        ("algorithm.server_learning_rate",),
+        lambda run: "algorithm.server_optimizer" in run.experiment.own_parts,
+        "your server optimiser does not read self.settings.server_learning_rate",
     ),
     _only_for(("fedpd", "fedpd_faithful"), "eta"),
     _only_for(("fedpd_faithful",), "skip_probability"),
@@ -254,7 +277,11 @@ RULES = (
     ),
     Rule(
         _MINIMA,
-        lambda run: run.is_everyone_online and run.strategy != "bulyan",  # which is refused below a minimum
+        lambda run: (
+            run.is_everyone_online
+            and _has_no_stale_update(run)  # or a device may be busy with a late task
+            and run.strategy != "bulyan"  # which is refused below a minimum
+        ),
         "every device is always online in scenario {population.scenario}",
     ),
     Rule(
@@ -263,6 +290,7 @@ RULES = (
             run.experiment.fleet.timing_only
             and run.experiment.cutoff_s(1) is None
             and not run.experiment.population.follows_trace
+            and _has_no_stale_update(run)
         ),
         "every update counts in a timing-only run that has no deadline and no trace",
     ),

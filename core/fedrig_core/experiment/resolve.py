@@ -1,5 +1,7 @@
 """Checking an experiment's names, and filling in the defaults that depend on them."""
 
+from fedrig_core.aggregation.server_rule import ServerRule
+from fedrig_core.algorithms.fedavg import FedAvg
 from fedrig_core.boards.places import newcomers
 from fedrig_core.data.prepared import data_root, open_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
@@ -7,6 +9,7 @@ from fedrig_core.experiment.choices import PART_WORDS, names_a_file, value_of
 from fedrig_core.experiment.compatibility import Candidate
 from fedrig_core.experiment.flower_app import resolve_app
 from fedrig_core.experiment.schema import Data, Experiment
+from fedrig_core.selection.lookup import build_selector
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.user_code.lookup import find_algorithm, find_task, forget_files
 from fedrig_core.userfiles import validate
@@ -16,6 +19,7 @@ def resolve(experiment: Experiment) -> Experiment:
     """Returns the experiment with its defaults filled in. This reads the user's files and data."""
     _check_words(experiment)
     Candidate(experiment).check()
+    forget_files()
     is_app = experiment.has_flower_app
     values = (resolve_app(experiment) if is_app else _resolve_task(experiment)).model_dump()
     values["round"]["select"] = experiment.round.select or values["data"]["devices"]
@@ -24,13 +28,15 @@ def resolve(experiment: Experiment) -> Experiment:
     except InputError as error:
         raise ExperimentError(str(error).removeprefix(": ")) from error
     Candidate(resolved, algorithm=find_algorithm(resolved)).check()
+    if resolved.own_parts:  # their faults show now, and the files that their constructors read are noted
+        ServerRule(FedAvg(resolved), population_weight=1)
+        build_selector(resolved)
     return resolved
 
 
 def _resolve_task(experiment: Experiment) -> Experiment:
     if idle := [key for key in ("config", "slowdown", "accuracy_metric") if getattr(experiment.flower, key)]:
         raise ExperimentError(f"flower.{idle[0]} is for a Flower app, and task names no app's folder.")
-    forget_files()
     task = find_task(experiment)
     model = experiment.model or next(iter(task.models))
     if model not in task.models:

@@ -195,10 +195,6 @@ class Experiment(Table):
         return self.round.schedule or ("buffer" if self.algorithm.name == "fedbuff" else "cohorts")
 
     @property
-    def is_asynchronous(self) -> bool:
-        return self.schedule == "buffer"
-
-    @property
     def workers(self) -> int:
         """How many emulate devices in a networked run. More than one for each device would stand idle."""
         return min(self.fleet.workers or DEFAULT_WORKERS, self.emulated_devices)
