@@ -109,6 +109,19 @@ def test_a_finished_run_does_not_pass_for_one_with_an_edited_part(work, tmp_path
         request.has_finished()
 
 
+def test_an_algorithm_whose_constructor_reads_a_file_agrees_with_its_own_run(work, tmp_path):
+    (path := work / "code" / "reads.py").write_text(
+        "import fedrig\nclass Reads(fedrig.FedAvg):\n    def __init__(self, experiment):\n"
+        "        super().__init__(experiment)\n        with open('skip.txt') as file: self.text = file.read()"
+    )
+    request = Request(str(work / "plain.toml"), [f"algorithm.name={path}"], tmp_path / "run", resume=True)
+    run_simulated(request, port=None)
+    assert request.has_finished()
+    (work / "code" / "skip.txt").write_text("2")
+    with pytest.raises(InputError, match=r"began with another algorithm/skip\.txt"):
+        request.has_finished()
+
+
 @pytest.mark.parametrize("key", CLASSES)
 def test_a_fault_names_the_part(work, key, monkeypatch):
     monkeypatch.chdir(work)

@@ -13,6 +13,7 @@ from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import log, summary
 from fedrig_core.record.events import RoundEnded, RunCreated, RunStarted
+from fedrig_core.user_code.lookup import build_algorithm
 from fedrig_core.userfiles import read_toml
 from fedrig_server import checkpoint
 from fedrig_server.federation import Federation
@@ -56,6 +57,7 @@ def check_agrees(folder: Path, given: Experiment) -> None:
     created = beginning(folder)[0]
     if created is not None and (edited := _edited(folder, created)):
         raise InputError(f"{folder / edited[0]} has changed since the run began. Put it back as it was.")
+    build_algorithm(given)  # as the run did, whose inputs hold the files that a user's constructor reads
     with tempfile.TemporaryDirectory() as scratch:
         save_experiment(given, Path(scratch))
         asked = _settings(Path(scratch)) | input_digests(Path(scratch))
