@@ -24,6 +24,7 @@ from fedrig_core.user_code.lookup import find_task
 from fedrig_server.fleets import attaching
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.metrics import Metrics
+from fedrig_server.run import run_networked
 from fedrig_server.security.authority import Authority
 from tests.runs import events_of, free_port, summary_of, wait_for
 from tests.security.peers import free_pair, identity_in
@@ -107,7 +108,7 @@ class Lab:
             self.start("emulator")
         folder = request.claim_folder()
         run_and_report(
-            federation, folder, lambda record: run.run_networked(federation, record, self.site), listeners
+            federation, folder, lambda record: run_networked(federation, record, self.site), listeners
         )
         return summary_of(out)
 

@@ -9,8 +9,9 @@ from flwr.app import Context, Error, Message, RecordDict
 from fedrig import FedrigError, InputError
 from fedrig.superlink import client_app, server_app
 from fedrig_core.net import flower_internals
+from fedrig_core.record.events import RoundEnded
 from fedrig_server.flower import superlink
-from tests.runs import ALGORITHMS, SMALL, assert_agrees_with_simulator, for_algorithm, summary_of
+from tests.runs import ALGORITHMS, SMALL, assert_agrees_with_simulator, events_of, for_algorithm, summary_of
 
 
 class Federation:
@@ -43,6 +44,17 @@ class Federation:
 def test_each_strategy_gives_the_simulators_model(tmp_path, algorithm):
     federation = Federation(tmp_path, 6, *SMALL, *for_algorithm(algorithm))
     assert federation.run()["workers"] == 5  # the sixth stands idle
+    assert_agrees_with_simulator(federation.out, tmp_path / "sim")
+
+
+@pytest.mark.parametrize(
+    "schedule", [("algorithm.name=fedbuff",), ("algorithm.name=scaffold", "round.late_updates=keep")]
+)
+def test_tasks_that_outlast_their_round_give_the_simulators_model(tmp_path, schedule):
+    uneven = "population.scenario=DH", "round.deadline_s=3", "round.update_fraction=0", "algorithm.buffer=2"
+    federation = Federation(tmp_path, 5, *SMALL, *uneven, *schedule)
+    federation.run()
+    assert any(each.diagnostics["mean_staleness"] for each in events_of(federation.out, RoundEnded))
     assert_agrees_with_simulator(federation.out, tmp_path / "sim")
 
 

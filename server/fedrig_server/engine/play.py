@@ -33,8 +33,10 @@ class Parts(Generic[UpdateT]):
 def play(parts: Parts[UpdateT]) -> None:
     """Plays every round after the checkpoint's. On Ctrl-C it saves the last completed round."""
     federation, schedule, progress = parts.federation, parts.schedule, parts.checkpoints.start
-    for listener in (*schedule.listeners, *([parts.selection] if parts.selection.follows_log else [])):
+    for listener in schedule.listeners:
         parts.log.follow(listener)
+    if parts.selection.follows_log:
+        parts.log.follow(parts.selection)
     parts.fleet.start_at(progress.now_s)
     try:
         while True:
