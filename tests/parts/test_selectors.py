@@ -173,6 +173,8 @@ def test_the_search_for_a_deadline_follows_it_and_says_that_it_gets_no_loss(rig)
     finding = find_deadline(str(rig.file), [mine, mix(0.5), "round.update_fraction=1"], 1, lambda *_: None)
     assert finding.critical.deadline_s == approx(15, rel=0.05)
     assert any("seen.loss = None" in note for note in finding.notes)
+    with pytest.raises(InputError, match="chose no device in any round"):
+        find_deadline(str(rig.file), [answering(rig.folder, "[]"), "round.update_fraction=1"], 1, print)
 
 
 def test_the_example_prefers_quick_devices_whatever_the_jitter(rig):

@@ -9,6 +9,7 @@ import numpy as np
 from fedrig.data import prepare
 from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.planner import Planner
+from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import events
 from fedrig_server.assembly import assemble
@@ -60,6 +61,10 @@ class Trials:
         federation = replace(base, experiment=experiment, algorithm=algorithm, planner=planner)
         tally = _Tally(stragglers_are_hopeless=not allows_partial_work(experiment))
         play_unrecorded(federation, tally)
+        if not tally.on_time_shares:
+            raise ExperimentError(
+                f"round.selection = '{experiment.round.selection}' chose no device in any round."
+            )
         return Trial(
             deadline_s,
             on_time_share=fmean(tally.on_time_shares),
