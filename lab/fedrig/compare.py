@@ -19,10 +19,10 @@ from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 
 _SIDE_BY_SIDE = (
-    *("status", "fleet", "replay_of", "rounds_succeeded", "rounds_failed"),
+    *("method", "status", "fleet", "replay_of", "rounds_succeeded", "rounds_failed"),
     *("outcomes.accepted", "outcomes.late", "outcomes.offline", "outcomes.rejected", "outcomes.discarded"),
-    *("interrupted_tasks", "accuracy", "weighted_accuracy", "jain", "loss", "device_time_s", "wall_time_s"),
-    "fidelity.trustworthy",
+    *("accepted_late", "interrupted_tasks", "accuracy", "weighted_accuracy", "jain", "loss"),
+    *("device_time_s", "wall_time_s", "fidelity.trustworthy"),
 )
 
 

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from fedrig_core.record import events
 from fedrig_core.record.fidelity import explain
+from fedrig_core.record.summary import method_label
 
 _FAILURES = {
     "too_few_online": "failed: too few online",
@@ -66,7 +67,8 @@ class Terminal:
         self._progress = progress_bar(self._console)
         self._bar = self._progress.add_task("rounds", start=False)
         self._experiment: dict[str, Any] = {}
-        self._online = 0
+        self._online = self._accepted_late = self._running = 0
+        self._keeps_late_updates = False
         self._outcomes: Counter[str] = Counter()
         self._held_line: str | None = None  # a round's line, while its evaluation runs
 
@@ -74,9 +76,12 @@ class Terminal:
         match event:
             case events.TaskEnded():
                 self._outcomes[event.outcome] += 1
+                self._accepted_late += event.accepted_late
+                self._running -= 1
             case events.CohortSelected():
                 self._release_line()
-                self._online, self._outcomes = event.online, Counter()
+                self._online, self._outcomes, self._accepted_late = event.online, Counter(), 0
+                self._running += len(event.devices)
             case events.RoundEnded():
                 self._end_round(event)
             case events.Evaluated():
@@ -102,6 +107,8 @@ class Terminal:
             "time": f"{duration(device_s)} on the devices, {duration(wall_s)} on the wall",
             "traffic": f"{size(figures['downloaded_bytes'])} down, {size(figures['uploaded_bytes'])} up",
         }
+        if late := figures["accepted_late"]:
+            rows["tasks"] += f"; {late:,} of the accepted came late"
         if figures["accuracy"] is not None:
             jain = "none" if figures["jain"] is None else f"{figures['jain']:.3f}"
             rows["accuracy"] = (
@@ -136,7 +143,7 @@ class Terminal:
         task = experiment["task"].rpartition("/")[2].partition(":")[0]  # of an own task, its file's name
         model = "" if experiment.get("model") in (None, "own") else f"{experiment['model']}, "
         self.say(
-            f"{event.algorithm_label} on {task} ({model}"
+            f"{method_label(event)} on {task} ({model}"
             f"{size(event.model_bytes)}), scenario {experiment['population']['scenario']}, "
             f"{experiment['data']['devices']:,} devices: {classes}",
             "bold",
@@ -149,6 +156,7 @@ class Terminal:
             self.say(f"Each device follows {how} from {experiment['population']['trace']}.")
 
     def _start(self, event: events.RunStarted) -> None:
+        self._keeps_late_updates = event.keeps_late_updates
         if event.boards:
             boards = ", ".join(
                 f"{each.name} (device {each.device}, {each.train_samples:,} samples"
@@ -170,12 +178,17 @@ class Terminal:
 
     def _end_round(self, event: events.RoundEnded) -> None:
         rounds = self._experiment["rounds"]
-        losses = [f"{self._outcomes[outcome]} {outcome}" for outcome in _LOSSES if self._outcomes[outcome]]
-        remarks = ", ".join([*losses, *([_FAILURES[event.failure]] if event.failure else [])])
+        losses = {outcome: self._outcomes[outcome] for outcome in _LOSSES}
+        counts = {"of them late": self._accepted_late, **losses, "still running": self._running}
+        counted = [f"{count} {what}" for what, count in counts.items() if count]
+        remarks = ", ".join([*counted, *([_FAILURES[event.failure]] if event.failure else [])])
+        if self._keeps_late_updates and event.failure == "too_few_online":
+            remarks += " and free"
+        width = 34 if self._keeps_late_updates else 20
         self._held_line = (
             f"round {event.round:>{len(str(rounds))}}/{rounds} {event.end_s:>7,.0f} s "
             f"{self._online:>4} online "
-            f"{self._outcomes['accepted']:>3}/{self._outcomes.total():<3} accepted  {remarks:<20}"
+            f"{self._outcomes['accepted']:>3}/{self._outcomes.total():<3} accepted  {remarks:<{width}}"
         )
         self._progress.advance(self._bar)
         if event.round % self._experiment["evaluate_every"] and event.round < rounds:

@@ -45,6 +45,9 @@ class Metrics:
         self._rounds = self._counter("rounds", "Rounds, by how they ended.", "result")
         self._selected = self._counter("selected_devices", "Devices that were given a task.")
         self._tasks = self._counter("tasks", "Tasks that ended.", "device_class", "outcome", "cause")
+        self._accepted_late = self._counter(
+            "accepted_late", "Updates that missed their round, and joined a later one.", *by_class
+        )
         self._bytes = self._counter(
             "transferred_bytes", "Bytes of arrays received.", "device_class", "direction"
         )
@@ -106,6 +109,7 @@ class Metrics:
                 # A series that first appears at 1 shows no increase.
                 for device_class, (outcome, cause) in product(event.class_counts, _USUAL_ENDINGS):
                     self._tasks.labels(device_class, outcome, cause)
+                    self._accepted_late.labels(device_class)
             case events.RunStarted():
                 self._set(expected_workers=event.workers, run_active=1)
                 self._set_workers(event.workers, [])
@@ -115,6 +119,8 @@ class Metrics:
 
     def _add_task(self, task: events.TaskEnded) -> None:
         self._tasks.labels(task.device_class, task.outcome, task.cause or "none").inc()
+        if task.accepted_late:
+            self._accepted_late.labels(task.device_class).inc()
         self._bytes.labels(task.device_class, "download").inc(task.downloaded_bytes)
         self._bytes.labels(task.device_class, "upload").inc(task.uploaded_bytes)
         for phase, seconds in zip(events.PHASES, task.measured.in_order, strict=True):

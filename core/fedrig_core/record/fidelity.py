@@ -88,8 +88,8 @@ class Fidelity:
             return
         if task.speed is None or task.cause == "out_of_memory":  # the device's fault, at no intended time
             return
-        if task.cause == "run_ended":  # it may have run for too short a time to judge
-            return
+        if task.cause == "run_ended" and task.measured.total_s <= task.intended.total_s:
+            return  # it may have run for too short a time to judge, unless it is overdue
         error = task_error(task)
         self._errors["task"].append(error)
         self._delivered_speeds.append(task.speed / (1 + error))

@@ -11,6 +11,24 @@ from fedrig_core.record.fidelity import Fidelity
 FORMAT = 1
 FILE_NAME = "summary.json"
 _SCORES = ("accuracy", "weighted_accuracy", "jain", "loss")
+# The keys that choose a part: the value that goes without saying, and the words for any other.
+_PARTS = {
+    ("algorithm", "combiner"): ("mean", "{} combiner"),
+    ("algorithm", "server_optimizer"): (None, "server {}"),
+    ("round", "selection"): ("uniform", "{} selector"),
+    ("round", "schedule"): ("cohorts", "{}"),
+    ("round", "late_updates"): ("drop", "late updates"),
+    ("algorithm", "staleness"): ("polynomial", "{} staleness"),
+}
+
+
+def method_label(created: events.RunCreated) -> str:
+    """Names the algorithm and the parts that are added to it, as in "FedAvg + server yogi + buffer"."""
+    words = [created.algorithm_label]
+    for (table, key), (default, wording) in _PARTS.items():
+        if (name := created.experiment.get(table, {}).get(key)) not in (None, default):
+            words.append(wording.format(name.rpartition("/")[2].rpartition(":")[2]))
+    return " + ".join(words)
 
 
 class Summary:
@@ -72,7 +90,8 @@ class Summary:
         return self._earlier_wall_s + self._last_wall_s - self.started.wall_s if self.started else 0.0
 
     def _add_task(self, task: events.TaskEnded) -> None:
-        if task.stopped_in is None and task.device not in self._corrupt:
+        may_be_screened = task.stopped_in is None and task.cause != "stale"
+        if may_be_screened and task.device not in self._corrupt:
             self._soundness[task.cause != "not_finite"] += 1
         self.fidelity.add(task)
         self._outcomes[task.outcome] += 1
@@ -84,12 +103,13 @@ class Summary:
         self._counts["uploaded_bytes"] += task.uploaded_bytes
         self._counts["interrupted_tasks"] += bool(task.outages) or task.cause == "dropped"
         self._counts["partial_updates"] += task.outcome == "accepted" and task.steps < task.full_steps
+        self._counts["accepted_late"] += task.accepted_late
 
     def figures(self) -> dict[str, Any]:
         created, started, ended, scores = self.created, self.started, self._ended, self._evaluated
         assert created is not None
         failures = {reason: count for reason, count in self._rounds.items() if reason}
-        counts = ("interrupted_tasks", "partial_updates", "downloaded_bytes", "uploaded_bytes")
+        counts = ("interrupted_tasks", "partial_updates", "accepted_late", "downloaded_bytes", "uploaded_bytes")
         return {
             "format": FORMAT,
             "fedrig_version": created.fedrig_version,
@@ -99,6 +119,7 @@ class Summary:
             "resumes": self._resumes,
             "task": created.experiment["task"],
             "algorithm": created.algorithm_label,
+            "method": method_label(created),
             "fleet": started and started.fleet,
             "replay_of": created.replay_of,
             "workers": started and started.workers,

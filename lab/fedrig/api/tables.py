@@ -10,6 +10,7 @@ from fedrig_core.record import events
 
 _OUTCOMES = get_args(events.Outcome)
 _SCORES = ("accuracy", "weighted_accuracy", "jain", "loss")
+_SUMMED = ("downloaded_bytes", "uploaded_bytes", "accepted_late")  # over a round's tasks
 _MEASURED = tuple(f"{phase}_s" for phase in events.PHASES)
 _INTENDED = tuple(f"intended_{name}" for name in _MEASURED)
 
@@ -22,6 +23,7 @@ ROUND_COLUMNS = {
     **dict.fromkeys(("downloaded_bytes", "uploaded_bytes"), "int64"),
     **dict.fromkeys(("energy_j", *_SCORES), "float64"),
     "evaluated_devices": "Int64",
+    "accepted_late": "int64",
 }
 TASK_COLUMNS = {
     **dict.fromkeys(("round", "device"), "int64"),
@@ -59,7 +61,7 @@ class Tables:
                     "online": event.online,
                     "selected": len(event.devices),
                     "deadline_s": event.deadline_s,
-                    **dict.fromkeys((*_OUTCOMES, "downloaded_bytes", "uploaded_bytes"), 0),
+                    **dict.fromkeys((*_OUTCOMES, *_SUMMED), 0),
                 }
             case events.TaskEnded():
                 self._add_task(event)
@@ -89,7 +91,7 @@ class Tables:
             }
         )
         row = self._rounds[task.round]
-        amounts = {task.outcome: 1, **_fields(task, "downloaded_bytes", "uploaded_bytes")}
+        amounts = {task.outcome: 1, **_fields(task, *_SUMMED)}
         for name, amount in amounts.items():
             row[name] = row.get(name, 0) + amount
         # Unknown if any task's is: a sum over some of the classes would pass for the whole.

@@ -106,10 +106,10 @@ def _endings(tasks: pd.DataFrame) -> pd.DataFrame:
 
 
 def _labels(runs: Mapping[str, Run]) -> list[str]:
-    """Labels runs with the names that the user gave, or else with their algorithms, if those all differ."""
-    names, algorithms = list(runs), [run.summary["algorithm"] for run in runs.values()]
-    if len(set(algorithms)) == len(names) and all(map(_DEFAULT_NAME.fullmatch, names)):
-        names = algorithms
+    """Labels runs with the names that the user gave, or else with their methods, if those all differ."""
+    names, methods = list(runs), [run.summary["method"] for run in runs.values()]
+    if len(set(methods)) == len(names) and all(map(_DEFAULT_NAME.fullmatch, names)):
+        names = methods
     caveats = [run.summary["fidelity"]["trustworthy"] is False for run in runs.values()]
     return [
         _wrapped(name + " (not trustworthy)" * caveat, 36)

@@ -7,7 +7,7 @@ closed and the clock stands still. It does the same whether or not a page is ope
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -63,8 +63,10 @@ class Digest:
         self._cohort: events.CohortSelected | None = None
         self._rows: list[list[object]] = []
         self._ended: list[str] = []
-        self._usable = 0  # of the round's updates
-        self._buffer: int | None = None  # FedBuff's
+        self._usable = self._accepted_late = 0  # of the round's updates
+        self._buffer: int | None = None
+        self._keeps_late_updates = False
+        self._running: dict[int, events.CohortSelected] = {}  # by device, where late updates are kept
         self._open_round, self._opened_at_s = 1, 0.0
         self._marks: dict[int, list[events.TaskProgressed]] = {}
 
@@ -85,8 +87,7 @@ class Digest:
                 if self._buffer and not earlier:
                     self._publish_tasks_in_flight()
             case events.CohortSelected():
-                self._cohort = replace(event, update_fraction=self._fraction_in_force(event))
-                self.feed.put("cohort", self._cohort)
+                self._publish_cohort(event)
             case events.RoundEnded():
                 self._close_round(event)
             case events.Evaluated():
@@ -101,8 +102,6 @@ class Digest:
                 self.feed.put("notice", event, self._notices)
             case events.RunCreated():
                 self._opened_s = time.monotonic() - event.wall_s
-                algorithm = event.experiment.get("algorithm", {})
-                self._buffer = algorithm["buffer"] if algorithm.get("name") == "fedbuff" else None
                 self.feed.put("created", event)
                 self.feed.put("labels", list(event.label_samples.items()))  # JavaScript would sort the keys
                 self.feed.put("expected_workers", _expected_workers(event.experiment))
@@ -111,19 +110,11 @@ class Digest:
                 self._opened_s = time.monotonic() - event.wall_s
                 self._drop_marks(list(self._marks))
                 self.feed.put("run_resumed", event)
-            case events.RunStarted() | events.RunEnded():
-                if (
-                    isinstance(event, events.RunStarted)
-                    and event.boards
-                    and (created := self.summary.created)
-                ):
-                    # Only now is it known what the boards hold.
-                    self.feed.put("created", replace(created, class_samples=event.class_samples))
-                    self.feed.put(
-                        "labels", list(zip(created.label_samples, event.label_samples, strict=True))
-                    )
+            case events.RunStarted():
+                self._start(event)
+            case events.RunEnded():
                 self._pause(event)
-                self.feed.put(event.event, event)
+                self.feed.put("run_ended", event)
 
     def publish_totals(self) -> None:
         figures = self.summary.figures()
@@ -140,6 +131,28 @@ class Digest:
         """The device clock stands at such an event, and the next selection window counts from the last."""
         self.publish_totals()
         self.feed.put("window_wall_s", event.wall_s)
+
+    def _start(self, started: events.RunStarted) -> None:
+        created = self.summary.created
+        assert created is not None
+        if (algorithm := created.experiment.get("algorithm", {})).get("name") == "fedbuff":
+            started = replace(started, buffer_size=algorithm["buffer"])  # earlier releases did not record it
+        self._buffer, self._keeps_late_updates = started.buffer_size, started.keeps_late_updates
+        if started.boards:  # only now is it known what they hold
+            self.feed.put("created", replace(created, class_samples=started.class_samples))
+            self.feed.put("labels", list(zip(created.label_samples, started.label_samples, strict=True)))
+        self._pause(started)
+        self.feed.put("run_started", started)
+
+    def _publish_cohort(self, selected: events.CohortSelected) -> None:
+        self._cohort = cohort = replace(selected, update_fraction=self._fraction_in_force(selected))
+        if not self._keeps_late_updates:
+            self.feed.put("cohort", cohort)
+            return
+        cohort.closes_on = cohort.closes_on or cohort.min_select  # what a round without a cohort wants
+        self._running |= dict.fromkeys(cohort.devices, cohort)
+        starts = [(each.round, each.time_s) for each in self._running.values()]
+        self.feed.put("cohort", asdict(cohort) | {"devices": list(self._running), "starts": starts})
 
     def _fraction_in_force(self, cohort: events.CohortSelected) -> float:
         if cohort.update_fraction is not None:
@@ -163,6 +176,10 @@ class Digest:
         self._rows.append(task_row(task, tally.number))
         self._ended.append(task.outcome)
         self._usable += task.outcome == "accepted" or task.cause == "round_failed"
+        self._accepted_late += task.accepted_late
+        # The device may have begun its next task already.
+        if (cohort := self._running.get(task.device)) and cohort.round == task.started_round:
+            del self._running[task.device]
         if (marks := self._marks.get(task.device)) and marks[0].round == task.started_round:
             self._drop_marks([task.device])
 
@@ -171,21 +188,23 @@ class Digest:
         pairs = zip_longest(self._label_samples, ended.label_samples, fillvalue=0.0)
         self._label_samples = [so_far + more for so_far, more in pairs]
         self._pause(ended)  # first, since the rows refer to its tallies
+        self._rows += ([device, None, cohort.round] for device, cohort in self._running.items())
         if self._rows:
             self._hold_timeline(ended.round)
         cohort = self._cohort
         times_s = [round(seconds, 3) for seconds in (ended.start_s, cohort.time_s, ended.end_s)]
         rules = cohort.deadline_s, cohort.update_fraction
         row = ended.round, *times_s, *rules, cohort.online, ended.failure, Counter(self._ended)
-        self.feed.put("round", (*row, cohort.closes_on, self._usable), ended.round)
-        self._rows, self._ended, self._usable = [], [], 0
+        late = (len(cohort.devices), self._accepted_late, len(self._running)) * self._keeps_late_updates
+        self.feed.put("round", (*row, cohort.closes_on, self._usable, *late), ended.round)
+        self._rows, self._ended, self._usable, self._accepted_late = [], [], 0, 0
         self._open_round, self._opened_at_s = ended.round + 1, ended.end_s
         if not self._buffer:
-            self._drop_marks(list(self._marks))
-        elif self._marks:  # a page forgets them with each round, and FedBuff's tasks run on
+            self._drop_marks([device for device in self._marks if device not in self._running])
+        elif self._marks:
             self._publish_tasks_in_flight()
-            for device, marks in self._marks.items():
-                self.feed.put("progress", marks, device)
+        for device, marks in self._marks.items():  # a page forgets them with each round, and these run on
+            self.feed.put("progress", marks, device)
 
     def _drop_marks(self, devices: list[int]) -> None:
         for device in devices:
@@ -193,7 +212,7 @@ class Digest:
             self.feed.drop("progress", device)
 
     def _publish_tasks_in_flight(self) -> None:
-        """They stand for the cohort, which FedBuff records only when its round closes."""
+        """They stand for the cohort, which a buffer records only when its round closes."""
         last = self._cohort
         cohort = {
             "round": self._open_round,

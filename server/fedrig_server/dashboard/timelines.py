@@ -9,7 +9,8 @@ def task_row(task: TaskEnded, tally: int) -> list[object]:
     """Packs a task as `unpack` in static/tasks.js reads it. Times are in milliseconds."""
     times_ms = [round(seconds * 1e3) for seconds in (task.elapsed_s, *task.measured.in_order)]
     row: list[object] = [task.device, tally, *times_ms]
-    if task.stopped_in or task.outages or task.steps < task.full_steps or task.attempt > 1:
+    is_partial = task.steps < task.full_steps
+    if task.stopped_in or task.outages or is_partial or task.attempt > 1 or task.missed_round:
         row += (
             PHASES.index(task.stopped_in) if task.stopped_in else len(PHASES),
             [round(seconds * 1e3) for seconds in task.intended.in_order],
@@ -18,6 +19,8 @@ def task_row(task: TaskEnded, tally: int) -> list[object]:
             task.full_steps,
             task.attempt,
         )
+    if task.missed_round:
+        row.append(task.started_round)
     return row
 
 

@@ -77,6 +77,7 @@ def _runs(section: Section, cell: Cell) -> Iterator[Row]:
             *(section.target_accuracy, run.time_to_s(section.target_accuracy)),
             run.result and run.result.error,
             run.result and run.result.true_noise_multiplier,
+            run.result and run.result.summary.get("accepted_late"),
         ]
 
 
@@ -113,7 +114,7 @@ _SHEETS = {
     "runs.csv": (
         [
             *("seed", "run_id", "status", "no_round_succeeded", "untrustworthy", *MEASURES, *_RATIOS),
-            *("target_accuracy", "time_to_target_s", "error", "true_noise_multiplier"),
+            *("target_accuracy", "time_to_target_s", "error", "true_noise_multiplier", "accepted_late"),
         ],
         _runs,
     ),

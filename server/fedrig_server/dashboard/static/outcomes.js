@@ -12,9 +12,9 @@ const CAUSES = new Map([
   ["offline paused", ["Offline too long", "Its outages made it late, or the deadline found a board offline."]],
   ["offline dropped", ["Went offline", "The device left, and its task was dropped."]],
   ["offline disconnected", ["Board disconnected", "A real board lost its power or its network, or was turned away."]],
-  ["discarded round_failed", ["Discarded", "It was on time, in a round that failed."]],
+  ["discarded round_failed", ["Discarded", "It arrived in a round that failed."]],
   ["discarded round_closed", ["Not waited for", "The round closed on the first updates while it still ran."]],
-  ["discarded stale", ["Too stale", "It started from a model older than algorithm.max_staleness allows."]],
+  ["discarded stale", ["Too stale", "Its model was older than algorithm.max_staleness or the staleness rule allows."]],
   ["discarded run_ended", ["Run ended", "It was still running when the last round closed."]],
   ["rejected not_finite", ["Rejected: not finite", "It arrived with NaN or infinite values."]],
   ["lost out_of_memory", ["Out of memory", "The task needed more memory than the device has."]],
@@ -27,7 +27,10 @@ const FAILURES = new Map([
   ["state_reset", "a device's state was reset"],
 ]);
 
-export const failureWords = (failure) => FAILURES.get(failure) ?? words(failure);
+export function failureWords(failure, run) {
+  const mayBeBusy = failure === "too_few_online" && run.run_started.keeps_late_updates;
+  return (FAILURES.get(failure) ?? words(failure)) + (mayBeBusy ? " and free" : "");
+}
 
 export function describe({ outcome, cause }) {
   const plain = capital(words(outcome)) + (cause ? `: ${words(cause)}` : "");

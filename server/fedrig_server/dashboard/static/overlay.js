@@ -5,7 +5,7 @@ import { card, empty, fill, html, named, table } from "fedrig/dom.js";
 import * as f from "fedrig/format.js";
 import { acrossRuns, axisChoice, curves, overlaidLearning } from "fedrig/learning.js";
 import { describe, legend, outcomeBar, outcomeKeys, outcomesIn } from "fedrig/outcomes.js";
-import { causesOf, masthead, pill, scoredIn, statusPill, titleOf, verdictPill } from "fedrig/overview.js";
+import { cameLate, causesOf, masthead, pill, scoredIn, statusPill, titleOf, verdictPill } from "fedrig/overview.js";
 
 const label = (run, at) => html("span.keyed", null, penKey(pen(at)), named(run.name));
 const lostShare = (run, key) =>
@@ -47,6 +47,8 @@ function figures(runs) {
     ["Status", (run) => [run.summary.diverged && pill("bad", "✕ Diverged"), " ", statusPill(run)]],
     ["Fidelity", verdictPill],
   ];
+  if (runs.some((run) => run.summary.method !== runs[0].summary.method))
+    columns.unshift(["Method", (run) => html("span.method", null, run.summary.method)]);
   const rows = runs.map((run, at) => [label(run, at), ...columns.map(([, of]) => of(run))]);
   return card("figures", null, table(["Run", ...columns.map(([name]) => name)], rows));
 }
@@ -79,7 +81,7 @@ function outcomes(runs) {
       f.sum(run.tallies, (tally) => tally.tasks),
       "task",
     );
-    const head = html("p.head", null, label(run, at), html("span", null, tasks));
+    const head = html("p.head", null, label(run, at), html("span", null, [tasks, cameLate(run)].filter(Boolean).join(", ")));
     return html(
       "div.cause",
       null,

@@ -43,7 +43,7 @@ export function masthead(title, about, ...pills) {
 }
 
 const fileName = (task) => task.split("/").at(-1).split(":")[0];
-export const titleOf = (run) => `${run.created.algorithm_label} on ${fileName(run.experiment.task)}`;
+export const titleOf = (run) => `${run.summary.method} on ${fileName(run.experiment.task)}`;
 
 export function header(run) {
   const { created, experiment, run_started: started } = run;
@@ -153,6 +153,9 @@ function scoreTile(run) {
   );
 }
 
+export const cameLate = ({ summary }) =>
+  summary.accepted_late > 0 && `${f.count(summary.accepted_late)} came late`;
+
 export function totalTiles(run) {
   const [tasks, lost] = [run.tallies, run.losses].map((tallies) => f.sum(tallies, (tally) => tally.tasks));
   const [spent_s, wasted_s] = [run.tallies, run.losses].map((tallies) =>
@@ -168,7 +171,7 @@ export function totalTiles(run) {
       "accepted",
       f.count(tasks - lost),
       `of ${f.count(tasks)}`,
-      share(tasks - lost, tasks, "all tasks"),
+      [share(tasks - lost, tasks, "all tasks"), cameLate(run) && [html("br"), cameLate(run)]],
     ),
     tile("Updates lost", "lost", f.count(lost), null, why ?? (run.isGoing ? "None yet" : "None")),
     tile("Training wasted", "wasted_s", f.duration(wasted_s), null, share(wasted_s, spent_s, "all training")),

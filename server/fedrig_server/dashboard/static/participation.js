@@ -44,16 +44,17 @@ function byOutcome(run, ui, x, roundAt) {
 
   function probe(at) {
     const round = roundAt(at);
-    const ending = round.failure ? `failed: ${failureWords(round.failure)}` : "succeeded";
+    const ending = round.failure ? `failed: ${failureWords(round.failure, run)}` : "succeeded";
     const counts = outcomes.filter((each) => round.outcomes[each]);
     const lines = counts.map((each) => `${capital(words(each))}: ${count(round.outcomes[each])}`);
+    if (round.acceptedLate) lines[0] += ` (${count(round.acceptedLate)} came late)`;
     return { x: round.round, round: round.round, lines: [`Round ${count(round.round)} ${ending}`, ...lines] };
   }
 
   const y = {
     label: "Updates",
     range: rangeOf(
-      run.rounds.map((round) => round.selected),
+      run.rounds.map((round) => round.judged),
       true,
     ),
     isWhole: true,

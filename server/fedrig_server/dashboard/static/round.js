@@ -55,7 +55,7 @@ function whoWidth({ created, devices }) {
 }
 
 function whyNoRows(run, round) {
-  if (round.tasks && run.isAsynchronous) return "No task was judged in this round.";
+  if (round.tasks && !run.hasCohorts) return "No task was judged in this round.";
   if (round.tasks)
     return `Nobody was selected: ${plural(round.online, "device was", "devices were")} online.`;
   const kept = [...run.timelines.keys()].filter((number) => number < round.round).at(-1);
@@ -83,26 +83,30 @@ function waiting(run) {
 }
 
 function progress(run, round) {
-  const { selected, isOpen, failure } = round;
+  const { selected, isOpen, failure, acceptedLate, running } = round;
+  const [keepsLate, tasks] = [run.run_started.keeps_late_updates, isOpen ? round.tasks.length : round.judged];
   const wanted = round.closes_on ?? selected;
-  const needed = Math.max(1, Math.ceil(round.fraction * wanted - 1e-9)); // as `Round.is_enough` has it
-  const arrived = () => Math.min(wanted, round.tasks.filter((task) => task.hasArrived).length);
-  const usable = isOpen ? arrived() : round.usable;
-  const whole = Math.max(selected, needed); // FedBuff's buffer may need more tasks than have started
+  const needed = Math.max(1, Math.ceil(round.fraction * wanted - 1e-9)); // as `Cohorts` has it
+  const arrived = () => round.tasks.filter((task) => task.hasArrived).length;
+  const usable = isOpen ? Math.min(arrived(), keepsLate ? Infinity : wanted) : round.usable;
+  const whole = Math.max(tasks, needed); // a buffer may need more tasks than have started
   const ending = failure
-    ? html("b.failed", null, `✕ Failed: ${failureWords(failure)}`)
+    ? html("b.failed", null, `✕ Failed: ${failureWords(failure, run)}`)
     : html("b.succeeded", null, "✓ Succeeded");
   const open = html("b", null, run.isGoing ? "In progress" : "Never closed");
-  const updates = `${count(usable)} of ${count(selected)} updates ${isOpen ? "in" : failure ? "usable" : "accepted"}`;
+  const updates = `${count(usable)} of ${count(tasks)} updates ${isOpen ? "in" : failure ? "usable" : "accepted"}`;
+  const late = acceptedLate ? ` (${count(acceptedLate)} came late)` : "";
   const about = [
     round.online !== null && `${count(round.online)} of ${count(run.devices)} devices online`,
+    keepsLate && `${count(selected)} selected`,
+    running && `${count(running)} still running`,
     !isOpen && `took ${duration(round.end_s - round.start_s)}`,
   ];
   const x = `${(100 * needed) / whole}%`;
   const mark = svg("line", { class: "needed", x1: x, x2: x, y1: -4, y2: 12 });
-  const meter = selected > 0 && [
+  const meter = selected + tasks > 0 && [
     bar([[usable, paint(failure ? "discarded" : "accepted")]], whole, mark),
-    html("span", null, `${updates}, ${count(needed)} needed`),
+    html("span", null, `${updates}${late}, ${count(needed)} needed`),
   ];
   const place = html("span.note", null, about.filter(Boolean).join(" · "));
   return html("p.standing", null, isOpen ? open : ending, meter, place);

@@ -29,10 +29,10 @@ export class Run {
   #take(kind, content) {
     if (kind === "round") {
       const [round, start_s, selected_s, end_s, deadline_s, fraction, online, failure, outcomes] = content;
-      const [closes_on, usable] = content.slice(9);
-      const selected = sum(Object.values(outcomes));
+      const judged = sum(Object.values(outcomes));
+      const [closes_on, usable, selected = judged, acceptedLate = 0, running = 0] = content.slice(9);
       const times = { start_s, selected_s, end_s, deadline_s };
-      const counts = { online, selected, closes_on, usable };
+      const counts = { online, selected, judged, closes_on, usable, acceptedLate, running };
       this.rounds[round - 1] = { round, ...times, ...counts, fraction, failure, outcomes };
       this.progress.clear();
     } else if (kind === "scores") {
@@ -56,8 +56,9 @@ export class Run {
     return this.run_started?.fleet;
   }
 
-  get isAsynchronous() {
-    return this.experiment.algorithm?.name === "fedbuff";
+  /** False where a round is one full buffer: it has no selection of its own to show. */
+  get hasCohorts() {
+    return !this.run_started?.buffer_size;
   }
 
   get devices() {
@@ -99,18 +100,19 @@ export class Run {
   round(number) {
     const closed = this.rounds[number - 1];
     if (closed) {
-      const rows = this.timelines.get(number) ?? (closed.selected ? null : "[]");
+      const rows = this.timelines.get(number) ?? (closed.judged + closed.running ? null : "[]");
       return { ...closed, isOpen: false, tasks: rows && endedTasks(rows, this.tallies) };
     }
-    const { time_s, deadline_s, update_fraction, online, devices, closes_on } = this.cohort;
+    const { time_s, deadline_s, update_fraction, online, closes_on } = this.cohort;
     const tasks = runningTasks(this.cohort, this.progress, this.wall_s(), this.fleet === "pooled");
     const about = { selected_s: time_s, deadline_s, fraction: update_fraction, online, closes_on };
-    return { round: number, ...about, selected: devices.length, isOpen: true, tasks };
+    const selected = tasks.filter((task) => !task.since).length;
+    return { round: number, ...about, selected, isOpen: true, tasks };
   }
 
   get phase() {
     if (!this.run_started || this.run_resumed?.wall_s > this.run_started.wall_s) return "waiting";
-    if (this.isAsynchronous) return "training";
+    if (!this.hasCohorts) return "training";
     if (this.openCohort) {
       const phases = [...this.progress.values()].map((marks) => marks.at(-1).phase);
       const over = phases.filter((phase) => !PHASES.includes(phase)).length;
@@ -131,18 +133,19 @@ export class Run {
 
   /** Since the open round's tasks started, in the live fleet, where they all start together. */
   #roundTime_s() {
-    const tasks = [...this.progress.values()];
-    if (!tasks.length) return 0;
+    const tasks = [...this.progress.values()].filter(([first]) => first.round === this.cohort.round);
+    if (!this.progress.size) return 0;
     const lasts = tasks.map((marks) => marks.at(-1));
-    if (lasts.every((mark) => mark.phase === "arrived")) return most(lasts, (mark) => mark.elapsed_s);
-    const [[first]] = tasks;
+    if (lasts.length && lasts.every((mark) => mark.phase === "arrived")) return most(lasts, (mark) => mark.elapsed_s);
+    // A round without a cohort waits for earlier rounds' tasks.
+    const first = tasks[0]?.[0] ?? { wall_s: this.cohort.wall_s, speed: this.run_started.speed };
     return Math.min(this.cohort.deadline_s ?? Infinity, (this.wall_s() - first.wall_s) * first.speed);
   }
 
   /** Only the live fleet's clock runs between events. */
   get deviceTime_s() {
     const [closed_s, open] = [this.summary.device_time_s, this.openCohort];
-    if (!this.isGoing || this.isAsynchronous) return closed_s;
+    if (!this.isGoing || !this.hasCohorts) return closed_s;
     if (this.fleet !== "live") return open?.time_s ?? closed_s;
     if (open) return open.time_s + this.#roundTime_s();
     if (this.phase !== "selecting") return closed_s;

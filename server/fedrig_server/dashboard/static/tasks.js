@@ -1,4 +1,5 @@
 // Ended and running tasks in one form. Times count from the task's start, outages included.
+// A task that has missed its round, and runs on, has that round's number in `since`.
 
 import { sum } from "fedrig/format.js";
 
@@ -15,27 +16,33 @@ function finish_s(outages, from_s, work_s) {
   return from_s + work_s;
 }
 
+/** A task of which nothing is known yet but its state. */
+export const blank = (device, state, since) => ({ device, state, since, elapsed_s: 0, ends_s: [], outages: [] });
+
+/** A row without a tally is of a task that still ran when the round closed. */
 export function endedTasks(rows, tallies) {
-  return JSON.parse(rows).map((row) => unpack(row, tallies));
+  return JSON.parse(rows).map((row) => (row[1] === null ? blank(row[0], "running", row[2]) : unpack(row, tallies)));
 }
 
 /** A row from timelines.py. */
 function unpack([device, tally, elapsed, download, training, upload, ...rest], tallies) {
-  const [stoppedIn = PHASES.length, intended = [], edges = [], steps, fullSteps, attempt = 1] = rest;
+  const [stoppedIn = PHASES.length, intended = [], edges = [], steps, fullSteps, attempt = 1, since] = rest;
   const outages = edges.flatMap((ms, at) => (at % 2 ? [] : [[ms / 1000, edges[at + 1] / 1000]]));
   const measured_s = [download, training, upload].slice(0, stoppedIn + 1).map((ms) => ms / 1000);
   const ends_s = measured_s.map((_, at) => finish_s(outages, 0, sum(measured_s.slice(0, at + 1))));
   const { device_class, outcome, cause } = tallies[tally];
   const hasArrived = stoppedIn === PHASES.length;
   const times = { elapsed_s: elapsed / 1000, measured_s, ends_s, outages, intended_s: sum(intended) / 1000 };
-  return { device, device_class, outcome, cause, hasArrived, ...times, steps, fullSteps, attempt };
+  return { device, device_class, outcome, cause, hasArrived, ...times, steps, fullSteps, attempt, since };
 }
 
 /** Between two events a task's bar grows with the wall's clock. A pool credits outages, and skips them. */
 export function runningTasks(cohort, progress, wall_s, skipsOutages) {
-  return cohort.devices.map((device) => {
-    const marks = progress.get(device);
-    if (!marks) return { device, state: "queued", elapsed_s: 0, ends_s: [], outages: [] };
+  const stop_s = (!cohort.starts && cohort.deadline_s) || Infinity; // `starts` is of tasks that may run on
+  return cohort.devices.map((device, at) => {
+    const [round, start_s] = cohort.starts?.[at] ?? [];
+    const [marks, since] = [progress.get(device), round < cohort.round ? round : undefined];
+    if (!marks || marks[0].round < round) return blank(device, "queued", since);
     const last = marks.at(-1);
     const ahead = marks[0].outages.map(([leaves_s, returns_s]) => [leaves_s, returns_s ?? Infinity]);
     const ends_s = marks.slice(1).map((mark) => mark.elapsed_s);
@@ -43,19 +50,21 @@ export function runningTasks(cohort, progress, wall_s, skipsOutages) {
     if (PHASES.includes(state)) {
       const since_s = Math.max(0, (wall_s ?? last.wall_s) - last.wall_s) * last.speed;
       elapsed_s = finish_s(skipsOutages ? ahead : [], elapsed_s, since_s);
-      elapsed_s = Math.min(elapsed_s, cohort.deadline_s ?? Infinity);
+      elapsed_s = Math.min(elapsed_s, stop_s);
       ends_s.push(elapsed_s);
       if (ahead.some(([leaves_s, returns_s]) => leaves_s <= elapsed_s && elapsed_s < returns_s))
         state = "offline";
     }
     // A device that will not be back by the deadline is given up as it leaves.
-    const last_s = cohort.deadline_s ?? Infinity;
-    const away = ahead.find(([leaves_s, returns_s]) => leaves_s < elapsed_s + 1e-3 && returns_s >= last_s);
-    if (state === "stopped" && away && cohort.deadline_s) [state, elapsed_s] = ["gone", last_s];
+    const away = ahead.find(([leaves_s, returns_s]) => leaves_s < elapsed_s + 1e-3 && returns_s >= stop_s);
+    if (state === "stopped" && away && stop_s < Infinity) [state, elapsed_s] = ["gone", stop_s];
+    // A pool runs ahead of device time.
+    const due_s = cohort.time_s + (cohort.deadline_s ?? Infinity);
+    if (state === "arrived" && start_s + elapsed_s > due_s + 1e-6) state = "ahead";
     const outages = ahead
       .filter(([leaves_s]) => leaves_s < elapsed_s)
       .map(([leaves_s, returns_s]) => [leaves_s, Math.min(returns_s, elapsed_s)]);
     const hasArrived = state === "arrived";
-    return { device, device_class: last.device_class, state, hasArrived, elapsed_s, ends_s, outages };
+    return { device, device_class: last.device_class, state, since, hasArrived, elapsed_s, ends_s, outages };
   });
 }

@@ -4,7 +4,7 @@ import { ticks, timeUnit } from "fedrig/chart.js";
 import { html, named, note, svg } from "fedrig/dom.js";
 import { capital, count, most, number, plural, seconds, sum } from "fedrig/format.js";
 import { describe, evidence, legend, paint, swatch } from "fedrig/outcomes.js";
-import { PHASES } from "fedrig/tasks.js";
+import { PHASES, blank } from "fedrig/tasks.js";
 
 const WHOLE_POPULATION_UP_TO = 12; // devices; so few keep their rows even when they sit a round out
 const FIRST_ROWS = 200;
@@ -17,6 +17,8 @@ const STATES = {
   offline: "Offline",
   gone: "Offline past the deadline",
   arrived: "Arrived",
+  ahead: "Arrives in a later round",
+  running: "Still running",
 };
 
 const isLost = (task) =>
@@ -24,7 +26,7 @@ const isLost = (task) =>
 
 /** A long list starts with those at work, then the lost, then the rest. */
 function rank(task) {
-  if (task.state === "queued") return 4;
+  if (["queued", "running"].includes(task.state)) return 4;
   if (isLost(task)) return task.hasArrived ? 2 : 1;
   return task.hasArrived ? 3 : 0;
 }
@@ -52,17 +54,19 @@ export function timeline(run, round, ui) {
     1e-3,
   );
   const growing_s = 2 ** Math.ceil(Math.log2(Math.max(longest_s, 8))); // so that the axis seldom moves
-  const span_s = deadline_s ? deadline_s * 1.25 : round.isOpen ? growing_s : longest_s * 1.02;
+  const deadlines = [1.25, 2.5].find((times) => longest_s <= times * deadline_s) ?? 5; // late tasks run past it
+  const span_s = deadline_s ? deadline_s * deadlines : round.isOpen ? growing_s : longest_s * 1.02;
   const at = (s) => (100 * Math.min(s, span_s * 1.1)) / span_s; // what goes on past the edge stays open
-  const cutoff = () => deadline_s && svg("line", { class: "deadline", x1: "80%", x2: "80%", y2: "100%" });
+  const x = `${100 / deadlines}%`;
+  const cutoff = () => deadline_s && svg("line", { class: "deadline", x1: x, x2: x, y2: "100%" });
   const row = (task) => taskRow(run, round, task, [spans(task, at), cutoff()]);
   let rows;
   if (run.devices <= WHOLE_POPULATION_UP_TO) {
     const unselected = round.online === round.selected ? "Not online at selection" : "Not selected";
-    const state = run.isAsynchronous ? "No task in this round" : unselected;
-    const absent = (device) => ({ device, idle: state, elapsed_s: 0, ends_s: [], outages: [] });
+    const state = run.hasCohorts ? unselected : "No task in this round";
+    const absent = (device) => ({ ...blank(device), idle: state });
     const byDevice = Array.from({ length: run.devices }, (_, n) => tasks.filter((task) => task.device === n));
-    rows = byDevice.flatMap((own, n) => (own.length ? own : [absent(n)])).map(row); // FedBuff may judge two
+    rows = byDevice.flatMap((own, n) => (own.length ? own : [absent(n)])).map(row); // a round may have two
   } else {
     const slowest = (one, other) => (round.isOpen ? 0 : other.elapsed_s - one.elapsed_s);
     const ordered = [...tasks].sort((one, other) => rank(one) - rank(other) || slowest(one, other));
@@ -109,9 +113,8 @@ function spans(task, at) {
 function taskRow(run, round, task, marks) {
   const stopped = task.state === "stopped" && `Stopped in ${PHASES[task.ends_s.length - 1]}`;
   const label = task.idle ?? (task.outcome ? describe(task).label : stopped || STATES[task.state]);
-  const detail = task.outcome
-    ? evidence(task, round.deadline_s)
-    : task.hasArrived && `in ${seconds(task.elapsed_s)}`;
+  const took = task.outcome ? evidence(task, round.deadline_s) : task.hasArrived && `in ${seconds(task.elapsed_s)}`;
+  const detail = [took, task.since < round.round && `from round ${count(task.since)}`].filter(Boolean).join(", ");
   const [tone, sign] = isLost(task)
     ? ["lost", "✕"]
     : task.hasArrived
@@ -145,7 +148,7 @@ function taskRow(run, round, task, marks) {
 
 function axis(span_s, deadline_s, at, remark) {
   const unit = timeUnit(span_s);
-  const isClear = (s) => at(s) < (deadline_s ? 62 : 96);
+  const isClear = (s) => at(s) < 96 && !(deadline_s && Math.abs(at(s) - at(deadline_s)) <= 18);
   const marks = ticks(0, span_s / unit.seconds, 8).values.filter((value) => isClear(value * unit.seconds));
   const text = (s, content, attributes) =>
     svg("text", { x: `${at(s)}%`, y: 14, "text-anchor": "middle", ...attributes }, content);
