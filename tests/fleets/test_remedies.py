@@ -9,7 +9,6 @@ from fedrig.compare import compare_runs
 from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
-from fedrig_core.errors import InputError
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.run import run_networked
@@ -83,10 +82,8 @@ def test_work_is_fitted_from_measured_times(workers, source, tmp_path):
     assert_agrees_with_simulator(tmp_path / "run", tmp_path / "sim")
 
 
-@both_fleets
-def test_fedbuff_gives_the_simulators_model_across_a_resume(workers, source, tmp_path, fleet):
-    """Updates come at 13, 26, 34 and 39 s. The third is two versions old, and is in flight at the stop."""
-    settings = fleet, "algorithm.name=fedbuff", "algorithm.buffer=1", "compression.kind=quantised", "rounds=4"
+def run_with_a_stop(workers, source, tmp_path, *settings):
+    """Stops after the first round, resumes, and checks the result against the simulator's."""
     folder, site = tmp_path / "run", Site(control_port=workers.port)
 
     def stop(event):
@@ -104,10 +101,45 @@ def test_fedbuff_gives_the_simulators_model_across_a_resume(workers, source, tmp
     for _ in range(2):
         statuses.append(go())
     assert statuses == [130, 0]
-    assert [each.diagnostics["mean_staleness"] for each in events_of(folder, RoundEnded)] == [0, 0, 2, 1]
     assert summary_of(folder)["causes"] == {"discarded": {"run_ended": 1}}
     assert_a_free_simulation_agrees(folder, tmp_path / "free")
     assert_agrees_with_simulator(folder, tmp_path / "replay")
+    return [each.diagnostics["mean_staleness"] for each in events_of(folder, RoundEnded)]
+
+
+@both_fleets
+def test_fedbuff_gives_the_simulators_model_across_a_resume(workers, source, tmp_path, fleet):
+    """Updates come at 13, 26, 34 and 39 s. The third is two versions old, and is in flight at the stop."""
+    settings = fleet, "algorithm.name=fedbuff", "algorithm.buffer=1", "compression.kind=quantised", "rounds=4"
+    assert run_with_a_stop(workers, source, tmp_path, *settings) == [0, 0, 2, 1]
+
+
+@both_fleets
+def test_kept_late_updates_give_the_simulators_model_across_a_resume(workers, source, tmp_path, fleet):
+    """Rounds close at 17, 31, 45 and 62 s. The slow update comes at 35 s, and is in flight at the stop."""
+    settings = fleet, "algorithm.name=scaffold", "round.late_updates=keep", "round.deadline_s=12", "rounds=4"
+    assert run_with_a_stop(workers, source, tmp_path, *settings, "round.window_s=5") == [0, 0, 1, 0]
+
+
+def test_a_flower_apps_replies_are_dated_in_device_time(workers, tmp_path):
+    server = """
+    class Timing(FedAvg):
+        def configure_train(self, *arguments):
+            messages = list(super().configure_train(*arguments))
+            self.sent = {each.metadata.dst_node_id: each.metadata.created_at for each in messages}
+            return messages
+
+        def aggregate_train(self, number, replies):
+            seen = {str(each.metadata.src_node_id): each.metadata.created_at for each in replies}
+            latencies = {node: at - self.sent[int(node)] for node, at in seen.items()}
+            return super().aggregate_train(number, replies)[0], MetricRecord(latencies)
+
+    strategy = Timing(evaluate_metrics_aggr_fn=add_up)
+    """
+    workers.serve(write_app(tmp_path, server=server), tmp_path / "run", "data.devices=3", "rounds=1")
+    (ending,) = events_of(tmp_path / "run", RoundEnded)
+    measured = {str(task.device): task.elapsed_s for task in events_of(tmp_path / "run", TaskEnded)}
+    assert ending.diagnostics == approx(measured, abs=1e-5)
 
 
 def test_a_flower_app_closes_on_its_first_update(workers, tmp_path):
@@ -116,10 +148,8 @@ def test_a_flower_app_closes_on_its_first_update(workers, tmp_path):
     assert (summary["outcomes"]["accepted"], summary["causes"]) == (2, {"discarded": {"round_closed": 2}})
 
 
-def test_a_superlink_takes_the_remedies_of_whole_rounds_only(tmp_path):
+def test_a_superlink_takes_the_remedies(tmp_path):
     rules = "round.select=2", "round.over_select=1.5", "round.selection=oort", "round.fit_work=true"
     nodes = Federation(tmp_path, 5, *SMALL, *rules, "population.scenario=DH", "round.deadline_s=60")
     assert nodes.run()["causes"] == {"discarded": {"round_closed": 3}}
     assert_a_free_simulation_agrees(nodes.out, tmp_path / "sim")
-    with pytest.raises(InputError, match="a SuperLink run has whole rounds"):
-        Federation(tmp_path / "sim", 5, *SMALL, "algorithm.name=fedbuff", "algorithm.buffer=2").run()

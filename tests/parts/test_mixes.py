@@ -16,9 +16,13 @@ import torch
 from safetensors.torch import load_file
 
 from fedrig.launch.common import Request
+from fedrig_client.state_store import StateStore
 from fedrig_core.experiment.compatibility import CONFLICTS, IncompatibleError
+from fedrig_core.net import records
+from fedrig_core.net.state_files import state_path
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server import tensor_store
+from fedrig_server.checkpoint import read_checkpoint
 from fedrig_server.engine import downloads
 from tests.fleets.in_process import run_in_process
 from tests.pins.runs import play
@@ -103,3 +107,27 @@ def test_a_mix_gives_one_model_or_is_refused_with_a_reason(tmp_path, monkeypatch
         found_tasks, found_model = result_of(moved)
         assert found_tasks == tasks, name
         torch.testing.assert_close(found_model, model, rtol=0, atol=0 if name == "simulator" else 1e-6)
+
+
+@pytest.mark.parametrize("schedule", CHOICES["schedule"][1:])
+def test_after_a_reset_the_servers_state_is_again_the_mean_of_the_devices(tmp_path, schedule):
+    def lose_state_then_stop(event):
+        if isinstance(event, RoundEnded) and event.round == 6:
+            for device in range(16):
+                state_path(tmp_path / "work", device).unlink(missing_ok=True)
+        if isinstance(event, RoundEnded) and event.round == 14:
+            signal.raise_signal(signal.SIGINT)
+
+    settings = *BASE, schedule, "algorithm.name=scaffold", "algorithm.weighting=uniform", "rounds=20"
+    slow = "population.stragglers=0.5", "training.epochs=2", "population.scenario=DH"
+    slow = slow if "keep" in schedule else ("round.deadline_s=99",)
+    assert run_in_process(Request("synthetic", (*settings, *slow), tmp_path), [lose_state_then_stop]) == 130
+    summary, saved = summary_of(tmp_path), read_checkpoint(tmp_path).state
+    assert summary["round_failures"]["state_reset"] == 1
+    assert summary["causes"]["rejected"]["state_reset"] > 0
+    states = StateStore(tmp_path / "work")
+    controls = [
+        records.from_record(states.load(int(device))[task_id])["control"]
+        for device, task_id in saved.facts["last_accepted"].items()
+    ]
+    torch.testing.assert_close(saved.tensors["server/control"].float(), sum(controls) / 16, rtol=0, atol=1e-6)
