@@ -78,6 +78,8 @@ KEYS = {
     "qfedavg, or an algorithm with its own combine or aggregate": "algorithm.name=own.py:Combines",
     'a combiner other than "median"': "algorithm.combiner=mean",
     "algorithm.combiner": "algorithm.combiner=krum",
+    'algorithm.combiner = "krum"': "algorithm.combiner=krum",
+    "a smaller cohort or buffer": "round.select=4 algorithm.krum_faults=1",
     "algorithm.server_optimizer": "algorithm.server_optimizer=adam",
     "an algorithm other than fedavg or fedprox": "algorithm.name=scaffold",
     "an algorithm other than qfedavg": "algorithm.name=fedprox",

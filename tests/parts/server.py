@@ -41,8 +41,7 @@ class Server:
         self.experiment = Experiment(task="synthetic", algorithm=settings, training=training)
         self.model, self.version = Weights(torch.tensor(x), tensors(buffers or {})), 20
         self.algorithm = with_checks(build_algorithm(self.experiment), self.model, SHAPES)
-        self.rule, self.warnings = ServerRule(self.algorithm, POPULATION_WEIGHT), []
-        self.rule.send_warnings_to(self.warnings.append)
+        self.rule = ServerRule(self.algorithm, POPULATION_WEIGHT)
 
     def rehearse(self):
         rehearse(self.experiment, self.model, SHAPES, ["le", "m"] * 4)
@@ -66,6 +65,7 @@ class Server:
             update = Update(Reply(trained, tensors(sent.vectors), sent.loss), sent.samples)
             return Contribution(update, start, self.context(sent.staleness, device))
 
+        self.algorithm.broadcast(self.model, self.context().round)
         contributions = map(contribution, range(len(updates)), updates)
         self.model = self.rule.aggregate(self.model, contributions, self.context())
         self.version += 1

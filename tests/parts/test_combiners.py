@@ -1,7 +1,5 @@
 """fedrig's combiners, against values worked out by hand or with NumPy."""
 
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -60,17 +58,6 @@ def test_the_trimmed_count_is_rounded_down_and_logged(share, count, trimmed):
     expected = np.mean(np.arange(trimmed, count - trimmed) ** 2)
     assert server.play(*([float(each**2), 0.0] for each in range(count)))[0] == approx(expected)
     assert server.algorithm.diagnostics == {"trimmed": trimmed}
-
-
-@pytest.mark.parametrize(("faults", "needed"), [(None, 3), (1, 5)])
-def test_krum_with_too_few_updates_leaves_the_model_and_says_so(faults, needed):
-    server = Server(combiner="krum", krum_faults=faults, server_optimizer="momentum")
-    moved = server.play(*MOVES)
-    assert (server.algorithm.diagnostics, server.warnings) == ({"krum_faults": 1}, [])
-    assert server.play(*MOVES[: needed - 1]) == moved
-    assert math.isnan(server.algorithm.diagnostics["krum_faults"])
-    assert server.warnings[0].startswith(f"Krum needs {needed} updates")
-    assert server.play(*MOVES[:needed]) != moved
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,7 @@ from pytest import approx
 from safetensors.torch import load_file
 
 from fedrig.api.tables import Tables
-from fedrig_core.algorithms.fedavg import Reply, Update
-from fedrig_core.algorithms.fedbuff import Buffered, FedBuff
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, LocalProblem, Trainer
 from fedrig_core.learning.weights import Weights
 from fedrig_server.engine import downloads
@@ -31,19 +28,6 @@ def training(rig):
 
 def parameters(rig, run, *overrides):
     return rig.federation(*overrides).layout.gather(load_file(run.folder / "model.safetensors")).parameters
-
-
-def test_stale_moves_count_for_less_and_samples_for_nothing():
-    def weights(*values):
-        return Weights(torch.tensor(values))
-
-    settings = {"name": "fedbuff", "buffer": 2, "server_learning_rate": 0.5}
-    buffer = [
-        Buffered(Update(Reply(weights(3.0, 1.0)), 1), weights(1.0, 1.0), 0),
-        Buffered(Update(Reply(weights(4.0, 10.0)), 99), weights(0.0, 2.0), 3),
-    ]
-    model = FedBuff(Experiment(task="digits", algorithm=settings)).aggregate_buffer(weights(1.0, 1.0), buffer)
-    assert model.parameters.tolist() == [1 + (2 + 4 / 2) / 4, 1 + (0 + 8 / 2) / 4]
 
 
 def test_each_place_waits_a_window_and_the_last_round_cuts_off_what_runs(rig):

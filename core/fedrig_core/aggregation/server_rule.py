@@ -1,8 +1,6 @@
 """Turns a round's accepted updates into the next model."""
 
-import math
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -42,10 +40,6 @@ class ServerRule:
         self._parts_with_state = {prefix: part for prefix, part in parts.items() if part}
         self._user_sees_replies = names_a_file(settings.name) or self._combiner is not None
         self._needs_one_dtype = algorithm.combines_itself() or combiner in ROBUST_COMBINERS
-        self._warn: Callable[[str], None] = warnings.warn
-
-    def send_warnings_to(self, warn: Callable[[str], None]) -> None:
-        self._warn = warn
 
     def is_too_stale(self, task: Context, now: Context) -> bool:
         """Returns whether an update that arrives `now` is to be discarded."""
@@ -61,15 +55,15 @@ class ServerRule:
                 count += 1
                 yield self._from_model(model, each, now)
 
-        # That tells an algorithm its round. A buffer may fill although no task has started in this one.
-        algorithm.broadcast(model, now.round)
         if self._combiner:
             algorithm.user_combiner = partial(self._combiner.combine, now)
         # An algorithm answers in the type that it is given, and an optimiser should not see rounding.
         given = Weights(model.parameters.double(), model.buffers) if self._optimizer else model
         proposed = algorithm.aggregate(given, updates(), self._population_weight)
-        if count and not self._note_combining(count):
-            return model
+        if self._settings.combiner == "trimmed_mean":
+            algorithm.diagnostics["trimmed"] = float(trimmed_count(count, self._settings))
+        if self._settings.combiner == "krum":
+            algorithm.diagnostics["krum_faults"] = float(krum_faults(count, self._settings))
         if self._optimizer is None:
             return proposed
         x = given.parameters
@@ -100,22 +94,6 @@ class ServerRule:
             moved = model.parameters + self._staleness.scale(move, task)
             sent = Weights(moved.to(sent.parameters.dtype) if self._needs_one_dtype else moved, sent.buffers)
         return replace(update, reply=replace(reply, model=sent, context=task, unscaled_move=move))
-
-    def _note_combining(self, count: int) -> bool:
-        """Logs what a robust combiner could withstand, and returns whether it had enough updates."""
-        diagnostics, settings = self._algorithm.diagnostics, self._settings
-        if settings.combiner == "trimmed_mean":
-            diagnostics["trimmed"] = float(trimmed_count(count, settings))
-        if settings.combiner != "krum":
-            return True
-        faults = krum_faults(count, settings)
-        diagnostics["krum_faults"] = math.nan if faults is None else float(faults)
-        if faults is None:
-            self._warn(
-                f"Krum needs {2 * (settings.krum_faults or 0) + 3} updates, and some rounds have fewer. They "
-                "leave the model as it is, and have no value for the diagnostic krum_faults."
-            )
-        return faults is not None
 
 
 def _as_of(now: Context, task: Context) -> Context:

@@ -44,9 +44,8 @@ def robust_move(
     name: str, x: Tensor, models: Iterable[Tensor], settings: AlgorithmSettings, scratch_dir: Path | None
 ) -> Tensor:
     """Returns the move from `x` to what a combiner makes of `models`. A large cohort waits on disk."""
-    with tempfile.SpooledTemporaryFile(_BLOCK_BYTES, dir=scratch_dir and str(scratch_dir)) as file:
-        combined = ROBUST_COMBINERS[name](_Rows(models, file), settings)
-    return torch.zeros_like(x) if combined is None else combined - x
+    with tempfile.SpooledTemporaryFile(_BLOCK_BYTES, dir=str(scratch_dir) if scratch_dir else None) as file:
+        return ROBUST_COMBINERS[name](_Rows(models, file), settings) - x
 
 
 def trimmed_count(updates: int, settings: AlgorithmSettings) -> int:
@@ -54,11 +53,9 @@ def trimmed_count(updates: int, settings: AlgorithmSettings) -> int:
     return min(math.floor(settings.trim_share * updates + 1e-9), (updates - 1) // 2)
 
 
-def krum_faults(updates: int, settings: AlgorithmSettings) -> int | None:
-    """Returns the number of faults f that Krum assumes, or None without the 2f + 3 updates that it needs."""
-    most = (updates - 3) // 2
-    faults = most if settings.krum_faults is None else settings.krum_faults
-    return faults if 0 <= faults <= most else None
+def krum_faults(updates: int, settings: AlgorithmSettings) -> int:
+    """Returns the number of faults f that Krum assumes: by default the most for which n ≥ 2f + 3."""
+    return (updates - 3) // 2 if settings.krum_faults is None else settings.krum_faults
 
 
 def _median(rows: _Rows, settings: AlgorithmSettings) -> Tensor:
@@ -72,11 +69,10 @@ def _trimmed_mean(rows: _Rows, settings: AlgorithmSettings) -> Tensor:
     return torch.cat([_column_means(block, trimmed) for block in rows.blocks()])
 
 
-def _krum(rows: _Rows, settings: AlgorithmSettings) -> Tensor | None:
+def _krum(rows: _Rows, settings: AlgorithmSettings) -> Tensor:
     """Blanchard et al., 2017: the first model with the least squared distance to its n − f − 2 nearest."""
-    if (faults := krum_faults(rows.count, settings)) is None:
-        return None
-    distances = np.zeros((rows.count, rows.count))
+    assert rows.count >= settings.min_updates
+    faults, distances = krum_faults(rows.count, settings), np.zeros((rows.count, rows.count))
     for block in rows.blocks():
         distances[np.triu_indices(rows.count, 1)] += torch.pdist(block.double()).square().numpy()
     nearest = np.sort(distances + distances.T)[:, 1 : rows.count - faults - 1]  # the first is the row itself
@@ -84,7 +80,7 @@ def _krum(rows: _Rows, settings: AlgorithmSettings) -> Tensor | None:
     return torch.cat([block[chosen].to(torch.float64, copy=True) for block in rows.blocks()])
 
 
-ROBUST_COMBINERS: dict[str, Callable[[_Rows, AlgorithmSettings], Tensor | None]] = {
+ROBUST_COMBINERS: dict[str, Callable[[_Rows, AlgorithmSettings], Tensor]] = {
     "median": _median,
     "trimmed_mean": _trimmed_mean,
     "krum": _krum,

@@ -109,6 +109,13 @@ def _find_buffer(run: Candidate) -> object:
     return experiment.schedule == "buffer" and (bool(experiment.round.schedule) or experiment.algorithm.name)
 
 
+def _find_too_few_for_krum(run: Candidate) -> object:
+    experiment, needed = run.experiment, run.experiment.algorithm.min_updates
+    if experiment.schedule == "buffer":
+        return experiment.algorithm.buffer < needed and f"algorithm.buffer = {experiment.algorithm.buffer}"
+    return experiment.knows_devices and experiment.select < needed and f"round.select = {experiment.select}"
+
+
 def _find_state(run: Candidate) -> object:
     return run.algorithm and (run.keeps_state or run.algorithm.state_vectors) and run.algorithm.label
 
@@ -169,6 +176,8 @@ OWN_COMBINING = _algorithm(
 )
 NOT_MEDIAN = _key('a combiner other than "median"', lambda it: it.algorithm.combiner not in (None, "median"))
 COMBINER = _key("algorithm.combiner", lambda it: it.algorithm.combiner)
+KRUM = _key('algorithm.combiner = "krum"', lambda it: it.algorithm.combiner == "krum")
+FEW_UPDATES = Feature("a smaller cohort or buffer", _find_too_few_for_krum)
 OPTIMIZER = _key("algorithm.server_optimizer", lambda it: it.algorithm.server_optimizer)
 NOT_AVERAGED = _key(
     "an algorithm other than fedavg or fedprox", lambda it: it.algorithm.name not in ("fedavg", "fedprox")
@@ -226,6 +235,9 @@ CONFLICTS = (
         "Remove algorithm.combiner, or choose another algorithm"),
     Conflict(FEDMED, (NOT_MEDIAN,), "{this} is FedAvg with the median as its combiner",
         "Remove algorithm.combiner, or use fedavg"),
+    Conflict(KRUM, (FEW_UPDATES,),
+        "{this} needs 3 updates and 2 more for each fault, and {other} gives fewer",
+        "Raise that, or lower algorithm.krum_faults"),
     Conflict(COMPRESSION, (FAITHFUL,),
         "the devices of {other} keep state that assumes their updates arrive exactly",
         'Use fedpd, or set compression.kind = "none"'),

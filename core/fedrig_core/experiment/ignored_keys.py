@@ -96,7 +96,7 @@ RULES = (
         (
             "evaluate_every",
             *_keys("algorithm", "weighting", "mu", "q", "server_learning_rate", "eta"),
-            *_keys("algorithm", "staleness_exponent", "combiner", "trim_share", "krum_faults"),
+            *_keys("algorithm", "staleness_exponent", "trim_share"),
             *_keys("algorithm", "server_optimizer", "server_momentum", "server_beta2", "server_epsilon"),
             *_keys("training", "optimizer", "learning_rate", "momentum", "nesterov", "weight_decay"),
             *_keys("training", "loss_reduction", "max_gradient_norm"),
@@ -112,6 +112,11 @@ RULES = (
             run.experiment.fleet.timing_only and "algorithm.staleness" not in run.experiment.own_parts
         ),
         "a timing-only run has no moves to scale",
+    ),
+    Rule(
+        ("algorithm.combiner",),  # Krum also fails a round that has too few updates
+        lambda run: run.experiment.fleet.timing_only and run.experiment.algorithm.min_updates == 1,
+        "a timing-only run has no moves to combine",
     ),
     # Data
     Rule(

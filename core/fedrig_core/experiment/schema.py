@@ -59,6 +59,11 @@ class AlgorithmSettings(Table):
     server_epsilon: Positive = 1e-3
     options: dict[str, int | float | str] = Field(default={})
 
+    @property
+    def min_updates(self) -> int:
+        """The fewest updates that the combiner can work with."""
+        return 2 * (self.krum_faults or 0) + 3 if self.combiner == "krum" else 1
+
 
 class Training(Table):
     epochs: Annotated[int, Field(ge=1, le=10_000)] = 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 
 import torch
 from torch import Tensor
@@ -10,8 +11,8 @@ from fedrig_core.aggregation.combiners import UserCombiner
 from fedrig_core.aggregation.optimizers import Stepper
 from fedrig_core.aggregation.screening import Fault
 from fedrig_core.aggregation.staleness import Staleness
-from fedrig_core.algorithms.fedavg import Reply
-from fedrig_core.compression.replies import compressor_for
+from fedrig_core.algorithms.fedavg import Broadcast, Reply
+from fedrig_core.compression.replies import Compressor, compressor_for
 from fedrig_core.compression.soundness import check_has_base
 from fedrig_core.context import Context
 from fedrig_core.devices.local_task import LocalTask
@@ -25,6 +26,8 @@ from fedrig_core.user_code.hook_variables import SERVER_MEMBERS
 from fedrig_core.user_code.lookup import build_algorithm, path_of
 from fedrig_core.user_code.source import load_source
 
+_MOST_DISTINCT_REPLIES = 16  # they are all in memory, so a larger cohort repeats them
+
 
 def rehearse(
     experiment: Experiment, model: Weights, shapes: Mapping[str, torch.Size], class_of: Sequence[str]
@@ -35,9 +38,7 @@ def rehearse(
     if not any(map(names_a_file, (settings.name, settings.staleness, combiner, optimizer))):
         return
     now = Context(seed=experiment.seed, round=1, model_version=0, shapes=shapes)
-    count = (
-        settings.buffer if experiment.schedule == "buffer" else experiment.select
-    )  # a rule may need several
+    count = settings.buffer if experiment.schedule == "buffer" else experiment.select
     tasks = [replace(now, device=device, device_class=name) for device, name in enumerate(class_of[:count])]
     x, draws = model.parameters.double(), now.generator("rehearsal")
 
@@ -68,20 +69,13 @@ def _rehearse_algorithm(experiment: Experiment, model: Weights, tasks: Sequence[
         broadcast = algorithm.broadcast(model, 1)
         if compressor:
             check_has_base(algorithm, broadcast)
-        task = LocalTask(algorithm, Job(0, 1, 1), replace(broadcast, context=tasks[0]), {})
-        problem = task.local_problem()
-        trained = Trained(
-            Weights(problem.start.parameters + 0.01, problem.start.buffers),
-            1.0 if problem.measure_loss else None,
-            torch.ones_like(vector) if problem.average_gradients else None,
-        )
-        if isinstance(answer := task.make_reply(trained, compressor), Fault):
-            raise ValueError(answer.explanation)
-        if len(answer.pending) > algorithm.state_vectors:
-            raise ValueError(f"its devices keep state, so it needs state_vectors = {len(answer.pending)}")
+        replies = [
+            _made_up_reply(algorithm, replace(broadcast, context=task), compressor)
+            for task in tasks[:_MOST_DISTINCT_REPLIES]
+        ]
         if experiment.algorithm.combiner in (None, "mean"):
-            replies = ((1.0, replace(answer.reply, context=each)) for each in tasks)
-            algorithm.combine(vector.double(), ReadOnce(replies, "replies"), experiment.data.devices)
+            weighted = ((1.0, reply) for reply in islice(cycle(replies), len(tasks)))
+            algorithm.combine(vector.double(), ReadOnce(weighted, "replies"), experiment.data.devices)
         # Neither a checkpoint nor a device's next worker would have them.
         for name, value in vars(own).items():
             before, shown = attributes.get(name, (None, ""))
@@ -89,3 +83,19 @@ def _rehearse_algorithm(experiment: Experiment, model: Weights, tasks: Sequence[
                 raise ValueError(
                     f"it remembers self.{name}. Keep that in self.server_state, or in a device's state"
                 )
+
+
+def _made_up_reply(algorithm: CheckedAlgorithm, broadcast: Broadcast, compressor: Compressor | None) -> Reply:
+    assert broadcast.context and broadcast.context.device is not None
+    task = LocalTask(algorithm, Job(broadcast.context.device, 1, 1), broadcast, {})
+    problem = task.local_problem()
+    trained = Trained(
+        Weights(problem.start.parameters + 0.01, problem.start.buffers),
+        1.0 if problem.measure_loss else None,
+        torch.ones_like(problem.start.parameters) if problem.average_gradients else None,
+    )
+    if isinstance(answer := task.make_reply(trained, compressor), Fault):
+        raise ValueError(answer.explanation)
+    if len(answer.pending) > algorithm.state_vectors:
+        raise ValueError(f"its devices keep state, so it needs state_vectors = {len(answer.pending)}")
+    return replace(answer.reply, context=broadcast.context)

@@ -53,7 +53,11 @@ class ModelAggregator(Aggregator[Update]):
     def is_too_stale(self, task: Task) -> bool:
         return self._rule.is_too_stale(self._federation.context_of(task), self._now)
 
-    def aggregate(self, accepted: Sequence[Task], update_of: Callable[[Task], Update]) -> dict[str, float]:
+    def aggregate(
+        self, accepted: Sequence[Task], update_of: Callable[[Task], Update]
+    ) -> dict[str, float] | None:
+        if len(accepted) < self._algorithm.settings.min_updates:
+            return None
         if self._federation.data is None:
             self._algorithm.skip_aggregation()
             return {}
