@@ -1,1 +1,1 @@
-"""What the server does with updates, whichever fleet they come from."""
+"""Screens updates and turns them into the next model, whichever fleet they come from."""

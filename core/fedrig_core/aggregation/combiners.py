@@ -15,7 +15,7 @@ from fedrig_core.user_code.parts import UserPart
 
 @dataclass(frozen=True, slots=True)
 class WeightedMove:
-    """One device's change to the trainable parameters, as a combiner sees it."""
+    """Holds one device's change to the trainable parameters, as a combiner sees it."""
 
     move: Tensor  # in float64, and already multiplied by its staleness factor
     weight: float  # what it counts for in the mean

@@ -1,4 +1,4 @@
-"""The server's optimisers, which take a step along the move that the algorithm proposes."""
+"""Steps the server's model along the move that the algorithm proposes, with a server optimiser."""
 
 from abc import ABC, abstractmethod
 

@@ -1,4 +1,4 @@
-"""Deciding whether an update may be aggregated, by the same rules on every fleet."""
+"""Decides whether an update may be aggregated, by the same rules on every fleet."""
 
 import math
 import threading
@@ -11,7 +11,7 @@ from fedrig_core.learning.sample_loss import needs_loss_rms, wants_loss_rms
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a device's reply holds no usable update."""
+    """Says why a device's reply holds no usable update."""
 
     cause: str
     explanation: str = ""  # for a fault that the user can mend

@@ -18,7 +18,7 @@ from fedrig_core.learning.weights import Weights
 
 @dataclass(frozen=True, slots=True)
 class Contribution:
-    """An accepted update, with where it came from."""
+    """Holds an accepted update, with where it came from."""
 
     update: Update
     start: Weights  # the server's model when the task began
@@ -26,7 +26,7 @@ class Contribution:
 
 
 class ServerRule:
-    """The algorithm's server half, joined with the experiment's staleness rule, combiner and optimiser."""
+    """Joins the algorithm's server half with the experiment's staleness rule, combiner and optimiser."""
 
     def __init__(self, algorithm: FedAvg, population_weight: float) -> None:
         self._algorithm, self._population_weight = algorithm, population_weight

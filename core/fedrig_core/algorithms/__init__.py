@@ -1,4 +1,4 @@
-"""The algorithms. Each file holds both halves of one, as arithmetic that knows nothing of Flower."""
+"""Defines the algorithms. Each has a device's half and a server's half, and knows nothing of Flower."""
 
 from fedrig_core.algorithms.fedavg import FedAvg
 from fedrig_core.algorithms.fedbuff import FedBuff

@@ -26,6 +26,8 @@ State = Mapping[str, Tensor]  # empty until a device's first update is accepted
 
 @dataclass(frozen=True)
 class Broadcast:
+    """Holds what a task downloads: usually the model, and any vectors that the algorithm adds."""
+
     model: Weights | None
     vectors: Mapping[str, Tensor] = field(default_factory=dict)
     wants_model: bool = True
@@ -34,6 +36,8 @@ class Broadcast:
 
 @dataclass(frozen=True)
 class Reply:
+    """Holds what a device uploads: usually its trained model, and any vectors that the algorithm adds."""
+
     model: Weights | None
     vectors: Mapping[str, Tensor] = field(default_factory=dict)
     loss_before: float | None = None
@@ -55,12 +59,16 @@ def _is_finite(tensor: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class Update:
+    """Holds a device's reply, with the number of samples that it used."""
+
     reply: Reply
     samples: int
     loss_rms: float | None = None  # beside the reply, which a user's algorithm builds for itself
 
 
 class FedAvg:
+    """Averages the devices' models. Every algorithm subclasses it, and overrides the hooks that differ."""
+
     name: ClassVar[str] = "fedavg"
     label: ClassVar[str] = "FedAvg"
     reply_vectors: ClassVar[tuple[str, ...]] = ()  # sent up beside the model
@@ -107,11 +115,11 @@ class FedAvg:
         return LocalProblem(model_of(broadcast), measure_loss=self.measures_loss)
 
     def reply(self, broadcast: Broadcast, state: State, trained: Trained) -> tuple[Reply, State]:
-        """What to send, and the pending state."""
+        """Returns what to send, and the pending state."""
         return Reply(trained.weights, loss_before=trained.loss_before), {}
 
     def state_as_sent(self, broadcast: Broadcast, state: State, sent: Reply, pending: State) -> State:
-        """The pending state where compression turns the reply into `sent`, which is all the server sees."""
+        """Returns the pending state once compression has turned the reply into `sent`."""
         return pending
 
     # The server's half.
@@ -120,7 +128,7 @@ class FedAvg:
         return Broadcast(model)
 
     def aggregate(self, model: Weights, updates: Iterable[Update], population_weight: float) -> Weights:
-        """The next model. `updates` is read once, in device order, so it may come from disk."""
+        """Returns the next model. `updates` is read once, in device order, so it may come from disk."""
         buffers = _BufferMean() if self._combiner_name() == "mean" else BufferMedian()
 
         def weighted() -> Iterator[tuple[float, Reply]]:
@@ -136,7 +144,7 @@ class FedAvg:
         return Weights(parameters.to(model.parameters.dtype), buffers.result(model.buffers))
 
     def combine(self, x: Tensor, replies: Iterable[tuple[float, Reply]], population_weight: float) -> Tensor:
-        """The next trainable parameters, in float64, from (a_i, reply) pairs."""
+        """Returns the next trainable parameters, in float64, from (a_i, reply) pairs."""
         return x + self._combine_moves(x, replies)
 
     def _combine_moves(self, x: Tensor, replies: Iterable[tuple[float, Reply]], rate: float = 1.0) -> Tensor:
@@ -158,7 +166,7 @@ class FedAvg:
         return self.settings.combiner or self._own_combiner
 
     def weight(self, samples: int) -> float:
-        """a_i: what a device with this many samples in use counts for."""
+        """Returns a_i, which is what a device with this many samples in use counts for."""
         return samples if self.settings.weighting == "samples" else 1
 
     def skip_aggregation(self) -> None:

@@ -15,6 +15,8 @@ from fedrig_core.learning.training import LocalProblem, Trained
 
 
 class FedPD(FedAvg):
+    """Corrects each device's drift with a dual variable, whose population mean the server keeps."""
+
     name = "fedpd"
     label = "FedPD (FedDyn's update)"
     state_vectors = 1

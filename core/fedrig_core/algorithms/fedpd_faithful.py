@@ -19,6 +19,8 @@ _BUFFER = "buffer/"
 
 
 class FaithfulFedPD(FedAvg):
+    """Lets every device train on from its own model, and averages their anchors in some rounds."""
+
     name = "fedpd_faithful"
     label = "FedPD (faithful)"
     state_vectors = 3

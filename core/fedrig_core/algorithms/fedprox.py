@@ -5,6 +5,8 @@ from fedrig_core.learning.training import LocalProblem
 
 
 class FedProx(FedAvg):
+    """Keeps each device's training near the global model."""
+
     name = "fedprox"
     label = "FedProx"
 

@@ -14,6 +14,8 @@ LOSS_EPSILON = 1e-10
 
 
 class QFedAvg(FedAvg):
+    """Weighs each device's move by a power of its loss, to make accuracy more even across devices."""
+
     name = "qfedavg"
     label = "q-FedAvg"
     measures_loss = True

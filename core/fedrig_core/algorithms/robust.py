@@ -1,4 +1,4 @@
-"""The combiners that withstand corrupt updates: the median, the trimmed mean and Krum. None is weighted.
+"""Combines updates to withstand corrupt ones, by the median, the trimmed mean or Krum, all unweighted.
 
 Shifting every input by x shifts each one's result by x. So they take the devices' models, which need half
 the space of moves in float64.

@@ -15,6 +15,8 @@ from fedrig_core.learning.weights import Weights
 
 
 class Scaffold(FedAvg):
+    """Corrects each device's drift with control variates, whose population mean the server keeps."""
+
     name = "scaffold"
     label = "SCAFFOLD"
     reply_vectors = ("control_change",)

@@ -109,7 +109,13 @@ class Summary:
         created, started, ended, scores = self.created, self.started, self._ended, self._evaluated
         assert created is not None
         failures = {reason: count for reason, count in self._rounds.items() if reason}
-        counts = ("interrupted_tasks", "partial_updates", "accepted_late", "downloaded_bytes", "uploaded_bytes")
+        counts = (
+            "interrupted_tasks",
+            "partial_updates",
+            "accepted_late",
+            "downloaded_bytes",
+            "uploaded_bytes",
+        )
         return {
             "format": FORMAT,
             "fedrig_version": created.fedrig_version,

@@ -1,4 +1,4 @@
-"""Running a user's algorithm so that it gives the same result on every fleet.
+"""Runs a user's algorithm so that it gives the same result on every fleet.
 
 In the simulator both halves and all devices share one process, and on a network they do not. So a hook gets
 copies, what it returns is checked and copied, its random draws are seeded, and a device's result may not
@@ -55,7 +55,7 @@ def with_checks(algorithm: FedAvg, model: Weights, shapes: Mapping[str, torch.Si
 
 
 class CheckedAlgorithm(FedAvg):
-    """Its own `server_state` and `diagnostics` are those of the last round that succeeded."""
+    """Wraps a user's algorithm. Its `server_state` and `diagnostics` are of the last successful round."""
 
     def __init__(self, own: FedAvg, model: Weights) -> None:
         super().__init__(own.experiment)

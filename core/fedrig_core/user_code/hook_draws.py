@@ -1,4 +1,4 @@
-"""Reading, restoring and imitating the random generators that a user's algorithm keeps."""
+"""Reads, restores and imitates the random generators that a user's algorithm or part keeps."""
 
 import json
 import random

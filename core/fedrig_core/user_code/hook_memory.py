@@ -1,4 +1,4 @@
-"""Noticing that a user's hooks have changed a variable, and running them as if none had."""
+"""Notices that a user's hooks have changed a variable, and runs them as if none had."""
 
 import copy
 import zlib
@@ -17,7 +17,7 @@ from fedrig_core.user_code.source import load_source
 
 
 class HookMemory:
-    """Make it before any hook runs, since it keeps a copy of each variable's first value."""
+    """Watches the variables of a user's object. It copies their first values, so make it before any call."""
 
     def __init__(self, owner: object, name: str, unwatched: Set[str]) -> None:
         """`name` is the "FILE.py:Name" of `owner`'s class. fedrig itself sets the attributes `unwatched`."""

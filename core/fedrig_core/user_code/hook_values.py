@@ -1,4 +1,4 @@
-"""Checking and copying what passes between fedrig and the hooks of a user's algorithm.
+"""Checks and copies what passes between fedrig and a user's algorithm or part.
 
 Each copy is what a network would deliver: dense tensors on the CPU that share no memory and carry no
 gradient. A value that could not travel as planned raises ValueError, with a message for the user.

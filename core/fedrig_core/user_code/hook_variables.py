@@ -22,6 +22,8 @@ _ABSENT = object()
 
 @dataclass(frozen=True, order=True)
 class Variable:
+    """Points to one place where a user's code can keep a value, such as an attribute or a global."""
+
     label: str  # as the user would write it, and the same in every process
     name: str
     owner_id: int
@@ -44,7 +46,7 @@ class Variable:
 
 
 class HookVariables:
-    """Follows an algorithm's methods through the user's modules, whose top-level names are `packages`."""
+    """Follows an object's methods through the user's modules, whose top-level names are `packages`."""
 
     def __init__(self, algorithm: object, packages: Collection[str], unwatched: Collection[str]) -> None:
         self._algorithm, self._packages, self._unwatched = algorithm, packages, unwatched
