@@ -1,4 +1,4 @@
-"""A board's kit: the files in it, and the terms under which it belongs to a run.
+"""Describes a board's kit: the files in it, and what a run must agree with in order to use it.
 
 kit.json             the `Manifest`
 samples/             the board's training samples, unless it keeps its own data
@@ -30,13 +30,15 @@ MEND = "Run 'fedrig pi setup' again, with this experiment"
 
 
 class Form(Table):
-    """Of one stored input or target."""
+    """Gives the type and the shape of one stored input or target."""
 
     dtype: str
     shape: tuple[int, ...]
 
 
 class Manifest(Table):
+    """Says which board, device and experiment a kit was packed for."""
+
     format: Format = 1
     name: str
     device: int
@@ -67,7 +69,7 @@ def stored_samples(split: Split, device: int) -> Samples:
 
 
 def terms_of(experiment: Experiment, name: str, device: int, samples: Samples | None) -> dict[str, str]:
-    """All that a kit fixes. Everything else comes from the server, run by run."""
+    """Returns all that a kit fixes. Everything else comes from the server in each run."""
     terms = {"board": name, "task": Path(experiment.task).name, "seed": str(experiment.seed)}
     terms |= {"partition": experiment.data.partition, "device": str(device)}
     if experiment.has_own_task:

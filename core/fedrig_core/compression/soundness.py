@@ -1,4 +1,4 @@
-"""Refusing compression that would save nothing, or would quietly break the algorithm."""
+"""Refuses compression that would save nothing on this model, or would break this algorithm."""
 
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg
 from fedrig_core.compression.replies import Compressor

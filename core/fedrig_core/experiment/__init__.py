@@ -1,1 +1,1 @@
-"""An experiment: its keys, and how it is read and written."""
+"""Defines an experiment's keys, and reads, checks and saves experiments."""

@@ -1,4 +1,4 @@
-"""Keys whose value is one of fedrig's own names, or else the path of a user's file."""
+"""Lists the keys whose value is either one of fedrig's own names or the path of a user's file."""
 
 from collections.abc import Callable
 from operator import attrgetter

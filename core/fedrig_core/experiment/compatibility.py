@@ -1,4 +1,4 @@
-"""The one table of what cannot go together. `docs/compatibility.md` shows it, and a test holds the two alike.
+"""Lists what cannot go together, in one table. A test holds `docs/compatibility.md` to it.
 
 A feature is something that an experiment uses, or the place where it runs. A conflict names features that
 exclude each other, with the reason and the mend. A limit on a key's range belongs in the schema instead.
@@ -20,7 +20,7 @@ Platform = Literal["simulator", "superlink", "network"]
 
 
 class IncompatibleError(ExperimentError):
-    """The table refuses the experiment. The message begins with `source`, once that is known."""
+    """Says that the table refuses an experiment. The message begins with `source`, once that is known."""
 
     def __init__(self, message: str, source: str = "") -> None:
         super().__init__(f"{source}: {message}" if source else message)
@@ -29,7 +29,7 @@ class IncompatibleError(ExperimentError):
 
 @dataclass(frozen=True)
 class Candidate:
-    """What is known so far about a run that has been asked for."""
+    """Holds what is known so far about a requested run, and checks it against the table."""
 
     experiment: Experiment
     platform: Platform | Literal["deadline"] | None = None
@@ -47,7 +47,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Feature:
-    """Something that a run may have. `find` returns whether it does, or the words that messages call it."""
+    """Names something that a run may have. `find` returns whether it does, or what messages call it."""
 
     name: str
     find: Callable[[Candidate], object]
@@ -59,7 +59,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class Conflict:
-    """`feature` excludes each of `others`. The texts may call the two `{this}` and `{other}`."""
+    """Says that `feature` excludes each of `others`. Its texts call the two `{this}` and `{other}`."""
 
     feature: Feature
     others: tuple[Feature, ...]

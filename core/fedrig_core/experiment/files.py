@@ -1,4 +1,4 @@
-"""Reading an experiment from a preset or a file, with overrides, and writing it back whole."""
+"""Reads an experiment from a preset or a file, applies overrides, and saves it with its input files."""
 
 import copy
 import os
@@ -26,7 +26,7 @@ FILE_NAME = "experiment.toml"
 
 
 def load_experiment(source: str, overrides: Sequence[str] = ()) -> Experiment:
-    """`source` is a preset's name or a path. The files that the experiment names get absolute paths."""
+    """Reads a preset or a file, and applies `--set` overrides. The files that it names get absolute paths."""
     values, origin = load_values(source), locate(source)[1]
     flags = {}
     for override in overrides:
@@ -47,7 +47,7 @@ def load_experiment(source: str, overrides: Sequence[str] = ()) -> Experiment:
 
 
 def load_values(source: str) -> dict[str, Any]:
-    """The keys as written, not yet checked."""
+    """Returns the keys of a preset or a file as they are written, without checking them."""
     path = locate(source)[0]
     values = read_toml(path, Experiment)
     anchor_paths(values, path.parent)
@@ -55,7 +55,7 @@ def load_values(source: str) -> dict[str, Any]:
 
 
 def save_experiment(experiment: Experiment, folder: Path) -> dict[str, Any]:
-    """Write and return every key, and copy the files named, so that `folder` alone can repeat the run."""
+    """Saves and returns every key, and copies the named files, so that `folder` alone can repeat the run."""
     values = experiment.model_dump(exclude_none=True)
     inputs, profile_numbers = folder / "inputs", count(1)
     part_folders: dict[Path, str] = {}  # parts that share a file share its copy, and so its variables
@@ -89,7 +89,7 @@ def input_digests(folder: Path) -> dict[str, str]:
 
 
 def locate(source: str, shelf: str = "experiments", wanted: str = "") -> tuple[Path, str]:
-    """The file of a preset on the `shelf`, or the user's own, and how messages name it."""
+    """Returns the path of a preset or of the user's file, and the name that messages give it."""
     presets = shipped(shelf)
     if source in presets:
         return presets[source], f"preset {source}"

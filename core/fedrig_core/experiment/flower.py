@@ -1,4 +1,4 @@
-"""The `[flower]` table of an experiment. `docs/flower.md` explains it."""
+"""Defines the keys of an experiment's `[flower]`. `docs/flower.md` explains them."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ Scalar = bool | int | float | str
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Scalar]:
-    """Nested tables as dotted keys, as Flower has its run config."""
+    """Turns nested tables into dotted keys, which is the form of Flower's run config."""
     flat: dict[str, Scalar] = {}
     for key, value in table.items():
         if isinstance(value, dict):
@@ -25,6 +25,8 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Scalar]:
 
 
 class FlowerSettings(Table):
+    """Holds `[flower]`, which configures a Flower app or one of Flower's own strategies."""
+
     config: dict[str, Scalar] = Field(default={})
     slowdown: dict[str, Annotated[float, Field(gt=0, le=1e6, strict=True)]] = Field(default={})
     accuracy_metric: str | None = None
@@ -34,5 +36,5 @@ class FlowerSettings(Table):
     @field_validator("config", "options", mode="before")
     @classmethod
     def _booleans_are_not_numbers(cls, value: Any, info: Any) -> Any:
-        """In place of the rule of that name, since an app's settings may well be true or false."""
+        """Replaces `Table`'s rule of this name, since an app's settings may well be true or false."""
         return flatten(value) if isinstance(value, dict) else value

@@ -1,4 +1,4 @@
-"""A Flower app's folder, as `flwr new` makes it: reading it, fitting an experiment to it, copying it."""
+"""Reads a Flower app's folder, fits an experiment to the app, and copies the app into a run."""
 
 import os
 import re
@@ -27,6 +27,8 @@ BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
 
 @dataclass(frozen=True)
 class FlowerApp:
+    """Holds what an app's `pyproject.toml` says: its two halves, its config and its dependencies."""
+
     folder: Path
     server_reference: str
     client_reference: str
@@ -34,7 +36,7 @@ class FlowerApp:
     dependencies: list[Requirement]
 
     def requirements(self) -> tuple[list[str], list[str]]:
-        """What to install, and the pins that give way to the versions that a run needs."""
+        """Returns what to install, and the app's pins that give way to the versions that a run needs."""
         wanted = [each for each in self.dependencies if not each.marker or each.marker.evaluate()]
         clashes = [each for each in wanted if _clashes_with_a_run(each)]
         loose = {"flwr", *(canonicalize_name(each.name) for each in clashes)}
@@ -44,7 +46,7 @@ class FlowerApp:
 
 
 def unpinned(requirement: Requirement) -> str:
-    """Its name and extras, without Flower's simulation engine, whose place fedrig takes."""
+    """Returns a requirement without its version, and without Flower's simulation engine."""
     name = canonicalize_name(requirement.name)
     extras = sorted(requirement.extras - {"simulation"} if name == "flwr" else requirement.extras)
     return name + (f"[{','.join(extras)}]" if extras else "")
@@ -109,7 +111,7 @@ def run_config(app: FlowerApp, experiment: Experiment) -> dict[str, Scalar]:
 
 
 def copy_app(folder: Path, inputs: Path) -> str:
-    """Returns the name of the copy, inside `inputs`."""
+    """Copies an app into `inputs`, and returns the name of the copy."""
     name = folder.resolve().name or "app"
     copy_files(folder, app_files(folder, inputs.parent), inputs / name)
     return name

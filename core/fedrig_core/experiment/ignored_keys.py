@@ -21,6 +21,8 @@ from fedrig_core.user_code.lookup import kept_data
 
 @dataclass(frozen=True)
 class Rule:
+    """Says when some keys have no effect, and why."""
+
     keys: tuple[str, ...]
     holds: Callable[[RunSetup], object]
     reason: str  # it may name the experiment's sections, and the `RunSetup` as `run`

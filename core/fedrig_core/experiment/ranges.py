@@ -1,4 +1,4 @@
-"""The ranges that an experiment's numbers keep to."""
+"""Defines the ranges that an experiment's numbers must keep to."""
 
 from typing import Annotated
 

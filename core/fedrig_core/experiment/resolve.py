@@ -1,4 +1,4 @@
-"""Checking an experiment's names, and filling in the defaults that depend on them."""
+"""Checks an experiment's names and files, and fills in the defaults that depend on them."""
 
 from fedrig_core.aggregation.server_rule import ServerRule
 from fedrig_core.algorithms.fedavg import FedAvg

@@ -1,4 +1,4 @@
-"""The keys of [round]. `docs/experiments.md` and `docs/remedies.md` explain them."""
+"""Defines the keys of an experiment's `[round]`. `docs/experiments.md` explains them."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -13,6 +13,8 @@ LEAST_ADAPTED_MIN_SELECT = 2
 
 
 class RoundRules(Table):
+    """Holds `[round]`, which says how devices are selected and when a round closes."""
+
     window_s: NonNegative = 20.0
     select: Count | None = None
     min_select: Count = 1

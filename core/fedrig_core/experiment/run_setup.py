@@ -1,4 +1,4 @@
-"""The facts about a run that decide which of its keys have an effect."""
+"""Works out the facts about a run that decide which of its keys have an effect."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from fedrig_core.userfiles import read_text
 
 @dataclass(frozen=True)
 class RunSetup:
-    """An experiment whose number of devices is known, and how it is run."""
+    """Joins an experiment whose number of devices is known with the way in which it is run."""
 
     experiment: Experiment
     platform: Platform
@@ -73,7 +73,7 @@ class RunSetup:
 
     @property
     def is_everyone_online(self) -> bool:
-        """In a live fleet, a device whose worker or board is lost is offline in any scenario."""
+        """Whether no device is ever offline. In a live fleet, one is when its worker or board is lost."""
         is_live = self.platform == "network" and self.experiment.workers == self.experiment.emulated_devices
         return not is_live and not self.experiment.population.follows_trace
 
@@ -106,7 +106,7 @@ class RunSetup:
         return each.links if (each := self.profiles.classes.get(class_name)) else []
 
     def differs_from_replayed(self, name: str) -> bool:
-        """The replayed run's own value chose its cohorts, and so has had its effect."""
+        """Returns whether a key of `[round]` differs from the replayed run's, which chose the cohorts."""
         value = getattr(self.experiment.round, name)
         return self.replayed is not None and self.replayed["round"].get(name) != value
 

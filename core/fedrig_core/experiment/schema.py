@@ -1,4 +1,4 @@
-"""The keys of an experiment file, with their defaults and ranges. `docs/experiments.md` explains them."""
+"""Defines an experiment's keys, with their defaults and ranges. `docs/experiments.md` explains them."""
 
 import math
 import os
@@ -32,6 +32,8 @@ BOARD_NAME_RULE = "up to 63 letters, digits, dots, dashes and underscores, with 
 
 
 class Data(Table):
+    """Holds `[data]`, which says how many devices there are and how they share the samples."""
+
     partition: Literal["natural", "iid", "shards", "dirichlet"] = "iid"
     devices: Annotated[int, Field(ge=1, le=1_000_000)] = 8
     shards_per_device: Count = 2
@@ -39,6 +41,8 @@ class Data(Table):
 
 
 class AlgorithmSettings(Table):
+    """Holds `[algorithm]`, which names the algorithm and the server's parts, and gives their constants."""
+
     name: Choice = "fedavg"
     weighting: Literal["samples", "uniform"] = "samples"
     mu: NonNegative = 0.1
@@ -66,6 +70,8 @@ class AlgorithmSettings(Table):
 
 
 class Training(Table):
+    """Holds `[training]`, which says how a device trains in one task."""
+
     epochs: Annotated[int, Field(ge=1, le=10_000)] = 1
     batch_size: Count = 10
     optimizer: Literal["sgd", "momentum", "adam"] = "sgd"
@@ -85,6 +91,8 @@ class Training(Table):
 
 
 class PopulationSettings(Table):
+    """Holds `[population]`, which gives the devices their classes, links and availability."""
+
     scenario: Literal["U", "DH", "BH", "H"] = "U"
     mix: dict[str, Share] = Field(default={"le": 0.55, "m": 0.44, "he": 0.01})
     links: Annotated[Words, Field(min_length=1)] | None = None
@@ -125,12 +133,16 @@ class PopulationSettings(Table):
 
 
 class CorruptionSettings(Table):
+    """Holds `[corruption]`, which says how many devices spoil their updates, and how."""
+
     share: Share = 0.0
     kind: Literal["reverse", "noise", "constant", "not_finite"] = "reverse"
     scale: Positive = 10.0
 
 
 class FleetSettings(Table):
+    """Holds `[fleet]`, which says what runs the devices: workers, boards or the simulator."""
+
     workers: Annotated[int, Field(ge=0, le=1000)] | None = None
     speed: float | Literal["auto"] = "auto"
     cpu: Literal["auto", "cgroup", "pacing"] = "auto"
@@ -168,6 +180,8 @@ class FleetSettings(Table):
 
 
 class Experiment(Table):
+    """Holds every key of an experiment, and checks the limits that one key puts on another."""
+
     format: Format = 1
     task: Choice
     model: Choice | None = None
@@ -191,7 +205,7 @@ class Experiment(Table):
 
     @property
     def invited(self) -> int:
-        """The most that get a task in a round. 1.1 * 10 is a little over 11 in floating point."""
+        """The most devices that get a task in a round. In floating point, 1.1 * 10 is a little over 11."""
         return min(math.ceil(self.select * self.round.over_select - 1e-9), self.data.devices)
 
     @property
@@ -201,7 +215,7 @@ class Experiment(Table):
 
     @property
     def workers(self) -> int:
-        """How many emulate devices in a networked run. More than one for each device would stand idle."""
+        """The number of workers in a networked run, which is at most one for each emulated device."""
         return min(self.fleet.workers or DEFAULT_WORKERS, self.emulated_devices)
 
     @property
@@ -224,7 +238,7 @@ class Experiment(Table):
 
     @property
     def knows_devices(self) -> bool:
-        """Without `data.devices`, the user's own data decides, and all is checked again once it is read."""
+        """Whether the number of devices is known. Otherwise the user's data decides it, once it is read."""
         return not self.has_own_task or "devices" in self.data.model_fields_set
 
     @property
@@ -233,11 +247,11 @@ class Experiment(Table):
 
     @property
     def can_resume(self) -> bool:
-        """What a Flower strategy remembers lies in attributes that only unpickling could restore."""
+        """Whether a checkpoint can hold the run. Only unpickling could restore a Flower strategy."""
         return not self.has_flower_app and not self.flower.strategy
 
     def cutoff_s(self, round_number: int) -> float | None:
-        """How long a round waits for its tasks, or None if it waits for them all."""
+        """Returns how long a round waits for its tasks, or None if it waits for them all."""
         has_deadline = self.population.scenario != "U" or self.population.stragglers > 0
         waits = not has_deadline or self.round.partial_work == "wait"
         return None if waits else self.round.deadline_s_in(round_number)

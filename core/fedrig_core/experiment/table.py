@@ -1,4 +1,4 @@
-"""The keys of an experiment's `[table]`. `docs/tables.md` explains them."""
+"""Defines the keys of an experiment's `[table]`. `docs/tables.md` explains them."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,6 +20,8 @@ Headings = Annotated[list[Heading], Field(min_length=1), BeforeValidator(_word_i
 
 
 class TableSettings(Table):
+    """Holds `[table]`, which says how to read a user's CSV table as a task."""
+
     device_column: Heading | None = None
     target_column: Heading | None = None
     features: Headings | None = None

@@ -1,4 +1,4 @@
-"""From the names in an experiment to its task and its algorithm, whether fedrig's or the user's."""
+"""Finds the task, the algorithm or the class that an experiment names, and copies the user's files."""
 
 import re
 from dataclasses import replace
@@ -67,7 +67,7 @@ def find_algorithm(experiment: Experiment) -> type[Algorithm]:
 
 
 def build_algorithm(experiment: Experiment) -> Algorithm:
-    """To run a user's algorithm, pass the result to `with_checks`."""
+    """Constructs the experiment's algorithm. To run a user's, pass the result to `with_checks`."""
     kind = find_algorithm(experiment)
     if not names_a_file(experiment.algorithm.name):
         return kind(experiment)
@@ -78,7 +78,7 @@ def build_algorithm(experiment: Experiment) -> Algorithm:
 
 
 def forget_files() -> None:
-    """One process may run again after the user has edited them."""
+    """Forgets the user's loaded files, since a process may run again after they have been edited."""
     load_source.cache_clear()
     _own_task.cache_clear()
 
@@ -88,7 +88,7 @@ def kept_data(experiment: Experiment) -> DataManifest:
 
 
 def copy_task(experiment: Experiment, target: Path) -> str:
-    """Copy the files of the user's task, and return what names it inside `target`."""
+    """Copies the files of the user's task, and returns what names it inside `target`."""
     path = path_of(experiment.task)
     kept_data(experiment).copy(path.parent, target)
     return Path(experiment.task).name

@@ -1,4 +1,4 @@
-"""An experiment's critical deadline, its spread over seeds, and the trials around it."""
+"""Finds an experiment's critical deadline, its spread over seeds, and the trials around it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ _GUESS_STRIDE, _SEED_STRIDE = 1.3, 1.02
 
 @dataclass(frozen=True)
 class Finding:
+    """Holds the critical deadline of each seed, and the trials of the experiment's own seed."""
+
     experiment: Experiment
     update_fraction: float
     critical: Trial  # of the experiment's own seed, like `trials`
@@ -32,7 +34,7 @@ class Finding:
 def find_deadline(
     source: str, overrides: Sequence[str], seeds: int, on_trial: Callable[[int, float], None]
 ) -> Finding:
-    """`seeds` counts from the experiment's own. `on_trial` hears each seed and deadline beforehand."""
+    """Searches `seeds` seeds, from the experiment's own on. It calls `on_trial` before each trial."""
     experiment = _load(source, overrides)
 
     def searched(seed: int, start_s: float | None = None) -> tuple[Search, Trials]:

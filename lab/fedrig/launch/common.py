@@ -1,4 +1,4 @@
-"""The steps that every way of starting a run shares."""
+"""Holds the steps that every way of starting a run shares."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +23,8 @@ from fedrig_server.resuming import is_finished
 
 @dataclass(frozen=True)
 class Request:
+    """Holds what a user asked to run, and turns it into a checked experiment and a folder."""
+
     source: str
     overrides: Sequence[str] = ()
     out: Path | None = None
@@ -34,7 +36,7 @@ class Request:
         return self.out if self.resume and self.out is not None and resumption.has_begun(self.out) else None
 
     def has_finished(self) -> bool:
-        """Whether there is nothing left to resume. Another experiment's results never pass for this one's."""
+        """Returns whether nothing is left to resume, and refuses a folder that holds another experiment."""
         if self.resume and self.out is None:
             raise InputError("--resume needs the run's folder. Add --out FOLDER.")
         if self.begun is None or not is_finished(self.begun):
@@ -48,7 +50,7 @@ class Request:
         return given if self.begun is None else resumption.stored_experiment(self.begun, given)
 
     def federation(self, experiment: Experiment, networked: bool) -> Federation:
-        """Everything that can be checked before a folder is made or a worker starts."""
+        """Assembles the run, with every check that needs neither a folder nor a worker."""
         if self.out is not None and not (
             self.begun or (self.resume and resumption.was_killed_at_start(self.out))
         ):

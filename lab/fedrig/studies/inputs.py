@@ -1,4 +1,4 @@
-"""What a run's result depends on, so that a stored result never passes for another run's."""
+"""Gives each of a study's runs an id, so that a stored result never passes for another run's."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ class Inputs:
         self._digests: dict[str, str] = {}
 
     def digest(self, experiment: Experiment) -> str:
-        """Of the user's files, and of the prepared data."""
+        """Returns a digest of the user's files and of the prepared data."""
         if experiment.has_flower_app or not experiment.has_own_task:
             resolve(experiment)  # it checks more keys than those below, and here it reads no data
         else:
