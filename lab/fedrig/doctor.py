@@ -88,9 +88,8 @@ def check_library(module: str) -> Finding:
 
 def find_crash() -> Finding | None:
     """Tries PyTorch in a child process, since some builds for Arm crash on an older processor."""
-    status = subprocess.run(
-        [sys.executable, "-P", "-c", _ONE_STEP], capture_output=True, check=False
-    ).returncode
+    command = sys.executable, "-P", "-c", _ONE_STEP
+    status = subprocess.run(command, capture_output=True, check=False).returncode
     if status >= 0:
         return None
     fix = "Run 'pip install torch==2.9.1', a build that runs on a Raspberry Pi 4."

@@ -36,9 +36,8 @@ def setup(
 ) -> None:
     """Give each board the client, a certificate, its own part of an experiment, and a service."""
     boards = _read(inventory, only)
-    with setting_up(
-        boards, experiment, overrides, sudo_password(ask_sudo), trusts_again=bool(only)
-    ) as set_up:
+    password = sudo_password(ask_sudo)
+    with setting_up(boards, experiment, overrides, password, trusts_again=bool(only)) as set_up:
         _on_each(boards, set_up)
 
 

@@ -54,9 +54,8 @@ def read_leaf(files: LeafFiles, convert: Convert) -> Iterator[Rows]:
                     if all(columns := _columns(data)):
                         yield Rows(owner, *convert(*columns), split)
                 except ValueError as error:
-                    raise InputError(
-                        printable(f"{path}, user {owner!r}: {error}. Check that it is this task's data.")
-                    ) from error
+                    message = f"{path}, user {owner!r}: {error}. Check that it is this task's data."
+                    raise InputError(printable(message)) from error
 
 
 def _owners(path: Path) -> Iterator[tuple[str, Any]]:

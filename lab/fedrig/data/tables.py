@@ -37,9 +37,8 @@ def read_tables(paths: Sequence[Path], columns: tuple[str, str, str], convert: C
                         samples.append(convert(x, y))
                 except ValueError as error:
                     place = f"{path}, data row {rows_done + len(samples) + 1:,}"
-                    raise InputError(
-                        printable(f"{place}: {error}. Check that it is this task's data.")
-                    ) from error
+                    message = f"{place}: {error}. Check that it is this task's data."
+                    raise InputError(printable(message)) from error
                 rows_done += len(samples)
                 inputs, labels = zip(*samples, strict=True)
                 yield Rows(str(owner), np.array(inputs), np.array(labels, dtype=np.int64))

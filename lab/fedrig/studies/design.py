@@ -78,9 +78,8 @@ class _ExperimentPlanner:
         as_written = validate(Experiment, values, lambda key: name)
         self._preset_values = {} if names_a_file(name) else values_by_key(as_written)
         for written in (self._study.set, file.quick_set):
-            changes = settings.absolute(
-                self._checked(settings.dotted(written, self._where)), as_written, self._where
-            )
+            given = self._checked(settings.dotted(written, self._where))
+            changes = settings.absolute(given, as_written, self._where)
             values = settings.changed(values, changes, file.folder, self._where)
         flags = [parse_override(each) for each in overrides]
         for key, value in flags:

@@ -154,14 +154,11 @@ class _Collector:
         if len(starts) != len(ends):
             self._findings.add("Dropped", "device", "active and inactive differ in length", _device(name))
         elif not 0 < period_s <= MAX_TIME_S:
-            self._findings.add(
-                "Dropped", "device", "finish_time is missing, 0 or over ten years", _device(name)
-            )
+            cause = "finish_time is missing, 0 or over ten years"
+            self._findings.add("Dropped", "device", cause, _device(name))
         else:
-            pairs = zip(starts, ends, strict=True)
-            self._add_seconds(
-                line, name, [_number("each time", time) for pair in pairs for time in pair], period_s
-            )
+            edges_s = [_number("each time", time) for pair in zip(starts, ends, strict=True) for time in pair]
+            self._add_seconds(line, name, edges_s, period_s)
 
     def _add_intervals(self, line: int, name: str, intervals: list[Any], period_s: float) -> None:
         self._claim(name, len(intervals), period_s)

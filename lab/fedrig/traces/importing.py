@@ -48,9 +48,8 @@ def read_source(
     trace = clean_intervals(path, contents, window, findings)
     never = np.diff(trace.offsets) == 0
     if never.any():
-        action, cause = (
-            ("Dropped", "") if drop_never_online else ("Kept", "; --drop-never-online leaves them out")
-        )
+        action = "Dropped" if drop_never_online else "Kept"
+        cause = "" if drop_never_online else "; --drop-never-online leaves them out"
         example = f"device {quoted(trace.names[int(never.argmax())])}"
         findings.add(action, "device", f"never online{cause}", example, int(never.sum()))
     if drop_never_online:

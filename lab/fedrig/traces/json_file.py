@@ -37,9 +37,8 @@ class _Lines:
 
 def json_members(path: Path) -> Iterator[tuple[int, str | None, Any]]:
     """Yields each member's first line, its key unless the file is a list, and its value."""
-    with path.open(
-        encoding=json.detect_encoding(userfiles.read_bytes(path, MAX_JSON_BYTES, first=4))
-    ) as file:
+    encoding = json.detect_encoding(userfiles.read_bytes(path, MAX_JSON_BYTES, first=4))
+    with path.open(encoding=encoding) as file:
         lines = _Lines(path, file)
         try:
             yield from _members(path, lines)

@@ -124,9 +124,8 @@ def _fits(panel: Panel, column_in: float) -> bool:
 
 
 def _label(axes: Axes, panel: Panel, fits: bool) -> None:
-    axes.set_xticks(
-        range(len(panel.ticks)), [canvas.shown(tick, _TICK_CHARACTERS, 2) for tick in panel.ticks]
-    )
+    labels = [canvas.shown(tick, _TICK_CHARACTERS, 2) for tick in panel.ticks]
+    axes.set_xticks(range(len(labels)), labels)
     for tick, text in zip(panel.ticks, axes.get_xticklabels(), strict=True):
         text.set_fontweight("bold" if tick in panel.usual else "normal")
         if not fits:

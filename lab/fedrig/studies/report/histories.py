@@ -53,9 +53,8 @@ def counts(section: Section, cells: Sequence[Cell]) -> Figure | None:
             if len(means := cell.counts().get(kind, np.empty(0))):
                 blocks = np.split(np.arange(len(means)), range(block, len(means), block))
                 heights = [means[each].mean() for each in blocks]
-                axes.plot(
-                    [each.mean() + 1 for each in blocks], heights, markevery=_marked(axes, blocks), **look
-                )
+                middles = [each.mean() + 1 for each in blocks]
+                axes.plot(middles, heights, markevery=_marked(axes, blocks), **look)
                 most = max(most, *heights)
         xlabel = "Round" if block == 1 else f"Round (means of {block})"
         axes.set(xlabel=xlabel, ylabel=f"Devices {kind}", xlim=(0, None), ylim=(-0.04 * most, 1.06 * most))

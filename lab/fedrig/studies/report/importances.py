@@ -67,9 +67,8 @@ def of_section(section: Section) -> Analysis:
             ]
         )
     analysis, runs = Analysis(), [run for cell in section.design for run in cell.runs]
-    for measure in {"accuracy": ("accuracy", "jain"), "loss": ("loss", "device_time_s")}.get(
-        section.headline, ("device_time_s",)
-    ):
+    scores = {"accuracy": ("accuracy", "jain"), "loss": ("loss", "device_time_s")}
+    for measure in scores.get(section.headline, ("device_time_s",)):
         _add(analysis, section, runs, measure)
     analysis.remarks = list(dict.fromkeys(analysis.remarks))
     return analysis

@@ -21,9 +21,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
     """Builds a table whose first `text_columns` hold words, and whose other columns hold numbers."""
 
     def row(kind: str, cells: Sequence[str]) -> Html:
-        return tag(
-            "tr", *(tag(kind, cell, css="words" * (at < text_columns)) for at, cell in enumerate(cells))
-        )
+        tags = (tag(kind, cell, css="words" * (at < text_columns)) for at, cell in enumerate(cells))
+        return tag("tr", *tags)
 
     body = tag("tbody", *(row("td", cells) for cells in rows))
     return tag("div", tag("table", tag("thead", row("th", header)), body), css="scrolls")

@@ -62,12 +62,10 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     counted = [run for run in runs if run.has_ended_well]
     about = f"{_DESIGNS[plan.design]}, with {_some(seeds, 'seed')}, {_FLEETS.get(plan.on, plan.on)}"
     title = tag("div", tag("h1", tag("span", "fedrig", css="brand"), plan.title), tag("p", about))
-    status = (
-        ("Partly done", "warn")
-        if caveats["missing"]
-        else ("Finished", "plain" if caveats["failed"] else "good")
-    )
-    yield tag("header", title, tag("span", status[0], css=f"pill {status[1]}"), css="masthead")
+    status, tone = "Finished", "plain" if caveats["failed"] else "good"
+    if caveats["missing"]:
+        status, tone = "Partly done", "warn"
+    yield tag("header", title, tag("span", status, css=f"pill {tone}"), css="masthead")
     if caveats["missing"]:
         yield _banner(
             f"Missing: {caveats['missing']:,} of {_some(len(runs), 'run')}. The figures below cover only "

@@ -43,9 +43,8 @@ def cells_table(section: Section, cells: Sequence[Cell], factors: Sequence[str])
         per_round = " / ".join(f"{each.mean:,.{int(each.mean < 100)}f}" for each in counts if each) or _NONE
         return [*levels, cell.scenario, _seeds(cell), *means, *[_time(section, cell)] * has_target, per_round]
 
-    return _capped(
-        header, [row(cell) for cell in cells[:_MOST_ROWS]], len(factors) + 2, len(cells), "cells.csv"
-    )
+    rows = [row(cell) for cell in cells[:_MOST_ROWS]]
+    return _capped(header, rows, len(factors) + 2, len(cells), "cells.csv")
 
 
 def _seeds(cell: Cell) -> Html:
@@ -80,11 +79,8 @@ def _number(found: Estimate, scale: float, decimals: int | None, remark: str) ->
     mean = found.mean * scale
     form = ".2e" if abs(mean) >= 1e9 else f",.{_decimals(mean) if decimals is None else decimals}f"
     margin = "" if found.margin is None else f" ±{found.margin * scale:{form}}"
-    return tag(
-        "span",
-        f"{mean:{form}}",
-        *(part for text in (margin, remark) if text for part in (" ", tag("small", text.strip()))),
-    )
+    small = (part for text in (margin, remark) if text for part in (" ", tag("small", text.strip())))
+    return tag("span", f"{mean:{form}}", *small)
 
 
 def _decimals(value: float) -> int:
