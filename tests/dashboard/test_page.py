@@ -26,6 +26,7 @@ from tests.rounds.rig import mix
 from tests.runs import events_of, summary_of
 
 NASTY = '</script><img src=x onerror="document.title=1"><!--'
+KEEPING = "round.late_updates=keep", "data.devices=2", mix(0.5)
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +131,7 @@ def test_names_stay_text_and_unknown_causes_still_show(mixed, tmp_path, opened):
         match event:
             case events.RunCreated():
                 names = {"class_counts": {NASTY: 4}, "class_samples": {NASTY: 4}, "label_samples": {NASTY: 1}}
+                names["experiment"] = event.experiment | {"algorithm": {"combiner": "a.py:<img src=x>"}}
                 return replace(event, algorithm_label=NASTY, device_names=[NASTY] * 4, **names)
             case events.TaskEnded(outcome="late"):
                 return replace(event, device_class=NASTY, outcome="rejected", cause=NASTY)
@@ -150,6 +152,7 @@ def test_names_stay_text_and_unknown_causes_still_show(mixed, tmp_path, opened):
     page = opened(run, mixed.folder)
     expect(page.locator(".outcomes")).to_contain_text(f"6 rejected: {NASTY}".lower())
     expect(page.locator(".figures tbody tr")).to_have_count(2)
+    expect(page.locator(".method").first).to_have_text(f"{NASTY} + <img src=x> combiner")
     assert page.locator("img, nav b").count() == 0
     page.get_by_role("button", name="<b>").click()
     for place in ("h1", ".banner", ".who", ".fate b", ".losses .tag", ".bias", ".plot h2", ".notices"):
@@ -226,12 +229,17 @@ def test_a_round_that_closed_early_counts_only_the_updates_that_it_wanted(by_han
     expect(fate(page, slow)).to_have_text("✕Not waited for · at 15.0 s")
 
 
-def test_fedbuffs_tasks_stay_on_the_live_page_from_round_to_round(by_hand, browser):
-    settings = "algorithm.name=fedbuff", "algorithm.buffer=1", "data.devices=2", "round.deadline_s=99"
+@pytest.mark.parametrize(
+    ("setting", "recorded"),
+    [("round.schedule=buffer", {}), ("algorithm.name=fedbuff", {"buffer_size": None})],
+    ids=["any algorithm", "an earlier release"],
+)
+def test_a_buffers_tasks_stay_on_the_live_page_from_round_to_round(by_hand, browser, setting, recorded):
+    settings = setting, "algorithm.buffer=1", "data.devices=2", "round.deadline_s=99"
     run = by_hand.run(*settings, mix(0.5), "rounds=2")
     created, started, cohort, first, ending, *rest = (each for each in run.history if each.event != "notice")
     with Dashboard("127.0.0.1", 0) as server, open_page(browser, server.url) as page:
-        for event in (created, replace(started, fleet="live", workers=2, speed=1)):
+        for event in (created, replace(started, fleet="live", workers=2, speed=1, **recorded)):
             server.digest(event)
         for device in range(2):
             about = {"round": 1, "device": device, "device_class": "slow", "elapsed_s": 0, "speed": 0}
@@ -244,6 +252,40 @@ def test_fedbuffs_tasks_stay_on_the_live_page_from_round_to_round(by_hand, brows
         for event in rest:
             server.digest(event)
         expect(fate(page, first.device)).to_have_text("✕Run ended · at 10.0 s")
+        assert page.problems == []
+
+
+def test_a_report_shows_a_late_task_in_the_round_that_it_missed_and_in_the_one_it_joined(by_hand, opened):
+    run = by_hand.run(*KEEPING, "rounds=2")
+    page, slow = opened(run.folder), next(task.device for task in run.tasks if task.missed_round)
+    assert_shows_summary(page, run.summary)
+    expect(page.locator("h1")).to_contain_text("FedAvg + late updates on mnist")
+    expect(figure(page, "accepted_remark")).to_contain_text("1 came late")
+    expect(page.locator(".standing")).to_contain_text("2 of 2 updates accepted (1 came late), 1 needed")
+    expect(fate(page, slow)).to_have_text("✓Accepted in 35.0 s, from round 1")
+    assert spans_s(page, slow) == [("download", 0, 2), ("training", 2, 30), ("upload", 32, 3)]
+    show_round(page, 1)
+    expect(page.locator(".standing")).to_contain_text("2 selected · 1 still running")
+    expect(fate(page, slow)).to_have_text("Still running")
+
+
+def test_a_late_task_stays_on_the_live_page_and_counts_only_once_it_is_due(by_hand, browser):
+    run = by_hand.run(*KEEPING, "rounds=2")
+    created, started, cohort, quick, ending, second, *_ = (e for e in run.history if e.event != "notice")
+    slow = 1 - quick.device
+    about = {"round": 1, "device": slow, "device_class": "slow", "speed": 0}
+    with Dashboard("127.0.0.1", 0) as server, open_page(browser, server.url) as page:
+        for event in (created, replace(started, fleet="pooled", workers=1, speed=1), cohort):
+            server.digest(event)
+        for phase, elapsed_s in {"download": 0, "training": 2, "upload": 32, "arrived": 35}.items():
+            server.digest(events.TaskProgressed(phase=phase, elapsed_s=elapsed_s, **about))
+        expect(fate(page, slow)).to_have_text("Arrives later")
+        expect(page.locator(".standing")).to_contain_text("0 of 2 updates in")
+        for event in (quick, ending, second):
+            server.digest(event)
+        expect(fate(page, slow)).to_have_text("✓Arrived in 35.0 s, from round 1")
+        expect(fate(page, quick.device)).to_have_text("Waiting for a worker")
+        expect(page.locator(".standing")).to_contain_text("1 of 2 updates in")
         assert page.problems == []
 
 

@@ -120,6 +120,19 @@ def test_a_cancelled_task_counts_as_far_as_it_got(measured, meant_to_arrive, err
     assert fidelity(cancelled)["task_error_p50"] == approx(error)
 
 
+@pytest.mark.parametrize(("training_s", "checked", "verdict"), [(4, 0, None), (20, 1, False)])
+def test_a_task_that_the_runs_end_cut_off_counts_only_if_it_was_overdue(training_s, checked, verdict):
+    cut_off = task((2, training_s, 0), outcome="discarded", cause="run_ended", stopped_in="training")
+    fidelity = Summary([created(), cut_off]).figures()["fidelity"]
+    assert (fidelity["tasks_checked"], fidelity["trustworthy"]) == (checked, verdict)
+
+
+def test_stale_updates_that_nobody_screened_do_not_hide_divergence():
+    stale, broken = task(outcome="discarded", cause="stale"), task(outcome="rejected", cause="not_finite")
+    ending = events.RoundEnded(round=1, start_s=0, end_s=30, failure="too_few_updates", model_version=0)
+    assert Summary([created(), stale, stale, broken, ending]).diverged
+
+
 def test_the_shares_of_the_slowing():
     found = fidelity(task(cpu=events.CpuUse(20, used_wall_s=1, throttled_wall_s=3, paced_wall_s=1)))
     assert (found["cgroup_share"], found["pacing_share"]) == (0.75, 0.25)

@@ -17,7 +17,7 @@ const STATES = {
   offline: "Offline",
   gone: "Offline past the deadline",
   arrived: "Arrived",
-  ahead: "Arrives in a later round",
+  ahead: "Arrives later",
   running: "Still running",
 };
 
