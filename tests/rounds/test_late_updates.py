@@ -63,6 +63,11 @@ def test_a_round_with_no_free_device_waits_for_the_busy_ones(rig):
     assert [len(each.devices) for each in run.cohorts] == [2, 0, 0, 2]
 
 
+def test_a_deadline_that_nobody_meets_is_no_reason_to_refuse(rig):
+    run = rig.run(KEEP, "round.deadline_s=10", "rounds=2")
+    assert [each.failure for each in run.rounds] == ["too_few_updates", None]
+
+
 def test_an_update_beyond_the_cap_is_discarded(rig):
     run = rig.run(*PAIR, "rounds=2", "algorithm.max_staleness=0")
     assert (2, 1, "slow", "discarded", "stale") in rows(run)

@@ -64,7 +64,7 @@ class Cohorts(Schedule):
         """Starts the tasks of some or all of a cohort's devices."""
         stragglers = self._federation.planner.stragglers_among(origin.round_number, cohort.devices)
         steps = dict(zip(cohort.devices, cohort.assigned_steps, strict=False))
-        return dispatcher.start(origin, devices, stragglers, steps, runs_on=self.tasks_outlast_rounds)
+        return dispatcher.start(origin, devices, stragglers, steps, runs_on=not self.deadline_stops_tasks)
 
     def _window_ends_s(self, dispatcher: Dispatcher) -> float:
         return dispatcher.round_start_s + self._experiment.round.window_s
