@@ -4,6 +4,7 @@ So a draw never depends on the fleet, on the order of work, or on which other de
 """
 
 import hashlib
+from collections.abc import Collection
 from functools import lru_cache
 from statistics import NormalDist
 
@@ -78,10 +79,12 @@ def draw_uniform(seed: int, purpose: str, round_number: int = 0, device: int = 0
     return ((draw_bits(seed, purpose, round_number, device) >> 12) + 0.5) / 2**52
 
 
-def draw_uniform_for(seed: int, purpose: str, round_number: int, devices: NDArray[np.int64]) -> list[float]:
+def draw_uniform_for(seed: int, purpose: str, round_number: int, devices: Collection[int]) -> list[float]:
     """Returns `draw_uniform` for many devices at once."""
-    drawn = draw_bits_for(seed, purpose, round_number, devices)
-    return [((bits >> 12) + 0.5) / 2**52 for bits in drawn.tolist()]
+    if len(devices) < 16:  # for which NumPy's calls cost more than they save
+        return [draw_uniform(seed, purpose, round_number, int(device)) for device in devices]
+    draws = draw_bits_for(seed, purpose, round_number, np.fromiter(devices, np.int64)).tolist()
+    return [((bits >> 12) + 0.5) / 2**52 for bits in draws]
 
 
 _share_below = lru_cache(1024)(_STANDARD_NORMAL.cdf)  # a run has few distributions, and draws from them often

@@ -38,7 +38,7 @@ class ServerRule:
         self._optimizer = Stepper(optimizer, experiment) if optimizer else None
         parts = {"combiner/": self._combiner, "optimizer/": self._optimizer}
         self._parts_with_state = {prefix: part for prefix, part in parts.items() if part}
-        self._user_sees_replies = names_a_file(settings.name) or self._combiner is not None
+        self.user_sees_replies = names_a_file(settings.name) or self._combiner is not None
         self._needs_one_dtype = algorithm.combines_itself() or combiner in ROBUST_COMBINERS
 
     def is_too_stale(self, task: Context, now: Context) -> bool:
@@ -86,7 +86,7 @@ class ServerRule:
         """Returns the update as if its task had begun from `model`, with a stale move scaled."""
         update, reply = each.update, each.update.reply
         is_stale = now.model_version > each.context.model_version
-        if not (is_stale or self._user_sees_replies):
+        if not (is_stale or self.user_sees_replies):
             return update
         task, sent, move = _as_of(now, each.context), reply.model, None
         if is_stale and sent is not None:

@@ -56,12 +56,11 @@ class Planner:
         seed, round_number = self._experiment.seed, origin.round_number
         if round_number != self._counted_round:
             self._counted_round, self._counted_outages = round_number, 0
-        devices = np.fromiter(payloads, np.int64)
-        quantiles = (seeds.draw_uniform_for(seed, purpose, round_number, devices) for purpose in _DRAWN)
-        asked = map(assigned_steps.__getitem__ if assigned_steps else self.full_steps, payloads)
+        quantiles = (seeds.draw_uniform_for(seed, purpose, round_number, payloads) for purpose in _DRAWN)
+        assigned = assigned_steps or {}
         return [
-            self._plan(origin, device, steps, payload, device in stragglers, runs_on, drawn)
-            for (device, payload), steps, *drawn in zip(payloads.items(), asked, *quantiles, strict=True)
+            self._plan(origin, device, assigned.get(device), payload, device in stragglers, runs_on, drawn)
+            for (device, payload), *drawn in zip(payloads.items(), *quantiles, strict=True)
         ]
 
     def stragglers_among(self, round_number: int, cohort: Sequence[int]) -> set[int]:
@@ -75,14 +74,11 @@ class Planner:
     def stragglers_by_chance(self, round_number: int, devices: Sequence[int]) -> set[int]:
         """Returns the stragglers among tasks that have no cohort, for which the share is a chance."""
         seed, share = self._experiment.seed, self._experiment.population.stragglers
-        return {
-            each
-            for each in devices
-            if share and seeds.draw_uniform(seed, "straggler", round_number, each) < share
-        }
+        draws = seeds.draw_uniform_for(seed, "straggler", round_number, devices) if share else []
+        return {device for device, draw in zip(devices, draws, strict=False) if draw < share}
 
     def luckiest_s(self, device: int, payload: Payload) -> float:
-        """The least that counts as an update, with good draws and no outage."""
+        """Returns the time of the least work that counts as an update, with good draws and no outage."""
         step_s, *rates = self._draw(device, 1 - LUCKY_QUANTILE, LUCKY_QUANTILE, LUCKY_QUANTILE)
         rules = self._experiment.round
         steps = 1 if rules.partial_work == "accept" or rules.fit_work else self.full_steps(device)
@@ -93,15 +89,16 @@ class Planner:
         return self._experiment.training.epochs * self._steps_per_epoch(samples)
 
     def head_steps(self, device: int) -> float:
-        """The work that comes before the first step."""
-        samples = self._population.train_counts.item(device)
-        return loss_pass_steps(self._experiment.training, samples) if self._measures_loss else 0.0
+        """Returns the work that comes before the first step."""
+        if not self._measures_loss:
+            return 0.0
+        return loss_pass_steps(self._experiment.training, self._population.train_counts.item(device))
 
     def _plan(
         self,
         origin: Origin,
         device: int,
-        assigned_steps: int,
+        assigned_steps: int | None,
         payload: Payload,
         straggler: bool,
         runs_on: bool,
@@ -112,7 +109,7 @@ class Planner:
         step_s, down_rate, up_rate = self._draw(device, *quantiles)
         download_s, upload_s = self._transfers_s(device, payload, down_rate, up_rate)
         head, full_steps = self.head_steps(device), self.full_steps(device)
-        steps = min(assigned_steps, full_steps)
+        steps = min(assigned_steps or full_steps, full_steps)
         if straggler:
             deadline_s = rules.deadline_s_in(round_number)
             assert deadline_s is not None
@@ -155,7 +152,7 @@ class Planner:
         )
 
     def _draw(self, device: int, step: float, down: float, up: float) -> tuple[float, float, float]:
-        """Seconds for a step, and bytes a second down and up, at these quantiles."""
+        """Returns the seconds for a step, and bytes a second down and up, at these quantiles."""
         population = self._population
         link = population.links[population.link_of[device]]
         step_s = 0.0  # on a board, as far as anyone knows

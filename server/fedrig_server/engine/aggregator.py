@@ -61,13 +61,14 @@ class ModelAggregator(Aggregator[Update]):
         if self._federation.data is None:
             self._algorithm.skip_aggregation()
             return {}
-        contributions = (
-            Contribution(
-                update_of(task), self._model_at(task.model_version), self._federation.context_of(task)
-            )
-            for task in accepted
-        )
-        self._model = self._rule.aggregate(self._model, contributions, self._now)
+
+        def contribution(task: Task) -> Contribution:
+            if task.model_version == self._now.model_version and not self._rule.user_sees_replies:
+                return Contribution(update_of(task), self._model, self._now)  # which spares a context
+            context = self._federation.context_of(task)
+            return Contribution(update_of(task), self._model_at(task.model_version), context)
+
+        self._model = self._rule.aggregate(self._model, map(contribution, accepted), self._now)
         self._scores.cache_clear()
         return dict(self._algorithm.diagnostics)
 

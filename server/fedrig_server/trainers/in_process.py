@@ -9,6 +9,7 @@ from fedrig_core.aggregation.screening import Fault, Screener
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update
 from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.devices.task import Task
+from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_server import tensor_store
 from fedrig_server.checkpoint import SavedState, model_in, model_tensors, prefixed, unprefixed
@@ -86,28 +87,23 @@ class InProcessTrainers(Trainers[Update]):
         """Trains tasks that began in one round. The two inner functions run on the training threads."""
         federation, compressor = self._federation, self._federation.compressor
         training: dict[int, LocalTask] = {}
+        is_users = names_a_file(federation.algorithm.settings.name)  # no built-in hook reads its context
 
         def problem_of(job: Job) -> LocalProblem:
-            own = Broadcast(
-                sent.model, sent.vectors, sent.wants_model, federation.context_of(tasks[job.device])
-            )
-            training[job.device] = LocalTask(
-                federation.algorithm, job, own, self._states.committed(job.device)
-            )
-            return training[job.device].local_problem()
+            own = replace(sent, context=federation.context_of(tasks[job.device])) if is_users else sent
+            task = LocalTask(federation.algorithm, job, own, self._states.committed(job.device))
+            training[job.device] = task
+            return task.local_problem()
 
         def deliver(job: Job, trained: Trained) -> None:
             task_id, answer = tasks[job.device].id, training.pop(job.device).make_reply(trained, compressor)
             if isinstance(answer, Fault):
                 screening.rejections[task_id] = self._screener.reject(answer)
                 return
-            reply = (
-                compressor.decode(answer.coded, sent.model) if compressor and answer.coded else answer.reply
-            )
-            update = self._screener.screen(
-                Update(reply, federation.samples_used(job.device), trained.loss_rms)
-            )
-            screening.note(task_id, update)
+            reply, samples = answer.reply, federation.samples_used(job.device)
+            if compressor and answer.coded:
+                reply = compressor.decode(answer.coded, sent.model)
+            screening.note(task_id, update := self._screener.screen(Update(reply, samples, trained.loss_rms)))
             if isinstance(update, Update):
                 self._states.propose(job, answer.pending)
                 self._updates[task_id] = self._spooled(task_id, update) if spools else update
@@ -116,7 +112,6 @@ class InProcessTrainers(Trainers[Update]):
 
     def _spooled(self, task_id: str, update: Update) -> Update:
         reply = update.reply
-        self._spool.put(
-            task_id, prefixed(_VECTOR, reply.vectors) | (model_tensors(reply.model) if reply.model else {})
-        )
+        model = model_tensors(reply.model) if reply.model else {}
+        self._spool.put(task_id, model | prefixed(_VECTOR, reply.vectors))
         return replace(update, reply=Reply(None, loss_before=reply.loss_before))
