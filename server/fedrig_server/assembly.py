@@ -78,7 +78,7 @@ def _assemble_own(experiment: Experiment, data_root: Path) -> Federation:
     if needs_loss_rms(experiment):
         check_sample_losses(task.objective)
     _check_batches_of_one(federation)
-    if schedule_for(federation).deadline_stops_tasks:
+    if not schedule_for(federation).keeps_late_updates:
         _check_deadline_can_be_met(federation)
     return federation
 

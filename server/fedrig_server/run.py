@@ -14,8 +14,9 @@ from fedrig_core.net.garbage import short_collections
 from fedrig_core.record.events import Enforcement, RunStarted
 from fedrig_core.record.log import Listener, UnwrittenLog
 from fedrig_server.engine.aggregator import ModelAggregator
+from fedrig_server.engine.dispatcher import Parts
 from fedrig_server.engine.interfaces import Aggregator, Fleet, Trainers, UpdateT
-from fedrig_server.engine.play import Parts, play
+from fedrig_server.engine.play import play
 from fedrig_server.engine.schedule import Schedule
 from fedrig_server.engine.selection import Selection
 from fedrig_server.federation import Federation
@@ -100,20 +101,15 @@ def play_unrecorded(
     """Plays a run for its timing alone: nothing is trained or stored, and only `listener` hears of it."""
     federation = replace(federation, data=None)
     with tempfile.TemporaryDirectory(prefix="fedrig-") as scratch, short_collections():
-        folder = Path(scratch)
+        folder, fleet = Path(scratch), fleet or SimulatedFleet(federation)
+        selection, aggregator = (
+            Selection(federation, folder),
+            aggregator or ModelAggregator(federation, folder),
+        )
         with closing(UnwrittenLog(folder, [listener])) as log:
-            play(
-                Parts(
-                    federation,
-                    schedule_for(federation),
-                    Selection(federation, folder),
-                    fleet or SimulatedFleet(federation),
-                    Trainers(),
-                    aggregator or ModelAggregator(federation, folder),
-                    log,
-                    Checkpoints(folder, log, resumed=None, is_on=False),
-                )
-            )
+            checkpoints = Checkpoints(folder, log, resumed=None, is_on=False)
+            parts = Parts(federation, selection, fleet, Trainers(), aggregator, log, checkpoints)
+            play(schedule_for(federation), parts)
 
 
 def _run_emulated(
@@ -145,18 +141,13 @@ def _run(
     started: RunStarted,
 ) -> None:
     selection = Selection(federation, record.work_dir)
-    record.checkpoints.attach(
-        [aggregator, trainers, schedule, selection], sparingly=started.fleet == "simulated"
-    )
+    parts = Parts(federation, selection, fleet, trainers, aggregator, record.log, record.checkpoints)
+    record.checkpoints.attach([aggregator, trainers, schedule, selection], started.fleet == "simulated")
     record.current_tensors = aggregator.tensors
     started.buffer_size, started.keeps_late_updates = schedule.buffer_size, schedule.keeps_late_updates
     record.log.record(started)
     with short_collections():
-        play(
-            Parts(
-                federation, schedule, selection, fleet, trainers, aggregator, record.log, record.checkpoints
-            )
-        )
+        play(schedule, parts)
 
 
 def _simulated_fleet(federation: Federation, record: RunRecord) -> Fleet:

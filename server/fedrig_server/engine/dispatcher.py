@@ -1,36 +1,41 @@
 """Carries out what a schedule decides, so that a schedule needs no clock, no I/O and no model."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic
 
 from fedrig_core.data.partition import Indices
 from fedrig_core.devices.task import Origin, Report, Task
 from fedrig_core.record import events
 from fedrig_core.record.log import EventLog
 from fedrig_server.checkpoint import Progress
-from fedrig_server.engine.interfaces import Aggregator, Fleet, Screening, Trainers
+from fedrig_server.engine.interfaces import Aggregator, Fleet, Screening, Trainers, UpdateT
 from fedrig_server.engine.selection import Selection
 from fedrig_server.federation import Federation
+from fedrig_server.resuming import Checkpoints
+
+
+@dataclass(frozen=True)
+class Parts(Generic[UpdateT]):
+    """Holds everything that `play` joins under a schedule."""
+
+    federation: Federation
+    selection: Selection
+    fleet: Fleet
+    trainers: Trainers[UpdateT]
+    aggregator: Aggregator[UpdateT]
+    log: EventLog
+    checkpoints: Checkpoints
 
 
 class Dispatcher:
     """Selects devices, starts and stops their tasks, and screens their updates, during one round."""
 
-    def __init__(
-        self,
-        federation: Federation,
-        selection: Selection,
-        fleet: Fleet,
-        trainers: Trainers[Any],
-        aggregator: Aggregator[Any],
-        log: EventLog,
-        before: Progress,
-    ) -> None:
-        self._planner, self._selection, self._log = federation.planner, selection, log
-        self._fleet, self._trainers, self._aggregator = fleet, trainers, aggregator
+    def __init__(self, parts: Parts[Any], before: Progress) -> None:
+        self._parts, self._fleet, self._aggregator = parts, parts.fleet, parts.aggregator
         self.round_number, self.model_version = before.round + 1, before.model_version
         self.round_start_s = self.now_s = before.now_s
-        self.context = federation.context(self.round_number, self.model_version)
+        self.context = parts.federation.context(self.round_number, self.model_version)
 
     @property
     def origin(self) -> Origin:
@@ -54,14 +59,14 @@ class Dispatcher:
     def select(self, candidates: Indices, count: int) -> list[int]:
         """Asks the selector for up to `count` of the candidates."""
         count = min(count, len(candidates))
-        return self._selection.select(candidates, count, self.now_s, self.context) if count else []
+        return self._parts.selection.select(candidates, count, self.now_s, self.context) if count else []
 
     def invite(self, devices: list[int]) -> list[int]:
         """Returns those of the devices that the aggregator has a task for."""
         return self._aggregator.invite(devices) if devices else []
 
     def announce(self, cohort: events.CohortSelected) -> None:
-        self._log.record(cohort)
+        self._parts.log.record(cohort)
 
     def start(
         self,
@@ -73,7 +78,7 @@ class Dispatcher:
     ) -> list[Task]:
         """Plans and starts tasks. A resumed run or a replay may start them from an earlier round's origin."""
         payloads = self._aggregator.payloads(origin, devices)
-        tasks = self._planner.plan(origin, payloads, stragglers, assigned_steps, runs_on)
+        tasks = self._parts.federation.planner.plan(origin, payloads, stragglers, assigned_steps, runs_on)
         self._fleet.dispatch(tasks)
         return tasks
 
@@ -88,4 +93,4 @@ class Dispatcher:
         return task.model_version < self.model_version and self._aggregator.is_too_stale(task)
 
     def screen(self, arrived: Sequence[Report]) -> Screening:
-        return self._trainers.collect([report.task for report in arrived])
+        return self._parts.trainers.collect([report.task for report in arrived])

@@ -1,38 +1,19 @@
 """Plays a run's rounds. It is the only code that aggregates, records rounds and saves checkpoints."""
 
-from dataclasses import asdict, dataclass
-from typing import Generic
+from dataclasses import asdict
 
 from fedrig_core.record import events
-from fedrig_core.record.log import EventLog
 from fedrig_server.checkpoint import Progress
-from fedrig_server.engine.dispatcher import Dispatcher
-from fedrig_server.engine.interfaces import Aggregator, Fleet, Trainers, UpdateT
+from fedrig_server.engine.dispatcher import Dispatcher, Parts
+from fedrig_server.engine.interfaces import UpdateT
 from fedrig_server.engine.schedule import RoundResult, Schedule, Verdict
-from fedrig_server.engine.selection import Selection
 from fedrig_server.engine.task_events import task_ended
-from fedrig_server.federation import Federation
 from fedrig_server.interrupts import Abandoned, stop_if_interrupted, uninterrupted
-from fedrig_server.resuming import Checkpoints
 
 
-@dataclass(frozen=True)
-class Parts(Generic[UpdateT]):
-    """Everything that `play` joins."""
-
-    federation: Federation
-    schedule: Schedule
-    selection: Selection
-    fleet: Fleet
-    trainers: Trainers[UpdateT]
-    aggregator: Aggregator[UpdateT]
-    log: EventLog
-    checkpoints: Checkpoints
-
-
-def play(parts: Parts[UpdateT]) -> None:
+def play(schedule: Schedule, parts: Parts[UpdateT]) -> None:
     """Plays every round after the checkpoint's. On Ctrl-C it saves the last completed round."""
-    federation, schedule, progress = parts.federation, parts.schedule, parts.checkpoints.start
+    every, progress = parts.federation.experiment.evaluate_every, parts.checkpoints.start
     for listener in schedule.listeners:
         parts.log.follow(listener)
     if parts.selection.follows_log:
@@ -42,24 +23,16 @@ def play(parts: Parts[UpdateT]) -> None:
         while True:
             # A checkpoint comes before its round's evaluation, so a resumed run starts with that.
             is_over = progress.round == schedule.last_round
-            if is_over or (progress.round and progress.round % federation.experiment.evaluate_every == 0):
+            if is_over or (progress.round and progress.round % every == 0):
                 _evaluate(parts, progress)
             if is_over:
                 return
             stop_if_interrupted()
-            dispatcher = Dispatcher(
-                federation,
-                parts.selection,
-                parts.fleet,
-                parts.trainers,
-                parts.aggregator,
-                parts.log,
-                progress,
-            )
+            dispatcher = Dispatcher(parts, progress)
             parts.aggregator.open_round(dispatcher.context)
             result = schedule.run_round(dispatcher)
             with uninterrupted():  # the saved model must be the one that the log describes
-                progress = _close_round(parts, dispatcher, result)
+                progress = _close_round(schedule, parts, dispatcher, result)
             parts.checkpoints.save(progress)
     except Abandoned:
         raise
@@ -69,7 +42,9 @@ def play(parts: Parts[UpdateT]) -> None:
         raise
 
 
-def _close_round(parts: Parts[UpdateT], dispatcher: Dispatcher, result: RoundResult) -> Progress:
+def _close_round(
+    schedule: Schedule, parts: Parts[UpdateT], dispatcher: Dispatcher, result: RoundResult
+) -> Progress:
     ending = events.RoundEnded(
         round=dispatcher.round_number,
         start_s=dispatcher.round_start_s,
@@ -82,7 +57,7 @@ def _close_round(parts: Parts[UpdateT], dispatcher: Dispatcher, result: RoundRes
         if (diagnostics := parts.aggregator.aggregate(updates, parts.trainers.update_of)) is None:
             ending.failure = "too_few_updates"
         else:
-            if parts.schedule.tasks_outlast_rounds:
+            if schedule.tasks_outlast_rounds:
                 staleness = sum(ending.model_version - task.model_version for task in updates)
                 diagnostics["mean_staleness"] = staleness / len(updates)
             ending.diagnostics, ending.model_version = diagnostics, ending.model_version + 1
@@ -94,12 +69,12 @@ def _close_round(parts: Parts[UpdateT], dispatcher: Dispatcher, result: RoundRes
         parts.trainers.reset_state()
         parts.aggregator.reset_state()
     parts.aggregator.close_round(result.unjudged)
-    parts.schedule.facts = result.facts
+    schedule.facts = result.facts
 
     ended = [task_ended(parts.federation, report, *verdict, result.loss_rms) for report, verdict in judged]
     ended.sort(key=lambda task: (task.device, task.round))
-    for task in ended if parts.schedule.tasks_outlast_rounds else ():
-        task.missed_round = parts.schedule.keeps_late_updates and task.round < ending.round
+    for task in ended if schedule.tasks_outlast_rounds else ():
+        task.missed_round = schedule.keeps_late_updates and task.round < ending.round
         task.started_round, task.round = task.round, ending.round
     parts.log.record(*([result.cohort] if result.cohort else []), *ended, ending)
     return Progress(ending.round, ending.end_s, ending.model_version, parts.log.size_bytes)

@@ -33,7 +33,6 @@ class Schedule(Resumable, ABC):
     """Runs each round's tasks through a `Dispatcher`, and says what it needs of the other parts."""
 
     tasks_outlast_rounds: ClassVar[bool] = False
-    deadline_stops_tasks: ClassVar[bool] = True
     # For the readers of the log. `RunStarted` explains both.
     buffer_size: int | None = None
     keeps_late_updates = False

@@ -40,9 +40,8 @@ class Cohorts(Schedule):
         if not cohort.devices:
             return RoundResult(failure="too_few_online", cohort=cohort)
         dispatcher.announce(cohort)
-        current = protocol.Round(
-            self._experiment, self.start(dispatcher, dispatcher.origin, cohort.devices, cohort)
-        )
+        tasks = self.start(dispatcher, dispatcher.origin, cohort.devices, cohort)
+        current = protocol.Round(self._experiment, tasks)
         while current.is_waiting and (report := dispatcher.next_report(current.deadline_s)):
             current.record(report)
         for report in dispatcher.cancel(current.pending):
@@ -64,7 +63,7 @@ class Cohorts(Schedule):
         """Starts the tasks of some or all of a cohort's devices."""
         stragglers = self._federation.planner.stragglers_among(origin.round_number, cohort.devices)
         steps = dict(zip(cohort.devices, cohort.assigned_steps, strict=False))
-        return dispatcher.start(origin, devices, stragglers, steps, runs_on=not self.deadline_stops_tasks)
+        return dispatcher.start(origin, devices, stragglers, steps, runs_on=self.keeps_late_updates)
 
     def _window_ends_s(self, dispatcher: Dispatcher) -> float:
         return dispatcher.round_start_s + self._experiment.round.window_s
@@ -84,19 +83,11 @@ class Cohorts(Schedule):
         if cohort.devices:
             cohort.closes_on = protocol.updates_wanted(self._experiment, len(cohort.devices))
             if self._fitter and cohort.deadline_s is not None:
-                cohort.assigned_steps = self._assign(cohort) or self._fitter.assign(
-                    cohort.devices, cohort.deadline_s
-                )
+                cohort.assigned_steps = self._fitter.assign(cohort.devices, cohort.deadline_s)
         return cohort
 
     def _choose(self, dispatcher: Dispatcher, candidates: Indices, min_select: int) -> list[int]:
-        return (
-            dispatcher.select(candidates, self._experiment.invited) if len(candidates) >= min_select else []
-        )
-
-    def _assign(self, cohort: CohortSelected) -> list[int]:
-        """Returns each device's steps where they are known already, as in a replay."""
-        return []
+        return dispatcher.select(candidates, self._experiment.invited if len(candidates) >= min_select else 0)
 
     def _screen(self, dispatcher: Dispatcher, result: RoundResult, wanted: int) -> RoundFailure | None:
         """Takes the rejected updates out of `result`, and returns why the round fails, if it does."""

@@ -26,7 +26,6 @@ class CohortsKeepingLateUpdates(Cohorts):
     """The schedule for `round.late_updates = "keep"`."""
 
     tasks_outlast_rounds = True
-    deadline_stops_tasks = False
     keeps_late_updates = True
 
     def __init__(self, federation: Federation) -> None:

@@ -55,8 +55,11 @@ class CohortReplay(Cohorts):
     def _choose(self, dispatcher: Dispatcher, candidates: Indices, min_select: int) -> list[int]:
         return list(self._script[dispatcher.round_number].selection.devices)
 
-    def _assign(self, cohort: events.CohortSelected) -> list[int]:
-        return self._script[cohort.round].selection.assigned_steps
+    def _select(self, dispatcher: Dispatcher, online: int, candidates: Indices) -> events.CohortSelected:
+        cohort = super()._select(dispatcher, online, candidates)
+        if cohort.assigned_steps and (past_steps := self._script[cohort.round].selection.assigned_steps):
+            cohort.assigned_steps = past_steps
+        return cohort
 
 
 class TaskReplay(Schedule):
