@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fedrig_core.data.prepared import data_root
-from fedrig_core.experiment.files import FILE_NAME, load_experiment
 from fedrig_core.learning.training import Job, sample_order
+from fedrig_core.loading.files import FILE_NAME, load_experiment
 from fedrig_core.record.events import CohortSelected
 from fedrig_core.record.log import read_events
 from fedrig_core.tasks import TASKS

@@ -22,10 +22,11 @@ from fedrig_client.pacing import Pacer
 from fedrig_client.runner import LocalRunner, Work
 from fedrig_client.state_store import StateStore
 from fedrig_core.errors import FedrigError
-from fedrig_core.net import app_code, flower_internals, wire
+from fedrig_core.net import flower_internals, wire
 from fedrig_core.net.rig_pb2 import Welcome
 from fedrig_core.net.transfer import MAX_CHUNK_BYTES
 from fedrig_core.record import flower_warnings
+from fedrig_core.user_code import app_code
 
 _warnings: list[str] = []  # Flower's, until they go with the next reply
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedrig_core.errors import FedrigError, InputError
-from fedrig_core.user_code.frames import failing_line
+from fedrig_core.frames import failing_line
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _MAX_TEXT_CHARACTERS = 1000

@@ -89,7 +89,7 @@ def run(
     """Run an experiment."""
     from fedrig.launch.common import Request
     from fedrig.launch.start import start_run
-    from fedrig_core.experiment.files import FILE_NAME
+    from fedrig_core.loading.files import FILE_NAME
 
     if replay is not None and on is not Where.SIM:
         raise InputError("--replay is for the simulator. Add --on sim.")

@@ -12,9 +12,9 @@ from fedrig.data import prepare
 from fedrig.launch.common import Request
 from fedrig_client.app import app as fedrig_client
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.compatibility import Candidate
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import one_thread
+from fedrig_core.loading.compatibility import Candidate
 
 __all__ = ["client_app", "server_app"]
 

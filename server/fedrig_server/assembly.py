@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from fedrig_core.boards import places
-from fedrig_core.compression.soundness import check_compression
 from fedrig_core.devices.planner import Planner
 from fedrig_core.devices.population import Population
 from fedrig_core.devices.step_time import StepTimes
@@ -18,10 +17,11 @@ from fedrig_core.learning.sample_loss import check_sample_losses, needs_loss_rms
 from fedrig_core.learning.spares import build_with_spares
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
+from fedrig_core.loading.rehearsal import rehearse
+from fedrig_core.loading.soundness import check_compression
 from fedrig_core.selection.lookup import build_selector
 from fedrig_core.user_code.checked_algorithm import with_checks
 from fedrig_core.user_code.lookup import build_algorithm, find_task
-from fedrig_core.user_code.rehearsal import rehearse
 from fedrig_server.federation import Federation
 from fedrig_server.schedules.choosing import schedule_for
 

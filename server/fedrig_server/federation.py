@@ -12,7 +12,6 @@ from fedrig_core.algorithms import Algorithm
 from fedrig_core.algorithms.fedavg import Broadcast
 from fedrig_core.boards import places
 from fedrig_core.compression.replies import Compressor, compressor_for
-from fedrig_core.compression.soundness import check_has_base
 from fedrig_core.context import Context
 from fedrig_core.data.federated import FederatedData, Split
 from fedrig_core.devices.planner import Planner
@@ -24,6 +23,7 @@ from fedrig_core.learning.cores import ThreadPool, usable_cores
 from fedrig_core.learning.evaluation import Scores, evaluate
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout, Weights, saved_tensors
+from fedrig_core.loading.soundness import check_has_base
 from fedrig_core.tasks.base import LearningTask
 
 DIVERGED_RATIO = 10

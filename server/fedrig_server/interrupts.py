@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
-from fedrig_core.user_code.frames import running_line
+from fedrig_core.frames import running_line
 
 INTERRUPTED_STATUS = 130  # as shells report Ctrl-C
 ABANDON_AFTER_S, EXIT_AFTER_S = 3, 6  # of running the user's code after the signal

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedrig_core.experiment.compatibility import Platform
-from fedrig_core.experiment.ignored_keys import ignored_keys
-from fedrig_core.experiment.run_setup import RunSetup
+from fedrig_core.loading.compatibility import Platform
+from fedrig_core.loading.ignored_keys import ignored_keys
+from fedrig_core.loading.run_setup import RunSetup
 from fedrig_core.record.events import RunStarted
 from fedrig_server.federation import Federation
 

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import FedrigError, InputError
-from fedrig_core.experiment.files import FILE_NAME, load_experiment
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import describe_failure
 from fedrig_core.learning.weights import model_sha256
+from fedrig_core.loading.files import FILE_NAME, load_experiment
 from fedrig_core.record import events, flower_warnings, log, summary
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.log import EventLog, Listener

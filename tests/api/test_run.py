@@ -12,7 +12,7 @@ import pytest
 
 import fedrig
 from fedrig.api.running import _settings
-from fedrig_core.experiment.files import load_experiment
+from fedrig_core.loading.files import load_experiment
 
 SMALL = {"data.devices": 5, "round": {"select": 4, "min_select": 1}, "population.scenario": "U"}
 

@@ -18,7 +18,7 @@ from fedrig.data import celeba, femnist, prepare, prepare_on_request
 from fedrig.data.download import Checksum
 from fedrig_core.data.prepared import open_prepared
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.files import load_experiment
+from fedrig_core.loading.files import load_experiment
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.shakespeare import ALPHABET
 from tests.data import formats

@@ -10,7 +10,7 @@ import pytest
 from fedrig.data import mnist, prepare
 from fedrig_core.data.prepared import Prepared, Samples, data_root, open_prepared, preparing, save_prepared
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.files import load_experiment
+from fedrig_core.loading.files import load_experiment
 from fedrig_core.tasks import TASKS
 from tests.data.mirror import serving
 

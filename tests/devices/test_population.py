@@ -6,8 +6,8 @@ from pytest import approx
 from torch import nn
 
 from fedrig_core.devices.population import Population
-from fedrig_core.experiment.files import load_experiment
 from fedrig_core.learning.work import flops_per_sample
+from fedrig_core.loading.files import load_experiment
 from tests.rounds.rig import MODEL_BYTES, Rig
 
 

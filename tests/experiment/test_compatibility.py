@@ -10,10 +10,10 @@ import pytest
 from fedrig.launch.common import Request
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.compatibility import CONFLICTS, Candidate, IncompatibleError
-from fedrig_core.experiment.files import anchor_paths, load_experiment, parse_override, set_key
-from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.loading.compatibility import CONFLICTS, Candidate, IncompatibleError
+from fedrig_core.loading.files import anchor_paths, load_experiment, parse_override, set_key
+from fedrig_core.loading.resolve import resolve
 from fedrig_core.user_code.lookup import find_algorithm
 
 ROOT = Path(__file__).parents[2]

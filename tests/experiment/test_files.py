@@ -3,7 +3,7 @@
 import pytest
 
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.files import load_experiment
+from fedrig_core.loading.files import load_experiment
 from fedrig_core.resources import shipped
 from fedrig_core.userfiles import read_text
 

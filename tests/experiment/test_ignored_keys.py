@@ -9,11 +9,11 @@ import pytest
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.algorithms import ALGORITHMS
-from fedrig_core.experiment.files import load_experiment
-from fedrig_core.experiment.ignored_keys import ALWAYS_USED, RULES, ignored_keys
-from fedrig_core.experiment.resolve import resolve
-from fedrig_core.experiment.run_setup import RunSetup
 from fedrig_core.experiment.schema import Experiment, values_by_key
+from fedrig_core.loading.files import load_experiment
+from fedrig_core.loading.ignored_keys import ALWAYS_USED, RULES, ignored_keys
+from fedrig_core.loading.resolve import resolve
+from fedrig_core.loading.run_setup import RunSetup
 from fedrig_core.record.events import Evaluated, RoundEnded, TaskEnded
 from fedrig_core.resources import shipped
 from tests.runs import events_of, summary_of

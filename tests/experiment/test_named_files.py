@@ -10,9 +10,9 @@ from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.choices import PART_WORDS
-from fedrig_core.experiment.files import input_digests, load_experiment, save_experiment
-from fedrig_core.experiment.resolve import resolve
 from fedrig_core.failures import describe_failure
+from fedrig_core.loading.files import input_digests, load_experiment, save_experiment
+from fedrig_core.loading.resolve import resolve
 from tests.runs import summary_of
 
 PARTS = """from pathlib import Path

@@ -68,7 +68,7 @@ HOST = """
 import contextlib, pathlib, sys, time
 from fedrig_core.exiting import exit_process
 from fedrig_core import exiting
-from fedrig_core.user_code.frames import add_user_folder
+from fedrig_core.frames import add_user_folder
 from fedrig_server import interrupts
 
 interrupts.ABANDON_AFTER_S, interrupts.EXIT_AFTER_S, exiting.THREAD_WAIT_S = 1, 2, 0.1

@@ -10,8 +10,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.flower_app import read_app
 from fedrig_core.user_code import packages
+from fedrig_core.user_code.flower_app import read_app
 from fedrig_server.flower.apps.dependencies import install_dependencies
 from tests.flower.apps import PROJECT, write_app
 from tests.flower.quickstarts import QUICKSTARTS, write_quickstart
@@ -88,7 +88,7 @@ def install(folder, pins):
     write_app(folder, project=PROJECT.replace('"numpy"', json.dumps(pins)[1:-1]))
     code = """if True:
         import pathlib, types
-        from fedrig_core.experiment.flower_app import read_app
+        from fedrig_core.user_code.flower_app import read_app
         from fedrig_server.flower.apps.dependencies import install_dependencies
         record = types.SimpleNamespace(warn=print, inform=print)
         install_dependencies(read_app(pathlib.Path("app")), "app.toml", record)

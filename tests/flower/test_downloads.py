@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 from flwr.app import Error, Message, RecordDict
 
-from fedrig_core.experiment.flower_app import read_app
-from fedrig_core.net import app_code, flower_internals, hugging_face
+from fedrig_core.net import flower_internals, hugging_face
+from fedrig_core.user_code import app_code
+from fedrig_core.user_code.flower_app import read_app
 from fedrig_server.flower.apps.downloads import Downloader, DownloadingNodes
 from tests.flower.apps import write_app
 

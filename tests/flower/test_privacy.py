@@ -16,9 +16,10 @@ from flwr.serverapp import strategy as current
 
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
-from fedrig_core.net import app_code, flower_internals
+from fedrig_core.net import flower_internals
 from fedrig_core.record import flower_warnings
 from fedrig_core.record.events import RoundEnded, TaskEnded
+from fedrig_core.user_code import app_code
 from fedrig_server.flower.nodes import Nodes
 from fedrig_server.flower.privacy import NoiseAudit
 from tests.runs import FEDRIG, events_of, summary_of

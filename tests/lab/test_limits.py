@@ -19,12 +19,11 @@ from fedrig_core.csvfiles import table as csv_table
 from fedrig_core.data import table, table_roles
 from fedrig_core.devices import planner
 from fedrig_core.errors import InputError
-from fedrig_core.experiment import flower_app
-from fedrig_core.experiment.files import load_experiment
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.loading.files import load_experiment
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_core.traces import csv_file, csv_times, recipe
-from fedrig_core.user_code import source
+from fedrig_core.user_code import flower_app, source
 from fedrig_server.schedules.places import Places
 from tests.runs import events_of
 

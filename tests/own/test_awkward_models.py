@@ -15,8 +15,8 @@ from torch.nn import functional
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig_core import seeds
-from fedrig_core.experiment.files import load_experiment
 from fedrig_core.learning.training import Job, sample_order
+from fedrig_core.loading.files import load_experiment
 from fedrig_server import assembly, federation
 from tests.fleets.in_process import run_in_process
 from tests.runs import summary_of

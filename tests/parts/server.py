@@ -9,9 +9,9 @@ from fedrig_core.algorithms.fedavg import Reply, Update
 from fedrig_core.context import Context
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Weights
+from fedrig_core.loading.rehearsal import rehearse
 from fedrig_core.user_code.checked_algorithm import with_checks
 from fedrig_core.user_code.lookup import build_algorithm
-from fedrig_core.user_code.rehearsal import rehearse
 
 SHAPES = {"weight": torch.Size([1]), "bias": torch.Size([1])}
 POPULATION_WEIGHT = 10

@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file
 
 from fedrig_core.data.prepared import Prepared, Samples, is_prepared, save_prepared
-from fedrig_core.experiment.files import load_experiment
-from fedrig_core.experiment.resolve import resolve
+from fedrig_core.loading.files import load_experiment
+from fedrig_core.loading.resolve import resolve
 from fedrig_core.record.log import read_events
 from fedrig_core.tasks import TASKS
 from fedrig_server import assembly

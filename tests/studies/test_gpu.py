@@ -6,7 +6,7 @@ import torch
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
 from fedrig.studies.execution import execute_run
-from fedrig_core.experiment.files import load_experiment
+from fedrig_core.loading.files import load_experiment
 
 
 @pytest.mark.parametrize("is_asked", [False, True])

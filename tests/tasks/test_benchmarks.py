@@ -5,8 +5,8 @@ import pytest
 import torch
 from pytest import approx
 
-from fedrig_core.experiment.files import load_experiment
 from fedrig_core.learning.weights import Layout
+from fedrig_core.loading.files import load_experiment
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.reddit import PADDING, REDDIT, UNKNOWN, VOCABULARY
 from tests.rounds.rig import Rig

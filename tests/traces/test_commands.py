@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from fedrig.commands.trace import app
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.files import load_experiment
+from fedrig_core.loading.files import load_experiment
 from fedrig_core.traces.catalog import load_trace
 from tests.traces.sources import WRITERS
 

@@ -1,1 +1,1 @@
-"""Defines an experiment's keys, and reads, checks and saves experiments."""
+"""Defines an experiment's keys, with their types, ranges and defaults."""

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedrig_core.draws import Draws
 from fedrig_core.learning.randomness import CPU, RandomStream
 from fedrig_core.learning.traits import draws_nothing, traits_of
-from fedrig_core.user_code.draws import Draws
 
 
 class Forward:

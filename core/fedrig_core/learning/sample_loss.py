@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from fedrig_core.draws import Draws
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.randomness import GENERATOR_LOCK
-from fedrig_core.user_code.draws import Draws
 
 
 def wants_loss_rms(experiment: Experiment) -> bool:

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from fedrig_core.draws import Draws
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
-from fedrig_core.user_code.draws import Draws
 
 # One training step of the FEMNIST CNN at batch size 10, which is the step that the phones were timed on.
 REFERENCE_STEP_FLOPS = 1_020_170_240

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fedrig_core.experiment.flower_app import read_app
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.user_code.flower_app import read_app
 
 _IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))", re.MULTILINE | re.ASCII)
 _IN_THE_ENVIRONMENT = ("fedrig", "fedrig_core", "torch", "numpy", "flwr", "grpcio")

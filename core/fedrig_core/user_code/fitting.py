@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from fedrig_core.data.federated import has_labels
 from fedrig_core.data.prepared import data_root, open_prepared
+from fedrig_core.draws import Draws
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.traits import with_traits
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
-from fedrig_core.user_code.draws import Draws
 from fedrig_core.user_code.loss_adapters import PROBE_SAMPLES, compares_pairs, fit_objective
 from fedrig_core.user_code.task import Task
 from fedrig_core.user_code.trial import Findings, Trial

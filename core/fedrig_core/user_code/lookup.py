@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from fedrig_core import seeds
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
+from fedrig_core.draws import Draws
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
@@ -15,7 +16,6 @@ from fedrig_core.experiment.table import TableSettings
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.user_code.data_manifest import NOTE_NAME, DataManifest, copy_files
-from fedrig_core.user_code.draws import Draws
 from fedrig_core.user_code.python_task import python_task
 from fedrig_core.user_code.source import load_source
 from fedrig_core.user_code.table_task import table_task

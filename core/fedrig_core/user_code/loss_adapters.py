@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from fedrig_core.draws import Draws
 from fedrig_core.learning.loss_total import in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
-from fedrig_core.user_code.draws import Draws
 from fedrig_core.user_code.task import Task
 
 PROBE_SAMPLES = 7

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from fedrig_core.data.prepared import data_root
+from fedrig_core.draws import Draws
 from fedrig_core.errors import InputError
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.user_code.data_manifest import DataManifest, digests, store_data
-from fedrig_core.user_code.draws import Draws
 from fedrig_core.user_code.fitting import fit_task
 from fedrig_core.user_code.initial_weights import convert_weights, load_weights
 from fedrig_core.user_code.samples import gather

@@ -14,11 +14,11 @@ from typing import Any
 
 import safetensors.torch
 
+from fedrig_core import frames
 from fedrig_core.data.prepared import data_root
+from fedrig_core.draws import Draws
 from fedrig_core.errors import FedrigError, InputError, suggest
 from fedrig_core.failures import summarise
-from fedrig_core.user_code import frames
-from fedrig_core.user_code.draws import Draws
 from fedrig_core.user_code.packages import provide
 from fedrig_core.userfiles import parse_toml, read_text
 

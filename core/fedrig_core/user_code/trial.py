@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from fedrig_core.draws import Draws
 from fedrig_core.learning.convolution import SpectralConvolutions, has_large_kernels
 from fedrig_core.learning.forward import backward_graph, lone_sample, with_batch_axis
 from fedrig_core.learning.model_state import SavedModelState
@@ -17,7 +18,6 @@ from fedrig_core.learning.randomness import global_generator_states
 from fedrig_core.learning.traits import Traits, is_made_of_plain_layers
 from fedrig_core.learning.weights import Layout, Weights, checksum, saved_tensors
 from fedrig_core.user_code.batch_mixing import treats_samples_apart
-from fedrig_core.user_code.draws import Draws
 
 _NUDGE = 1e-3  # of each weight, in place of a step whose size would depend on the gradient's
 _MOST_NAMED = 3

@@ -13,8 +13,8 @@ from fedrig_core.boards.manifest import Form, Manifest
 from fedrig_core.data.prepared import Prepared, Samples, data_root, save_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.choices import names_a_file
-from fedrig_core.experiment.files import without_folders
 from fedrig_core.experiment.schema import Experiment, PopulationSettings
+from fedrig_core.loading.files import without_folders
 from fedrig_core.user_code.data_manifest import copy_files
 from fedrig_core.user_code.lookup import copy_code, find_task, kept_data, path_of
 

@@ -7,10 +7,10 @@ from fedrig.deadline.search import Search
 from fedrig.deadline.trials import LONGEST_S, Trial, Trials, allows_partial_work
 from fedrig.terminal import ESTIMATED_STEP_TIMES, duration
 from fedrig_core.errors import ExperimentError, InputError
-from fedrig_core.experiment.compatibility import Candidate
-from fedrig_core.experiment.files import load_experiment, parse_override
-from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.loading.compatibility import Candidate
+from fedrig_core.loading.files import load_experiment, parse_override
+from fedrig_core.loading.resolve import resolve
 from fedrig_core.selection.lookup import missing_loss_warnings
 
 PLOTTED = (0.5, 0.75, 0.9, 1.1, 1.25, 1.5, 2.0)  # times the critical deadline

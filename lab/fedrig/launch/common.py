@@ -10,11 +10,11 @@ from fedrig.launch import repetition, resumption
 from fedrig.terminal import Terminal
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import ExperimentError, InputError
-from fedrig_core.experiment.compatibility import Candidate, IncompatibleError
-from fedrig_core.experiment.files import load_experiment
-from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import explained
+from fedrig_core.loading.compatibility import Candidate, IncompatibleError
+from fedrig_core.loading.files import load_experiment
+from fedrig_core.loading.resolve import resolve
 from fedrig_server.assembly import assemble, check_fits
 from fedrig_server.claiming import check_unused, claim_folder
 from fedrig_server.federation import Federation

@@ -20,7 +20,7 @@ from fedrig.launch.repetition import warn_of_changes
 from fedrig.terminal import Terminal, plain_console, printable
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError, InputError
-from fedrig_core.experiment.files import FILE_NAME, save_experiment
+from fedrig_core.loading.files import FILE_NAME, save_experiment
 from fedrig_core.record import log
 from fedrig_core.record.summary import Summary
 from fedrig_server import resuming

@@ -6,7 +6,7 @@ from fedrig.launch.resumption import has_begun
 from fedrig.terminal import Terminal
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.files import FILE_NAME, locate
+from fedrig_core.loading.files import FILE_NAME, locate
 from fedrig_core.record.environment import changes_between
 from fedrig_core.record.events import Event, RunCreated
 from fedrig_core.record.log import EventReader, Listener

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.files import FILE_NAME, input_digests, load_experiment, save_experiment
-from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.loading.files import FILE_NAME, input_digests, load_experiment, save_experiment
+from fedrig_core.loading.resolve import resolve
 from fedrig_core.record import log, summary
 from fedrig_core.record.events import RoundEnded, RunCreated, RunStarted
 from fedrig_core.user_code.lookup import build_algorithm

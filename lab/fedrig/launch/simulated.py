@@ -10,7 +10,7 @@ from fedrig.launch.repetition import repeated_run, warn_of_changes
 from fedrig.launch.resumption import beginning
 from fedrig.terminal import Terminal
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.files import FILE_NAME, load_experiment
+from fedrig_core.loading.files import FILE_NAME, load_experiment
 from fedrig_core.record.log import read_events
 from fedrig_server.dashboard.serving import Dashboard
 from fedrig_server.fleets.simulated import check_simulable

@@ -17,11 +17,11 @@ from fedrig.studies.settings import Settings
 from fedrig_core import seeds
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.choices import names_a_file
-from fedrig_core.experiment.compatibility import Platform
-from fedrig_core.experiment.files import load_values, parse_override, without_folders
-from fedrig_core.experiment.resolve import resolve
-from fedrig_core.experiment.run_setup import RunSetup
 from fedrig_core.experiment.schema import Experiment, values_by_key
+from fedrig_core.loading.compatibility import Platform
+from fedrig_core.loading.files import load_values, parse_override, without_folders
+from fedrig_core.loading.resolve import resolve
+from fedrig_core.loading.run_setup import RunSetup
 from fedrig_core.userfiles import expand_home, validate
 
 MOST_TRIALS = 200_000

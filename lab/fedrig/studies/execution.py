@@ -17,8 +17,8 @@ from fedrig.studies.inputs import Inputs
 from fedrig.studies.records import Result
 from fedrig.studies.tally import Tally
 from fedrig_core.errors import FedrigError, InputError
-from fedrig_core.experiment.files import FILE_NAME, load_experiment
 from fedrig_core.failures import explained
+from fedrig_core.loading.files import FILE_NAME, load_experiment
 from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 from fedrig_server import checkpoint

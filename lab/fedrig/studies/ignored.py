@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from fedrig.studies.settings import Settings
-from fedrig_core.experiment.ignored_keys import ignored_keys, why_ignored
-from fedrig_core.experiment.run_setup import RunSetup
+from fedrig_core.loading.ignored_keys import ignored_keys, why_ignored
+from fedrig_core.loading.run_setup import RunSetup
 
 
 class IgnoredInStudy:

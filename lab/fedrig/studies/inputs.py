@@ -9,10 +9,10 @@ from typing import Any
 from fedrig.data import prepare
 from fedrig_core.data.prepared import open_prepared
 from fedrig_core.experiment.choices import FILE_KEYS, value_of
-from fedrig_core.experiment.compatibility import Candidate
-from fedrig_core.experiment.files import input_digests, save_experiment, without_folders
-from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.loading.compatibility import Candidate
+from fedrig_core.loading.files import input_digests, save_experiment, without_folders
+from fedrig_core.loading.resolve import resolve
 from fedrig_core.user_code.data_manifest import digests
 from fedrig_core.user_code.lookup import find_algorithm
 

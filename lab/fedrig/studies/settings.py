@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.files import anchor_paths, set_key
-from fedrig_core.experiment.resolve import resolve
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.loading.files import anchor_paths, set_key
+from fedrig_core.loading.resolve import resolve
 
 Settings = dict[str, Any]
 _OPTIONS = ("algorithm.options", "flower.config", "flower.options", "flower.slowdown")  # named by the user

@@ -23,8 +23,9 @@ from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update, model_of
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Weights
-from fedrig_core.net import app_code, flower_internals
+from fedrig_core.net import flower_internals
 from fedrig_core.record import flower_warnings
+from fedrig_core.user_code import app_code
 from fedrig_server.flower.nodes import Nodes
 from fedrig_server.flower.privacy import NoiseAudit, privacy_wrapper
 

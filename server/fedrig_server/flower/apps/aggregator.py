@@ -17,8 +17,9 @@ from fedrig_core.context import Context
 from fedrig_core.devices.task import Origin, Payload, Task
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.learning.evaluation import Scores
-from fedrig_core.net import app_code, wire
+from fedrig_core.net import wire
 from fedrig_core.net.flower_internals import TooFewNodesError, sampler_that_never_waits
+from fedrig_core.user_code import app_code
 from fedrig_server.engine.interfaces import Aggregator
 from fedrig_server.flower.apps.federation import AppFederation
 from fedrig_server.flower.apps.scores import Scorer, numbers

@@ -5,8 +5,8 @@ import importlib.metadata
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from fedrig_core.experiment.flower_app import BUILT_FOR_ONE_TORCH, FlowerApp, unpinned
 from fedrig_core.user_code import packages
+from fedrig_core.user_code.flower_app import BUILT_FOR_ONE_TORCH, FlowerApp, unpinned
 from fedrig_server.run_folder import RunRecord
 
 

@@ -11,8 +11,9 @@ from flwr.serverapp import Grid
 
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.flower import Scalar
-from fedrig_core.experiment.flower_app import FlowerApp
-from fedrig_core.net import app_code, flower_internals, hugging_face
+from fedrig_core.net import flower_internals, hugging_face
+from fedrig_core.user_code import app_code
+from fedrig_core.user_code.flower_app import FlowerApp
 from fedrig_server.flower.nodes import Nodes
 
 

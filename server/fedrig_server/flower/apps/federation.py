@@ -15,11 +15,11 @@ from fedrig_core.devices.profiles import Normal, load_profiles
 from fedrig_core.devices.step_time import REFERENCE_ROW, StepTimes
 from fedrig_core.devices.task import Payload
 from fedrig_core.errors import ExperimentError, suggest
-from fedrig_core.experiment.flower_app import app_files
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Layout, Weights
 from fedrig_core.selection.lookup import build_selector
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.flower_app import app_files
 from fedrig_server.federation import Federation
 from fedrig_server.flower.stock import check_strategy
 

@@ -9,8 +9,8 @@ from typing import Any
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.devices.profiles import Profiles, default_links, load_profiles
 from fedrig_core.experiment.choices import names_a_file
-from fedrig_core.experiment.compatibility import Platform
 from fedrig_core.experiment.schema import Experiment, changed_values
+from fedrig_core.loading.compatibility import Platform
 from fedrig_core.user_code.lookup import find_algorithm, kept_data, path_of
 from fedrig_core.user_code.source import MAX_SOURCE_BYTES, load_source
 from fedrig_core.userfiles import read_text

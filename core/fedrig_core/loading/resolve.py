@@ -6,11 +6,11 @@ from fedrig_core.boards.places import newcomers
 from fedrig_core.data.prepared import data_root, open_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
 from fedrig_core.experiment.choices import PART_WORDS, names_a_file, value_of
-from fedrig_core.experiment.compatibility import Candidate
-from fedrig_core.experiment.flower_app import resolve_app
 from fedrig_core.experiment.schema import Data, Experiment
+from fedrig_core.loading.compatibility import Candidate
 from fedrig_core.selection.lookup import build_selector
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.user_code.flower_app import resolve_app
 from fedrig_core.user_code.lookup import find_algorithm, find_task, forget_files
 from fedrig_core.userfiles import validate
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from fedrig_core.errors import InputError
 from fedrig_core.failures import summarise
-from fedrig_core.user_code.frames import add_user_folder
+from fedrig_core.frames import add_user_folder
 
 T = TypeVar("T")
 

@@ -14,11 +14,11 @@ import tomli_w
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError, suggest
 from fedrig_core.experiment.choices import PART_KEYS, replace_paths
-from fedrig_core.experiment.compatibility import Candidate
-from fedrig_core.experiment.flower_app import copy_app
 from fedrig_core.experiment.schema import Experiment, UncheckedExperiment
+from fedrig_core.loading.compatibility import Candidate
 from fedrig_core.resources import shipped
 from fedrig_core.user_code.data_manifest import digests
+from fedrig_core.user_code.flower_app import copy_app
 from fedrig_core.user_code.lookup import copy_code, copy_task, path_of
 from fedrig_core.userfiles import MAX_TOML_DEPTH, expand_home, parse_toml, read_toml, validate
 

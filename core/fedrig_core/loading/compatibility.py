@@ -12,8 +12,8 @@ from typing import Literal
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.choices import names_a_file
-from fedrig_core.experiment.flower_app import PROJECT_FILE
 from fedrig_core.experiment.schema import Experiment, changed_values
+from fedrig_core.user_code.flower_app import PROJECT_FILE
 
 # "network" means fedrig's own workers. On a SuperLink, nodes train and the times are computed.
 Platform = Literal["simulator", "superlink", "network"]

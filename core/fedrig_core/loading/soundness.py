@@ -3,8 +3,8 @@
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg
 from fedrig_core.compression.replies import Compressor
 from fedrig_core.errors import ExperimentError
-from fedrig_core.experiment.compatibility import Candidate
 from fedrig_core.learning.weights import Weights
+from fedrig_core.loading.compatibility import Candidate
 from fedrig_core.user_code.lookup import find_algorithm
 
 

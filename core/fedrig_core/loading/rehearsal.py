@@ -13,13 +13,13 @@ from fedrig_core.aggregation.screening import Fault
 from fedrig_core.aggregation.staleness import Staleness
 from fedrig_core.algorithms.fedavg import Broadcast, Reply
 from fedrig_core.compression.replies import Compressor, compressor_for
-from fedrig_core.compression.soundness import check_has_base
 from fedrig_core.context import Context
 from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trained
 from fedrig_core.learning.weights import Weights
+from fedrig_core.loading.soundness import check_has_base
 from fedrig_core.user_code.checked_algorithm import CheckedAlgorithm
 from fedrig_core.user_code.hook_values import ReadOnce
 from fedrig_core.user_code.hook_variables import SERVER_MEMBERS

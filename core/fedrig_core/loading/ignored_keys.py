@@ -13,8 +13,8 @@ from typing import Any
 
 from fedrig_core.algorithms.robust import ROBUST_COMBINERS
 from fedrig_core.devices.corruption import Corruption
-from fedrig_core.experiment.files import load_experiment
-from fedrig_core.experiment.run_setup import RunSetup
+from fedrig_core.loading.files import load_experiment
+from fedrig_core.loading.run_setup import RunSetup
 from fedrig_core.resources import shipped
 from fedrig_core.user_code.lookup import kept_data
 
