@@ -59,6 +59,14 @@ def assert_agrees_with_simulator(folder, replay_folder):
     assert summary_of(folder)["rounds_failed"] == 0
 
 
+def assert_a_free_simulation_agrees(folder, other):
+    assert run_simulated(Request(str(folder / "experiment.toml"), out=other), port=None) == 0
+    found = compare_runs(folder, other)
+    assert found["same_updates_accepted"] and found["outcome_agreement"] == 1
+    assert found["matched_tasks"] == max(found["tasks"])
+    assert found["largest_weight_difference"] < 1e-6
+
+
 def assert_devices_moved(folder):
     workers_of = {}
     for task in events_of(folder, TaskEnded):

@@ -4,7 +4,8 @@ import zipfile
 
 import pytest
 
-from tests.runs import assert_agrees_with_simulator, summary_of
+from fedrig_core.record.events import RoundEnded
+from tests.runs import assert_a_free_simulation_agrees, assert_agrees_with_simulator, events_of, summary_of
 
 pytestmark = pytest.mark.docker
 
@@ -42,6 +43,12 @@ def test_an_example_gives_the_simulators_model(rig, tmp_path, example, settings)
     folder, _ = rig.serve(f"examples/{example}/experiment.toml", "rounds=2", "fleet.speed=20", *settings)
     assert summary_of(folder)["enforcement"]["link"] == "tc"
     assert_agrees_with_simulator(folder, tmp_path / "sim")
+
+
+def test_the_example_parts_choose_and_learn_as_in_the_simulator(rig, tmp_path):
+    folder, _ = rig.serve("examples/own_parts/experiment.toml", "rounds=6")
+    assert max(each.diagnostics.get("mean_staleness", 0) for each in events_of(folder, RoundEnded)) > 0
+    assert_a_free_simulation_agrees(folder, tmp_path / "sim")
 
 
 def test_one_file_with_a_csv_and_a_package_that_the_image_lacks(rig):

@@ -5,16 +5,20 @@ import signal
 import pytest
 from pytest import approx
 
-from fedrig.compare import compare_runs
 from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
-from fedrig.launch.simulated import run_simulated
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.fleets.enforcement import Site
 from fedrig_server.run import run_networked
 from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
-from tests.runs import SMALL, assert_agrees_with_simulator, events_of, summary_of
+from tests.runs import (
+    SMALL,
+    assert_a_free_simulation_agrees,
+    assert_agrees_with_simulator,
+    events_of,
+    summary_of,
+)
 from tests.superlink.test_any_grid import Federation
 
 # Three steps: a task takes about 9 s on the quick device, and 30 s on the slow one.
@@ -42,14 +46,6 @@ def source(tmp_path):
     (tmp_path / "profiles.toml").write_text(PROFILES)
     (tmp_path / "pair.toml").write_text(EXPERIMENT)
     return tmp_path / "pair.toml"
-
-
-def assert_a_free_simulation_agrees(folder, other):
-    assert run_simulated(Request(str(folder / "experiment.toml"), out=other), port=None) == 0
-    found = compare_runs(folder, other)
-    assert found["same_updates_accepted"] and found["outcome_agreement"] == 1
-    assert found["matched_tasks"] == max(found["tasks"])
-    assert found["largest_weight_difference"] < 1e-6
 
 
 @both_fleets

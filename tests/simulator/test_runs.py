@@ -9,6 +9,7 @@ from torch import nn
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.learning.training import Trainer
 from fedrig_server import tensor_store
+from fedrig_server.engine.aggregator import ModelAggregator
 from fedrig_server.simulator import cohort, processor
 from tests.simulator.runs import DEVICES, run
 
@@ -65,13 +66,15 @@ def test_stacks_and_single_devices_and_the_disk_give_one_model(tmp_path, algorit
     assert "one by one" in single.events("notice")[0].text
     torch.testing.assert_close(stacked.parameters, single.parameters, rtol=0, atol=1e-5)
 
-    files = []
+    files, aggregate = [], ModelAggregator.aggregate
+
+    def count_files(*arguments):
+        files.append(len([*tmp_path.glob("*/work/*/*")]))
+        return aggregate(*arguments)
+
+    monkeypatch.setattr(ModelAggregator, "aggregate", count_files)
     monkeypatch.setattr(tensor_store, "MEMORY_BYTES", 4000)
-    spilled = run(
-        tmp_path,
-        *settings,
-        listeners=[lambda folder: lambda _: files.append(len([*folder.glob("work/*/*")]))],
-    )
+    spilled = run(tmp_path, *settings)
     assert spilled.summary["model_sha256"] == stacked.summary["model_sha256"]
     assert 0 < max(files) <= 3 * DEVICES  # a state, a pending state and an update each
 
