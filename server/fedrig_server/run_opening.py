@@ -13,7 +13,7 @@ from fedrig_core.record.environment import changes_since, describe_environment
 from fedrig_core.selection.lookup import missing_loss_warnings
 from fedrig_core.tasks.benchmark import Benchmark
 from fedrig_core.user_code.data_manifest import DataManifest
-from fedrig_core.user_code.lookup import kept_data
+from fedrig_core.user_code.lookup import data_manifest_of
 from fedrig_core.userfiles import read_toml
 from fedrig_server.federation import Federation
 
@@ -73,7 +73,7 @@ def _own_samples(federation: Federation) -> DataManifest | None:
     experiment = federation.experiment
     if not experiment.has_own_task or experiment.has_flower_app:
         return None
-    return None if (manifest := kept_data(experiment)).feature_names else manifest
+    return None if (manifest := data_manifest_of(experiment)).feature_names else manifest
 
 
 def resumption_events(created: events.RunCreated, after_round: int) -> list[events.Event]:

@@ -20,7 +20,7 @@ from fedrig_core.errors import InputError
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.user_code.data_manifest import digests
-from fedrig_core.user_code.lookup import kept_data, path_of
+from fedrig_core.user_code.lookup import data_manifest_of, path_of
 from fedrig_core.user_code.source import load_source
 from fedrig_core.userfiles import Format, Table
 
@@ -73,9 +73,9 @@ def terms_of(experiment: Experiment, name: str, device: int, samples: Samples | 
     terms = {"board": name, "task": Path(experiment.task).name, "seed": str(experiment.seed)}
     terms |= {"partition": experiment.data.partition, "device": str(device)}
     if experiment.has_own_task:
-        kept = kept_data(experiment)
-        terms |= {"task's files": _digest(json.dumps(kept.file_sha256, sort_keys=True).encode())}
-        terms |= {"task's data": kept.folder_name}
+        data = data_manifest_of(experiment)
+        terms |= {"task's files": _digest(json.dumps(data.file_sha256, sort_keys=True).encode())}
+        terms |= {"task's data": data.folder_name}
     if samples is not None:
         terms["share of the samples"] = _digest(samples.x.tobytes(), samples.y.tobytes())
     if names_a_file(experiment.algorithm.name):

@@ -16,7 +16,7 @@ from fedrig_core.devices.corruption import Corruption
 from fedrig_core.loading.files import load_experiment
 from fedrig_core.loading.run_setup import RunSetup
 from fedrig_core.resources import shipped
-from fedrig_core.user_code.lookup import kept_data
+from fedrig_core.user_code.lookup import data_manifest_of
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ def _has_no_straggler(run: RunSetup) -> bool:
 
 
 _UNWEIGHTED_STRATEGIES = ("fedmedian", "fedtrimmedavg", "krum", "bulyan", "qfedavg")
+_MARKS_TEST_ROWS = re.compile(r" marks [\d,]+ rows for testing")
 _DEADLINES = _keys("round", "deadline_s", "deadline_schedule")
 _MINIMA = _keys("round", "min_select", "adapt_min_select")
 _CORRUPTION = _keys("corruption", "share", "kind", "scale")
@@ -149,9 +150,7 @@ RULES = (
         ("table.test_share",),
         lambda run: (
             not run.experiment.fleet.boards  # whose own tables may lack that column
-            and any(
-                re.search(r" marks [\d,]+ rows for testing", note) for note in kept_data(run.experiment).notes
-            )
+            and any(map(_MARKS_TEST_ROWS.search, data_manifest_of(run.experiment).notes))
         ),
         "a column of the table marks the test rows",
     ),

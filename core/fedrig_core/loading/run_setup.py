@@ -11,7 +11,7 @@ from fedrig_core.devices.profiles import Profiles, default_links, load_profiles
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment, changed_values
 from fedrig_core.loading.compatibility import Platform
-from fedrig_core.user_code.lookup import find_algorithm, kept_data, path_of
+from fedrig_core.user_code.lookup import data_manifest_of, find_algorithm, path_of
 from fedrig_core.user_code.source import MAX_SOURCE_BYTES, load_source
 from fedrig_core.userfiles import read_text
 
@@ -61,7 +61,7 @@ class RunSetup:
     @property
     def is_table(self) -> bool:
         is_file = self.experiment.has_own_task and not self.experiment.has_flower_app
-        return is_file and bool(kept_data(self.experiment).feature_names)
+        return is_file and bool(data_manifest_of(self.experiment).feature_names)
 
     @property
     def is_uniform_without_stragglers(self) -> bool:

@@ -83,14 +83,14 @@ def forget_files() -> None:
     _own_task.cache_clear()
 
 
-def kept_data(experiment: Experiment) -> DataManifest:
+def data_manifest_of(experiment: Experiment) -> DataManifest:
     return _own_task(experiment.task, experiment.table.model_dump_json())[1]
 
 
 def copy_task(experiment: Experiment, target: Path) -> str:
     """Copies the files of the user's task, and returns what names it inside `target`."""
     path = path_of(experiment.task)
-    kept_data(experiment).copy(path.parent, target)
+    data_manifest_of(experiment).copy(path.parent, target)
     return Path(experiment.task).name
 
 
@@ -109,13 +109,13 @@ def path_of(name: str) -> Path:
 def _own_task(name: str, table_json: str) -> tuple[LearningTask, DataManifest]:
     path = path_of(name)
     if spec := _IN_PYTHON.fullmatch(name):
-        task, kept = python_task(path, spec[2] or "")
+        task, data = python_task(path, spec[2] or "")
     elif path.suffix.lower() in _TABLE_SUFFIXES:
-        task, kept = table_task(path, TableSettings.model_validate_json(table_json))
+        task, data = table_task(path, TableSettings.model_validate_json(table_json))
     else:
         raise ExperimentError(
             f"task = '{name}' should be a Python file, a CSV table or a Flower app's folder."
         )
-    if (note := path.with_name(NOTE_NAME)).is_file() and kept.folder_name.encode() not in note.read_bytes():
+    if (note := path.with_name(NOTE_NAME)).is_file() and data.folder_name.encode() not in note.read_bytes():
         task = replace(task, notes=(*task.notes, "The data is not that of the run whose files these are."))
-    return task, kept
+    return task, data

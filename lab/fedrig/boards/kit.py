@@ -16,7 +16,7 @@ from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment, PopulationSettings
 from fedrig_core.loading.files import without_folders
 from fedrig_core.user_code.data_manifest import copy_files
-from fedrig_core.user_code.lookup import copy_code, find_task, kept_data, path_of
+from fedrig_core.user_code.lookup import copy_code, data_manifest_of, find_task, path_of
 
 
 def pack_kits(
@@ -68,7 +68,7 @@ def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None =
     (folder / manifest.FROZEN_FILE).write_bytes(safetensors.torch.save(frozen))
     if names_a_file(experiment.algorithm.name):
         copy_code(experiment.algorithm.name, folder / manifest.ALGORITHM_FOLDER)
-    kept = kept_data(experiment) if experiment.has_own_task else None
+    kept = data_manifest_of(experiment) if experiment.has_own_task else None
     inputs, targets = (Form(dtype=str(each.dtype), shape=each.shape[1:]) for each in (samples.x, samples.y))
     description = Manifest(
         name=name,
@@ -104,7 +104,7 @@ def _portable(experiment: Experiment) -> Experiment:
 
 
 def _copy_code(experiment: Experiment, name: str, folder: Path) -> list[str]:
-    source, files = path_of(experiment.task).parent, kept_data(experiment).file_sha256
+    source, files = path_of(experiment.task).parent, data_manifest_of(experiment).file_sha256
     copy_files(source, [source / file for file in files], folder / manifest.TASK_FOLDER)
     return [
         f"{name} gets all of {file}, which the task reads outside data(). If it holds other devices' "

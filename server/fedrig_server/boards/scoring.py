@@ -11,7 +11,7 @@ from fedrig_core.learning.evaluation import Scores
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net import records
 from fedrig_core.net.wire import MalformedMessageError
-from fedrig_core.user_code.lookup import kept_data
+from fedrig_core.user_code.lookup import data_manifest_of
 from fedrig_server.boards.roster import OFF_THE_CLOCK, Roster
 from fedrig_server.boards.scores import Part, join, one_device
 from fedrig_server.federation import Federation
@@ -32,7 +32,7 @@ class Scorer:
         self._grid = grid
         self._roster = roster
         self._warn_once = cache(warn)
-        self._powers = _TABLE_POWERS if kept_data(federation.experiment).feature_names else {}
+        self._powers = _TABLE_POWERS if data_manifest_of(federation.experiment).feature_names else {}
 
     def __call__(self, model: Weights) -> Scores:
         """Scores the model. Device time stands still meanwhile, so no trace or link limit applies."""
