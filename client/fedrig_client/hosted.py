@@ -21,6 +21,7 @@ from fedrig_client.memory import release_freed_memory
 from fedrig_client.pacing import Pacer
 from fedrig_client.runner import LocalRunner, Work
 from fedrig_client.state_store import StateStore
+from fedrig_core.draws import seeded
 from fedrig_core.errors import FedrigError
 from fedrig_core.net import flower_internals, wire
 from fedrig_core.net.rig_pb2 import Welcome
@@ -87,7 +88,7 @@ def _compute(pipe: Connection, runner: LocalRunner, work: Work) -> None:
         called_s = _cpu_s()
         return runner.answer(message), _cpu_s() - called_s
 
-    with app_code.seeded(pace.seed):
+    with seeded(pace.seed):
         reply, app_cpu_s = pacer.run(answer)
     envelope, values = wire.pack(reply)
     times_s = app_cpu_s, _cpu_s() - cpu_s, pacer.account().paced_s

@@ -16,10 +16,10 @@ from flwr.serverapp import strategy as current
 
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
+from fedrig_core.draws import seeded
 from fedrig_core.net import flower_internals
 from fedrig_core.record import flower_warnings
 from fedrig_core.record.events import RoundEnded, TaskEnded
-from fedrig_core.user_code import app_code
 from fedrig_server.flower.nodes import Nodes
 from fedrig_server.flower.privacy import NoiseAudit
 from tests.runs import FEDRIG, events_of, summary_of
@@ -150,7 +150,7 @@ def test_every_wrapper_of_flowers_is_audited(module, name):
     strategy = getattr(module, name)(module.FedAvg(), noise_multiplier=1.5, num_sampled_clients=40, **norm)
     audit = NoiseAudit(strategy, warnings.append)
     clipped_to = audit.clipping_norm
-    with app_code.seeded(0), flower_internals.zero_updates_clippable():
+    with seeded(0), flower_internals.zero_updates_clippable():
         noise = aggregate_zeros(strategy, weights).std()
     measured = noise / clipped_to / (0.25 if name.startswith("DP") else 0.6)
     if is_adaptive:  # the count of clipped updates has noise of 40 / 20, and moves by a half

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedrig_core.draws import Draws
+from fedrig_core.draws import seeded
 from fedrig_core.learning.randomness import CPU, RandomStream
 from fedrig_core.learning.traits import draws_nothing, traits_of
 
@@ -58,7 +58,7 @@ def backward_graph(value: Tensor) -> set[Any]:
 
 def seeded_throughout(module: nn.Module, bits: int) -> AbstractContextManager[object]:
     """Seeds the global generators for a model that is not plain. No other thread may be running one."""
-    return nullcontext() if traits_of(module).is_plain else Draws(bits).drawing()
+    return nullcontext() if traits_of(module).is_plain else seeded(bits)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fedrig_core.draws import Draws
+from fedrig_core.draws import Draws, seeded
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.objective import Objective
@@ -77,7 +77,7 @@ def sample_loss_fault(objective: Objective) -> str | None:
     if objective.probe is None:
         return None
     try:
-        with GENERATOR_LOCK, Draws(0).drawing():
+        with GENERATOR_LOCK, seeded(0):
             whole = float(objective.loss(*(each.clone() for each in objective.probe)))
         measured = sample_losses(objective, *objective.probe, Draws(0)).tolist()
     except Exception as error:  # the user's code

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fedrig_core.draws import Draws
+from fedrig_core.draws import seeded
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
 
@@ -28,7 +28,7 @@ def flops_per_sample(
     module.train()
     # oneDNN's fused LSTM is invisible to the counter.
     unfused = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
-    with Draws(0).drawing(), uncompiled(), unfused, _Counter() as counter:
+    with seeded(0), uncompiled(), unfused, _Counter() as counter:
         module(inputs).sum().backward()
     module.zero_grad()
     layout.write(module, weights)

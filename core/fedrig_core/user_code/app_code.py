@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import random
 import re
 import sys
 import traceback
@@ -11,8 +10,6 @@ from contextlib import chdir, contextmanager
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
-
-import numpy as np
 
 from fedrig_core.errors import InputError
 from fedrig_core.failures import summarise
@@ -73,24 +70,6 @@ def describe(folder: Path, error: BaseException) -> str:
 def names_a_line(description: str) -> bool:
     """Returns whether `describe` found a line of the app. It finds none if a function is missing."""
     return bool(re.search(r", line \d+\)$", description))
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the global generators inside the block, since Flower's strategies and most apps use them."""
-    torch = sys.modules.get("torch")
-    before = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch:
-        torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
-        if torch:
-            torch.set_rng_state(before[2])
 
 
 def _lies_in(module: object, folder: Path) -> bool:

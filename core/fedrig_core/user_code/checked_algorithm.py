@@ -16,12 +16,12 @@ from torch import Tensor
 
 from fedrig_core import seeds
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, Update
+from fedrig_core.draws import seeded
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.learning.randomness import GENERATOR_LOCK
 from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
-from fedrig_core.user_code.app_code import seeded
 from fedrig_core.user_code.hook_memory import HookMemory
 from fedrig_core.user_code.hook_values import (
     HookValues,

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fedrig_core.data.federated import has_labels
 from fedrig_core.data.prepared import data_root, open_prepared
-from fedrig_core.draws import Draws
+from fedrig_core.draws import seeded
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.traits import with_traits
@@ -66,7 +66,7 @@ def _fit_model(
     """Returns a function that builds the model with its traits attached."""
 
     def build_alike() -> nn.Module:
-        with Draws(0).drawing():
+        with seeded(0):
             return _materialised(build, inputs)
 
     trial = Trial(module := build_alike(), inputs, targets)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from fedrig_core import seeds
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
-from fedrig_core.draws import Draws
+from fedrig_core.draws import seeded
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
@@ -72,8 +72,8 @@ def build_algorithm(experiment: Experiment) -> Algorithm:
     if not names_a_file(experiment.algorithm.name):
         return kind(experiment)
     # The server and every worker construct it, and have to draw the same.
-    draws = Draws(seeds.draw_bits(experiment.seed, "own algorithm's constructor"))
-    with load_source(path_of(experiment.algorithm.name)).running(), draws.drawing():
+    bits = seeds.draw_bits(experiment.seed, "own algorithm's constructor")
+    with load_source(path_of(experiment.algorithm.name)).running(), seeded(bits):
         return kind(experiment)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from fedrig_core.draws import Draws
+from fedrig_core.draws import seeded
 from fedrig_core.learning.loss_total import in_full_precision
 from fedrig_core.learning.objective import Objective, top_class_is_right
 from fedrig_core.user_code.task import Task
@@ -66,7 +66,7 @@ def compares_pairs(loss: Function, outputs: Tensor, targets: Tensor) -> bool:
     for times in (1, 2):
         rows = torch.arange(len(targets)).repeat(times)
         try:
-            with torch.no_grad(), Draws(0).drawing(), _LargestResult() as result:
+            with torch.no_grad(), seeded(0), _LargestResult() as result:
                 loss(outputs[rows % len(outputs)], targets[rows])
         except Exception:  # these outputs do not fit these targets, as sequences of other lengths would not
             return False

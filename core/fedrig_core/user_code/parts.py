@@ -7,11 +7,11 @@ from typing import Generic, NoReturn, TypeVar
 
 from fedrig_core import seeds
 from fedrig_core.context import Context
+from fedrig_core.draws import seeded
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.failures import summarise
 from fedrig_core.frames import failing_line
 from fedrig_core.learning.randomness import GENERATOR_LOCK
-from fedrig_core.user_code.app_code import seeded
 from fedrig_core.user_code.hook_memory import HookMemory
 from fedrig_core.user_code.lookup import find_class, path_of
 from fedrig_core.user_code.source import load_source

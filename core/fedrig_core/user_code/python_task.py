@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fedrig_core.data.prepared import data_root
-from fedrig_core.draws import Draws
+from fedrig_core.draws import seeded
 from fedrig_core.errors import InputError
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.user_code.data_manifest import DataManifest, digests, store_data
@@ -59,7 +59,7 @@ def model_builder(source: Source, task: Task, weights: Path | None) -> Callable[
 
     def build() -> nn.Module:
         # The experiment has seeded PyTorch alone.
-        with source.running(), Draws(int(torch.randint(2**62, ()))).drawing():
+        with source.running(), seeded(int(torch.randint(2**62, ()))):
             module = task.model()
             if not isinstance(module, nn.Module):
                 raise ValueError(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from fedrig_core.draws import Draws
+from fedrig_core.draws import seeded
 from fedrig_core.learning.convolution import SpectralConvolutions, has_large_kernels
 from fedrig_core.learning.forward import backward_graph, lone_sample, with_batch_axis
 from fedrig_core.learning.model_state import SavedModelState
@@ -65,7 +65,7 @@ class Trial:
     def attempt(self) -> Iterator[None]:
         """Seeds the global generators, and afterwards undoes what the block did to the module."""
         try:
-            with Draws(0).drawing():
+            with seeded(0):
                 yield
         finally:
             self._module.zero_grad()
@@ -169,11 +169,11 @@ class Trial:
         """Returns the loss of detached outputs, and whether a forward pass on other samples changes it."""
         with self.attempt():
             outputs = self._outputs().detach().clone()
-            with Draws(0).drawing():
+            with seeded(0):
                 value = loss(outputs, self._targets)
             self._outputs(slice(2))
             try:
-                with Draws(0).drawing():
+                with seeded(0):
                     is_same = _are_close([loss(outputs, self._targets).detach()], [value.detach()], 1e-6)
             except Exception:  # what it reads now has another shape
                 is_same = False

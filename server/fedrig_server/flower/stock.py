@@ -20,12 +20,12 @@ from torch import Tensor
 from fedrig_core import seeds
 from fedrig_core.algorithms import Algorithm
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update, model_of
+from fedrig_core.draws import seeded
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net import flower_internals
 from fedrig_core.record import flower_warnings
-from fedrig_core.user_code import app_code
 from fedrig_server.flower.nodes import Nodes
 from fedrig_server.flower.privacy import NoiseAudit, privacy_wrapper
 
@@ -140,7 +140,7 @@ def with_stock_strategy(algorithm: Algorithm) -> Algorithm:
             weights, clipped_to = [weight for weight, _ in pairs], audit.clipping_norm if audit else 0.0
             with (
                 quietly(),
-                app_code.seeded(seeds.draw_bits(experiment.seed, "strategy", number)),
+                seeded(seeds.draw_bits(experiment.seed, "strategy", number)),
                 flower_internals.zero_updates_clippable(),
             ):
                 combined = _aggregate(self._strategy, number, x, pairs)

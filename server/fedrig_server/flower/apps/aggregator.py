@@ -15,6 +15,7 @@ from flwr.serverapp.strategy import Result, Strategy
 from fedrig_core import seeds
 from fedrig_core.context import Context
 from fedrig_core.devices.task import Origin, Payload, Task
+from fedrig_core.draws import seeded
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.learning.evaluation import Scores
 from fedrig_core.net import wire
@@ -239,7 +240,7 @@ class AppAggregator(Aggregator[Message]):
 
     @contextmanager
     def _seeded(self, purpose: str, round_number: int) -> Iterator[int]:
-        with app_code.seeded(seed := seeds.draw_bits(self._experiment.seed, f"app {purpose}", round_number)):
+        with seeded(seed := seeds.draw_bits(self._experiment.seed, f"app {purpose}", round_number)):
             yield seed
 
 

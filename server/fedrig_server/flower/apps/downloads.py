@@ -9,6 +9,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
+from fedrig_core.draws import seeded
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.flower import Scalar
 from fedrig_core.net import flower_internals, hugging_face
@@ -33,7 +34,7 @@ class Downloader:
     def import_client_app(self) -> None:
         """Its module may load a tokenizer or data as it is imported. Workers report a failed import."""
         if self._shares_caches:
-            with suppress(InputError), app_code.seeded(0):
+            with suppress(InputError), seeded(0):
                 app_code.load(self._app.folder, self._app.client_reference, ClientApp)
 
     def may_help(self, message: Message, reply: Message) -> bool:
@@ -50,7 +51,7 @@ class Downloader:
         context = Context(flower_internals.RUN_ID, device, place, RecordDict(), {**self._config})
         client_app = app_code.load(folder, self._app.client_reference, ClientApp)
         try:
-            with app_code.seeded(0):
+            with seeded(0):
                 client_app(flower_internals.from_bytes(flower_internals.to_bytes(message)), context)
         except (Exception, SystemExit) as error:
             reason = app_code.describe(folder, error)

@@ -13,6 +13,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedrig_core import seeds
+from fedrig_core.draws import seeded
 from fedrig_core.errors import ExperimentError, FedrigError, InputError
 from fedrig_core.failures import DISK_FULL
 from fedrig_core.net import flower_internals
@@ -91,7 +92,7 @@ class AppRun:
         with (
             self._keeping_outputs(),
             app_code.entered(self._folder),
-            app_code.seeded(seeds.draw_bits(self._experiment.seed, "app")),
+            seeded(seeds.draw_bits(self._experiment.seed, "app")),
             flower_internals.round_loops_replaced(start, start_legacy),
             flower_internals.zero_updates_clippable(),
             quietly(),
