@@ -38,7 +38,7 @@ class ServerRule:
         self._optimizer = Stepper(optimizer, experiment) if optimizer else None
         parts = {"combiner/": self._combiner, "optimizer/": self._optimizer}
         self._parts_with_state = {prefix: part for prefix, part in parts.items() if part}
-        self.user_sees_replies = names_a_file(settings.name) or self._combiner is not None
+        self.user_sees_replies = experiment.has_own_algorithm or self._combiner is not None
         self._needs_one_dtype = algorithm.combines_itself() or combiner in ROBUST_COMBINERS
 
     def is_too_stale(self, task: Context, now: Context) -> bool:

@@ -17,7 +17,6 @@ from pydantic import Field, ValidationError
 from fedrig_core.data.federated import Split
 from fedrig_core.data.prepared import Samples
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.user_code.data_manifest import digests
 from fedrig_core.user_code.lookup import data_manifest_of, path_of
@@ -78,7 +77,7 @@ def terms_of(experiment: Experiment, name: str, device: int, samples: Samples | 
         terms |= {"task's data": data.folder_name}
     if samples is not None:
         terms["share of the samples"] = _digest(samples.x.tobytes(), samples.y.tobytes())
-    if names_a_file(experiment.algorithm.name):
+    if experiment.has_own_algorithm:
         source = load_source(path_of(experiment.algorithm.name))
         files = digests(source.folder, source.files)
         terms["algorithm's files"] = _digest(json.dumps(files, sort_keys=True).encode())

@@ -38,6 +38,10 @@ class RoundRules(Table):
         return {first: deadline_s for first, deadline_s in value.items() if deadline_s is not None}
 
     @property
+    def waits(self) -> bool:
+        return self.partial_work == "wait"
+
+    @property
     def least_min_select(self) -> int:
         return min(self.min_select, LEAST_ADAPTED_MIN_SELECT) if self.adapt_min_select else self.min_select
 

@@ -131,6 +131,10 @@ class PopulationSettings(Table):
     def follows_trace(self) -> bool:
         return self.scenario in ("BH", "H")
 
+    @property
+    def enforces_deadline(self) -> bool:
+        return self.scenario != "U" or self.stragglers > 0
+
 
 class CorruptionSettings(Table):
     """Holds `[corruption]`, which says how many devices spoil their updates, and how."""
@@ -227,6 +231,10 @@ class Experiment(Table):
         return names_a_file(self.task)
 
     @property
+    def has_own_algorithm(self) -> bool:
+        return names_a_file(self.algorithm.name)
+
+    @property
     def own_files(self) -> list[str]:
         """The task, the algorithm and the other parts, where they are the user's own."""
         return [self.task] * self.has_own_task + list(self.own_parts.values())
@@ -252,9 +260,8 @@ class Experiment(Table):
 
     def cutoff_s(self, round_number: int) -> float | None:
         """Returns how long a round waits for its tasks, or None if it waits for them all."""
-        has_deadline = self.population.scenario != "U" or self.population.stragglers > 0
-        waits = not has_deadline or self.round.partial_work == "wait"
-        return None if waits else self.round.deadline_s_in(round_number)
+        has_cutoff = self.population.enforces_deadline and not self.round.waits
+        return self.round.deadline_s_in(round_number) if has_cutoff else None
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -273,7 +280,7 @@ class Experiment(Table):
         lacks_deadline = rules.deadline_s_in(1) is None
         if lacks_deadline and population.stragglers > 0:
             raise ValueError("population.stragglers are slowed to miss a deadline. Set round.deadline_s")
-        if lacks_deadline and population.scenario != "U" and rules.partial_work != "wait":
+        if lacks_deadline and population.scenario != "U" and not rules.waits:
             raise ValueError(
                 f"population.scenario {population.scenario} needs a deadline. Set round.deadline_s, "
                 'or round.partial_work = "wait" to do without one'

@@ -149,7 +149,7 @@ OORT = _key('round.selection = "oort"', lambda it: it.round.selection == "oort")
 SAMPLING = _key(
     "a round.select below data.devices", lambda it: it.knows_devices and it.select < it.data.devices
 )
-WAIT = _key('round.partial_work = "wait"', lambda it: it.round.partial_work == "wait")
+WAIT = _key('round.partial_work = "wait"', lambda it: it.round.waits)
 ACCEPT = _key('round.partial_work = "accept"', lambda it: it.round.partial_work == "accept")
 NO_DEADLINE = _key("scenario U without stragglers", lambda it: it.cutoff_s(1) is None)
 

@@ -169,20 +169,20 @@ RULES = (
         ("algorithm.weighting",),
         lambda run: (
             run.experiment.algorithm.combiner in ROBUST_COMBINERS
-            and not run.has_own_algorithm
+            and not run.experiment.has_own_algorithm
             and not run.extends("scaffold", "fedpd")  # whose server state is a weighted mean
         ),
         'the combiner "{algorithm.combiner}" never weights an update by its samples',
     ),
     Rule(
         ("algorithm.weighting",),
-        lambda run: run.uses_equal_samples and not run.has_own_algorithm,
+        lambda run: run.uses_equal_samples and not run.experiment.has_own_algorithm,
         "every device trains on the same number of samples",
     ),
     _only_for(("fedprox",), "mu"),
     Rule(
         ("algorithm.mu",),
-        lambda run: run.takes_one_step and not run.has_own_algorithm,
+        lambda run: run.takes_one_step and not run.experiment.has_own_algorithm,
         "every task has one step, and the pull toward the server's model begins with the second",
     ),
     _only_for(("qfedavg",), "q"),
@@ -218,7 +218,7 @@ RULES = (
     _option_of("server_optimizer", ("adagrad", "adam", "yogi"), "server_epsilon"),
     Rule(
         ("algorithm.options",),
-        lambda run: not run.has_own_algorithm,
+        lambda run: not run.experiment.has_own_algorithm,
         "it is for an algorithm of your own, and {run.algorithm.label} is built in",
     ),
     Rule(
@@ -243,12 +243,12 @@ RULES = (
     # Rounds
     Rule(
         (*_DEADLINES, *_keys("round", "partial_work", "safety_margin", "fit_work")),
-        lambda run: run.is_uniform_without_stragglers,
+        lambda run: not run.experiment.population.enforces_deadline,
         "scenario U has no deadline unless there are stragglers",
     ),
     Rule(
         _DEADLINES,
-        lambda run: run.waits and not run.experiment.population.stragglers,
+        lambda run: run.experiment.round.waits and not run.experiment.population.stragglers,
         'with partial work set to "wait", a round has no deadline',
     ),
     Rule(

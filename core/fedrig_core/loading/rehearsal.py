@@ -45,7 +45,7 @@ def rehearse(
     def made_up_move() -> Tensor:
         return 0.01 * torch.randn(x.shape, generator=draws, dtype=x.dtype)
 
-    if names_a_file(settings.name):
+    if experiment.has_own_algorithm:
         _rehearse_algorithm(experiment, model, tasks)
     staleness = Staleness(experiment)
     for versions in 1, 2, 3:

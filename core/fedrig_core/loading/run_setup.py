@@ -8,7 +8,6 @@ from typing import Any
 
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.devices.profiles import Profiles, default_links, load_profiles
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment, changed_values
 from fedrig_core.loading.compatibility import Platform
 from fedrig_core.user_code.lookup import data_manifest_of, find_algorithm, path_of
@@ -40,10 +39,6 @@ class RunSetup:
         return issubclass(self.algorithm, tuple(ALGORITHMS[name] for name in names))
 
     @property
-    def has_own_algorithm(self) -> bool:
-        return names_a_file(self.experiment.algorithm.name)
-
-    @property
     def strategy(self) -> str:
         return (self.experiment.flower.strategy or "").lower()
 
@@ -62,14 +57,6 @@ class RunSetup:
     def is_table(self) -> bool:
         is_file = self.experiment.has_own_task and not self.experiment.has_flower_app
         return is_file and bool(data_manifest_of(self.experiment).feature_names)
-
-    @property
-    def is_uniform_without_stragglers(self) -> bool:
-        return self.experiment.population.scenario == "U" and not self.experiment.population.stragglers
-
-    @property
-    def waits(self) -> bool:
-        return self.experiment.round.partial_work == "wait"
 
     @property
     def is_everyone_online(self) -> bool:

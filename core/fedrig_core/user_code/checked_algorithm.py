@@ -18,7 +18,6 @@ from fedrig_core import seeds
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, Update
 from fedrig_core.draws import seeded
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.learning.randomness import GENERATOR_LOCK
 from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
@@ -51,7 +50,7 @@ _EXTRAS = "fedrig: generators and diagnostics"  # JSON, as one more tensor of th
 def with_checks(algorithm: FedAvg, model: Weights, shapes: Mapping[str, torch.Size]) -> FedAvg:
     """Wraps an algorithm if it is the user's. It has to keep to `model`, whose parameters `shapes` names."""
     algorithm.parameter_shapes = dict(shapes)
-    return CheckedAlgorithm(algorithm, model) if names_a_file(algorithm.settings.name) else algorithm
+    return CheckedAlgorithm(algorithm, model) if algorithm.experiment.has_own_algorithm else algorithm
 
 
 class CheckedAlgorithm(FedAvg):

@@ -69,7 +69,7 @@ def find_algorithm(experiment: Experiment) -> type[Algorithm]:
 def build_algorithm(experiment: Experiment) -> Algorithm:
     """Constructs the experiment's algorithm. To run a user's, pass the result to `with_checks`."""
     kind = find_algorithm(experiment)
-    if not names_a_file(experiment.algorithm.name):
+    if not experiment.has_own_algorithm:
         return kind(experiment)
     # The server and every worker construct it, and have to draw the same.
     bits = seeds.draw_bits(experiment.seed, "own algorithm's constructor")

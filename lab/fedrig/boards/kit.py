@@ -12,7 +12,6 @@ from fedrig_core.boards import manifest, places
 from fedrig_core.boards.manifest import Form, Manifest
 from fedrig_core.data.prepared import Prepared, Samples, data_root, save_prepared
 from fedrig_core.errors import ExperimentError, InputError, suggest
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment, PopulationSettings
 from fedrig_core.loading.files import without_folders
 from fedrig_core.user_code.data_manifest import copy_files
@@ -66,7 +65,7 @@ def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None =
         key: value.detach().clone().contiguous() for key, value in parameters if not value.requires_grad
     }
     (folder / manifest.FROZEN_FILE).write_bytes(safetensors.torch.save(frozen))
-    if names_a_file(experiment.algorithm.name):
+    if experiment.has_own_algorithm:
         copy_code(experiment.algorithm.name, folder / manifest.ALGORITHM_FOLDER)
     kept = data_manifest_of(experiment) if experiment.has_own_task else None
     inputs, targets = (Form(dtype=str(each.dtype), shape=each.shape[1:]) for each in (samples.x, samples.y))

@@ -9,7 +9,6 @@ from fedrig_core.aggregation.screening import Fault, Screener
 from fedrig_core.algorithms.fedavg import Broadcast, Reply, Update
 from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.devices.task import Task
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_server import tensor_store
 from fedrig_server.checkpoint import SavedState, model_in, model_tensors, prefixed, unprefixed
@@ -87,7 +86,7 @@ class InProcessTrainers(Trainers[Update]):
         """Trains tasks that began in one round. The two inner functions run on the training threads."""
         federation, compressor = self._federation, self._federation.compressor
         training: dict[int, LocalTask] = {}
-        is_users = names_a_file(federation.algorithm.settings.name)  # no built-in hook reads its context
+        is_users = federation.experiment.has_own_algorithm  # no built-in hook reads its context
 
         def problem_of(job: Job) -> LocalProblem:
             own = replace(sent, context=federation.context_of(tasks[job.device])) if is_users else sent
