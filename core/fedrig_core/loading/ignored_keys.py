@@ -13,6 +13,8 @@ from typing import Any
 
 from fedrig_core.algorithms.robust import ROBUST_COMBINERS
 from fedrig_core.devices.corruption import Corruption
+from fedrig_core.experiment.choices import value_of
+from fedrig_core.experiment.table import TableSettings
 from fedrig_core.loading.files import load_experiment
 from fedrig_core.loading.run_setup import RunSetup
 from fedrig_core.resources import shipped
@@ -40,12 +42,13 @@ def _only_for(algorithms: tuple[str, ...], *names: str) -> Rule:
     )
 
 
-def _option_of(part: str, words: tuple[str, ...], name: str) -> Rule:
+def _option_of(choice: str, words: tuple[str, ...], name: str) -> Rule:
+    """Returns the rule for a key that counts only where `choice`, in the same section, is one of `words`."""
     listed = " or ".join(", ".join(f'"{word}"' for word in words).rsplit(", ", 1))
     return Rule(
-        _keys("algorithm", name),
-        lambda run: getattr(run.experiment.algorithm, part) not in words,
-        f"it is for algorithm.{part} = {listed}",
+        _keys(choice.partition(".")[0], name),
+        lambda run: value_of(run.experiment, choice) not in words,
+        f"it is for {choice} = {listed}",
     )
 
 
@@ -122,27 +125,10 @@ RULES = (
         "a timing-only run has no moves to combine",
     ),
     # Data
+    _option_of("data.partition", ("shards",), "shards_per_device"),
+    _option_of("data.partition", ("dirichlet",), "alpha"),
     Rule(
-        ("data.shards_per_device",),
-        lambda run: run.experiment.data.partition != "shards",
-        'it is for data.partition = "shards"',
-    ),
-    Rule(
-        ("data.alpha",),
-        lambda run: run.experiment.data.partition != "dirichlet",
-        'it is for data.partition = "dirichlet"',
-    ),
-    Rule(
-        _keys(
-            "table",
-            "device_column",
-            "target_column",
-            "features",
-            "categories",
-            "problem",
-            "decimal",
-            "test_share",
-        ),
+        _keys("table", *TableSettings.model_fields),
         lambda run: not run.is_table,
         "the task is not a CSV table",
     ),
@@ -210,12 +196,12 @@ RULES = (
         "no update is stale unless the schedule is a buffer, or a late task runs on under "
         'round.late_updates = "keep"',
     ),
-    _option_of("staleness", ("polynomial",), "staleness_exponent"),
-    _option_of("combiner", ("trimmed_mean",), "trim_share"),
-    _option_of("combiner", ("krum",), "krum_faults"),
-    _option_of("server_optimizer", ("momentum", "adagrad", "adam", "yogi"), "server_momentum"),
-    _option_of("server_optimizer", ("adam", "yogi"), "server_beta2"),
-    _option_of("server_optimizer", ("adagrad", "adam", "yogi"), "server_epsilon"),
+    _option_of("algorithm.staleness", ("polynomial",), "staleness_exponent"),
+    _option_of("algorithm.combiner", ("trimmed_mean",), "trim_share"),
+    _option_of("algorithm.combiner", ("krum",), "krum_faults"),
+    _option_of("algorithm.server_optimizer", ("momentum", "adagrad", "adam", "yogi"), "server_momentum"),
+    _option_of("algorithm.server_optimizer", ("adam", "yogi"), "server_beta2"),
+    _option_of("algorithm.server_optimizer", ("adagrad", "adam", "yogi"), "server_epsilon"),
     Rule(
         ("algorithm.options",),
         lambda run: not run.experiment.has_own_algorithm,
@@ -354,16 +340,8 @@ RULES = (
         lambda run: run.experiment.corruption.kind == "not_finite",
         'a "not_finite" update has no scale',
     ),
-    Rule(
-        ("compression.bits",),
-        lambda run: run.experiment.compression.kind != "quantised",
-        'it is for compression.kind = "quantised"',
-    ),
-    Rule(
-        ("compression.share",),
-        lambda run: run.experiment.compression.kind != "sparse",
-        'it is for compression.kind = "sparse"',
-    ),
+    _option_of("compression.kind", ("quantised",), "bits"),
+    _option_of("compression.kind", ("sparse",), "share"),
     # Fleets
     Rule(
         _keys("fleet", "workers", "speed", "cpu", "link"),
