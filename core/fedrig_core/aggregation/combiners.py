@@ -38,16 +38,10 @@ class Combiner(ABC):
 class UserCombiner:
     """Calls the class that `algorithm.combiner` names, and checks what it returns."""
 
-    def __init__(self, name: str, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment) -> None:
         advice = "Keep that in self.state, a dict of tensors"
-        self._part: UserPart[Combiner] = UserPart(
-            "algorithm.combiner",
-            name,
-            Combiner,  # type: ignore[type-abstract]
-            experiment.seed,
-            advice,
-            settings=experiment.algorithm,
-            state={},
+        self._part = UserPart(
+            experiment, "algorithm.combiner", Combiner, advice, settings=experiment.algorithm, state={}
         )
 
     def combine(self, now: Context, x: Tensor, replies: Iterable[tuple[float, Reply]]) -> Tensor:

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from fedrig_core.algorithms.fedavg import State
 from fedrig_core.context import Context
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import AlgorithmSettings, Experiment
 from fedrig_core.user_code.hook_values import checked_vector, copy_tensors
 from fedrig_core.user_code.parts import UserPart
@@ -27,20 +26,13 @@ class ServerOptimizer(ABC):
 class Stepper:
     """Runs the optimiser that `algorithm.server_optimizer` names, and holds its state."""
 
-    def __init__(self, name: str, experiment: Experiment) -> None:
-        self._settings = experiment.algorithm
+    def __init__(self, experiment: Experiment) -> None:
+        self._settings = settings = experiment.algorithm
         self._state: State = {}
         self._part: UserPart[ServerOptimizer] | None = None
-        if names_a_file(name):
-            self._part = UserPart(
-                "algorithm.server_optimizer",
-                name,
-                ServerOptimizer,  # type: ignore[type-abstract]
-                experiment.seed,
-                "Keep that in the state that step returns",
-                settings=experiment.algorithm,
-                context=None,
-            )
+        if (key := "algorithm.server_optimizer") in experiment.own_parts:
+            advice = "Keep that in the state that step returns"
+            self._part = UserPart(experiment, key, ServerOptimizer, advice, settings=settings, context=None)
 
     def step(self, x: Tensor, move: Tensor, now: Context) -> Tensor:
         if (part := self._part) is None:

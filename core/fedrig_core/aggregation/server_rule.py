@@ -12,7 +12,6 @@ from fedrig_core.aggregation.staleness import Staleness
 from fedrig_core.algorithms.fedavg import FedAvg, Update
 from fedrig_core.algorithms.robust import ROBUST_COMBINERS, krum_faults, trimmed_count
 from fedrig_core.context import Context
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.learning.weights import Weights
 
 
@@ -32,14 +31,13 @@ class ServerRule:
         self._algorithm, self._population_weight = algorithm, population_weight
         experiment = algorithm.experiment
         self._settings = settings = experiment.algorithm
-        combiner, optimizer = settings.combiner or "", settings.server_optimizer
         self._staleness = Staleness(experiment)
-        self._combiner = UserCombiner(combiner, experiment) if names_a_file(combiner) else None
-        self._optimizer = Stepper(optimizer, experiment) if optimizer else None
+        self._combiner = UserCombiner(experiment) if "algorithm.combiner" in experiment.own_parts else None
+        self._optimizer = Stepper(experiment) if settings.server_optimizer else None
         parts = {"combiner/": self._combiner, "optimizer/": self._optimizer}
         self._parts_with_state = {prefix: part for prefix, part in parts.items() if part}
         self.user_sees_replies = experiment.has_own_algorithm or self._combiner is not None
-        self._needs_one_dtype = algorithm.combines_itself() or combiner in ROBUST_COMBINERS
+        self._needs_one_dtype = algorithm.combines_itself() or settings.combiner in ROBUST_COMBINERS
 
     def is_too_stale(self, task: Context, now: Context) -> bool:
         """Returns whether an update that arrives `now` is to be discarded."""

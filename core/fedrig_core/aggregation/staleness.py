@@ -7,7 +7,6 @@ import numpy as np
 from torch import Tensor
 
 from fedrig_core.context import Context
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import AlgorithmSettings, Experiment
 from fedrig_core.user_code.hook_values import as_number
 from fedrig_core.user_code.parts import UserPart
@@ -32,15 +31,9 @@ class Staleness:
     def __init__(self, experiment: Experiment) -> None:
         self._settings = settings = experiment.algorithm
         self._part: UserPart[StalenessRule] | None = None
-        if names_a_file(settings.staleness):
-            self._part = UserPart(
-                "algorithm.staleness",
-                settings.staleness,
-                StalenessRule,  # type: ignore[type-abstract]
-                experiment.seed,
-                "Work the factor out from the arguments alone",
-                settings=settings,
-            )
+        if (key := "algorithm.staleness") in experiment.own_parts:
+            advice = "Work the factor out from the arguments alone"
+            self._part = UserPart(experiment, key, StalenessRule, advice, settings=settings)
 
     def drops(self, task: Context) -> bool:
         cap = self._settings.max_staleness

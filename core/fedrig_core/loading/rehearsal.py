@@ -15,7 +15,6 @@ from fedrig_core.algorithms.fedavg import Broadcast, Reply
 from fedrig_core.compression.replies import Compressor, compressor_for
 from fedrig_core.context import Context
 from fedrig_core.devices.local_task import LocalTask
-from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, Trained
 from fedrig_core.learning.weights import Weights
@@ -33,12 +32,10 @@ def rehearse(
     experiment: Experiment, model: Weights, shapes: Mapping[str, torch.Size], class_of: Sequence[str]
 ) -> None:
     """Works on instances of its own, so that the run starts without the made-up updates."""
-    settings = experiment.algorithm
-    combiner, optimizer = settings.combiner or "", settings.server_optimizer or ""
-    if not any(map(names_a_file, (settings.name, settings.staleness, combiner, optimizer))):
+    if not any(key.startswith("algorithm.") for key in experiment.own_parts):
         return
     now = Context(seed=experiment.seed, round=1, model_version=0, shapes=shapes)
-    count = settings.buffer if experiment.schedule == "buffer" else experiment.select
+    count = experiment.algorithm.buffer if experiment.schedule == "buffer" else experiment.select
     tasks = [replace(now, device=device, device_class=name) for device, name in enumerate(class_of[:count])]
     x, draws = model.parameters.double(), now.generator("rehearsal")
 
@@ -50,11 +47,11 @@ def rehearse(
     staleness = Staleness(experiment)
     for versions in 1, 2, 3:
         staleness.drops(replace(tasks[0], staleness=versions))
-    if names_a_file(combiner):
+    if "algorithm.combiner" in experiment.own_parts:
         replies = ((1.0, Reply(Weights(x + made_up_move()), context=task)) for task in tasks)
-        UserCombiner(combiner, experiment).combine(now, x, replies)
-    if names_a_file(optimizer):
-        stepper = Stepper(optimizer, experiment)
+        UserCombiner(experiment).combine(now, x, replies)
+    if "algorithm.server_optimizer" in experiment.own_parts:
+        stepper = Stepper(experiment)
         for version in 0, 1:  # the second step reads the state of the first
             stepper.step(x, made_up_move(), replace(now, round=version + 1, model_version=version))
 

@@ -24,10 +24,7 @@ class UserSelector(Selector):
 
     def __init__(self, experiment: Experiment) -> None:
         self._seed, self._devices = experiment.seed, experiment.data.devices
-        base: Any = Selector  # abstract, which a type checker refuses for a `type[T]`
-        self._part: UserPart[Selector] = UserPart(
-            "round.selection", experiment.round.selection, base, experiment.seed
-        )
+        self._part = UserPart(experiment, "round.selection", Selector)
 
     def observe(self, seen: Observation) -> None:
         self._part.instance.observe(seen)

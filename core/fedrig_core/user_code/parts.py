@@ -1,14 +1,15 @@
 """Loads and calls a user's part of a run: a selector, a staleness rule, a combiner or a server optimiser."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, TypeVar, cast
 
 from fedrig_core import seeds
 from fedrig_core.context import Context
 from fedrig_core.draws import seeded
 from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import summarise
 from fedrig_core.frames import failing_line
 from fedrig_core.learning.randomness import GENERATOR_LOCK
@@ -27,11 +28,18 @@ class UserPart(Generic[T]):
     """
 
     def __init__(
-        self, key: str, name: str, base: type[T], seed: int, state_advice: str = "", /, **given: object
+        self,
+        experiment: Experiment,
+        key: str,
+        base: Callable[[], T],
+        state_advice: str = "",
+        /,
+        **given: object,
     ) -> None:
+        name = experiment.own_parts[key]
         self._key, self._label, self._state_advice = key, f"{key} = '{name}'", state_advice
         try:
-            kind = find_class(name, base)
+            kind = find_class(name, cast(type[T], base))  # mypy takes no abstract class for a `type[T]`
         except InputError as error:
             raise InputError(f"{self._label}: {error}") from error
         self._label = f"{key} = '{path_of(name)}:{kind.__name__}'"
@@ -42,7 +50,10 @@ class UserPart(Generic[T]):
             inspect.signature(kind).bind()
         except TypeError:
             self.refuse("its constructor should take no arguments")
-        with load_source(path_of(name)).running(), self.guarded(seeds.draw_bits(seed, f"own {key}")):
+        with (
+            load_source(path_of(name)).running(),
+            self.guarded(seeds.draw_bits(experiment.seed, f"own {key}")),
+        ):
             self.instance = object.__new__(kind)
             vars(self.instance).update(given)
             kind.__init__(self.instance)
