@@ -71,14 +71,16 @@ def _assemble_own(experiment: Experiment, data_root: Path) -> Federation:
         planner,
         spare_modules=spares,
     )
-    rehearse(experiment, initial_model, layout.shapes, population.class_of)
+    schedule = schedule_for(federation)
+    classes = population.class_of[: schedule.buffer_size or experiment.select]
+    rehearse(experiment, initial_model, layout.shapes, classes)
     if federation.compressor:
         check_compression(algorithm, federation.compressor, federation.initial_model)
     build_selector(experiment)
     if needs_loss_rms(experiment):
         check_sample_losses(task.objective)
     _check_batches_of_one(federation)
-    if not schedule_for(federation).keeps_late_updates:
+    if not schedule.keeps_late_updates:
         _check_deadline_can_be_met(federation)
     return federation
 

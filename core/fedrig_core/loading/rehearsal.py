@@ -31,12 +31,14 @@ _MOST_DISTINCT_REPLIES = 16  # they are all in memory, so a larger cohort repeat
 def rehearse(
     experiment: Experiment, model: Weights, shapes: Mapping[str, torch.Size], class_of: Sequence[str]
 ) -> None:
-    """Works on instances of its own, so that the run starts without the made-up updates."""
+    """Plays one round, whose updates come from devices of the classes `class_of`.
+
+    It works on instances of its own, so that the run starts without the made-up updates.
+    """
     if not any(key.startswith("algorithm.") for key in experiment.own_parts):
         return
     now = Context(seed=experiment.seed, round=1, model_version=0, shapes=shapes)
-    count = experiment.algorithm.buffer if experiment.schedule == "buffer" else experiment.select
-    tasks = [replace(now, device=device, device_class=name) for device, name in enumerate(class_of[:count])]
+    tasks = [replace(now, device=device, device_class=name) for device, name in enumerate(class_of)]
     x, draws = model.parameters.double(), now.generator("rehearsal")
 
     def made_up_move() -> Tensor:
