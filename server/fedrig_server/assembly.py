@@ -19,7 +19,6 @@ from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
 from fedrig_core.loading.rehearsal import rehearse
 from fedrig_core.loading.soundness import check_compression
-from fedrig_core.selection.lookup import build_selector
 from fedrig_core.user_code.checked_algorithm import with_checks
 from fedrig_core.user_code.lookup import build_algorithm, find_task
 from fedrig_server.federation import Federation
@@ -76,7 +75,6 @@ def _assemble_own(experiment: Experiment, data_root: Path) -> Federation:
     rehearse(experiment, initial_model, layout.shapes, classes)
     if federation.compressor:
         check_compression(algorithm, federation.compressor, federation.initial_model)
-    build_selector(experiment)
     if needs_loss_rms(experiment):
         check_sample_losses(task.objective)
     _check_batches_of_one(federation)

@@ -17,7 +17,6 @@ from fedrig_core.devices.task import Payload
 from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Layout, Weights
-from fedrig_core.selection.lookup import build_selector
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.user_code.flower_app import app_files
 from fedrig_server.federation import Federation
@@ -90,7 +89,6 @@ def assemble_app(experiment: Experiment) -> AppFederation:
     app_files(Path(experiment.task))
     if experiment.flower.strategy:
         check_strategy(experiment)
-    build_selector(experiment)
     counts = np.ones(experiment.data.devices, dtype=np.int64)
     population, module = Population(experiment, counts), nn.Identity()
     task = LearningTask("app", {}, (), torch.from_numpy, str, lambda _: counts)
