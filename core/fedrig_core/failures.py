@@ -2,15 +2,37 @@
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.frames import failing_line
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _MAX_TEXT_CHARACTERS = 1000
+
+
+class Culprit:
+    """Names a user's file or class in the message for each of its faults."""
+
+    def __init__(self, label: object) -> None:
+        self._label = label
+
+    def message(self, fault: object) -> str:
+        return f"{self._label}: {fault}."
+
+    def refuse(self, fault: object) -> NoReturn:
+        raise InputError(self.message(fault))
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns a ValueError, from a check of what the user's code returned, into that code's fault."""
+        try:
+            yield
+        except ValueError as error:
+            self.refuse(error)
 
 
 def explain(error: BaseException, default_path: Path | None = None) -> FedrigError | None:
@@ -58,13 +80,13 @@ def tells_of_full_disk(message: str) -> bool:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
-    """Raises what `explain` gives in place of the block's error. Any other error is fedrig's own fault."""
+def explained(explanation: Callable[[BaseException], FedrigError | None] = explain) -> Iterator[None]:
+    """Raises the explanation of the block's error in its place. An error without one is fedrig's fault."""
     try:
         yield
     except (FedrigError, KeyboardInterrupt):
         raise
     except BaseException as error:
-        if shown := explain(error):
+        if shown := explanation(error):
             raise shown from error
         raise

@@ -17,7 +17,7 @@ from torch import Tensor
 from fedrig_core import seeds
 from fedrig_core.algorithms.fedavg import Broadcast, FedAvg, Reply, State, Update
 from fedrig_core.draws import seeded
-from fedrig_core.errors import InputError
+from fedrig_core.failures import Culprit
 from fedrig_core.learning.randomness import GENERATOR_LOCK
 from fedrig_core.learning.training import Job, LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
@@ -60,10 +60,9 @@ class CheckedAlgorithm(FedAvg):
         super().__init__(own.experiment)
         vars(self).update({name: getattr(own, name) for name in _DECLARATIONS})
         self._own, self._model = own, model
-        self._values, self.memory = (
-            HookValues(self, model),
-            HookMemory(own, own.settings.name, _SET_BY_FEDRIG),
-        )
+        self._file = Culprit(path_of(own.settings.name))
+        self._values = HookValues(self, model)
+        self.memory = HookMemory(own, own.settings.name, _SET_BY_FEDRIG)
         # Where only the server's half differs from FedAvg's, tasks need no checks, which are slow.
         self._has_plain_devices = not own.reply_vectors and all(map(self._is_inherited, DEVICE_HOOKS))
         self._round_number = self._device = 0
@@ -91,13 +90,13 @@ class CheckedAlgorithm(FedAvg):
     def local_problem(self, broadcast: Broadcast, state: State) -> LocalProblem:
         with self._on_device():
             problem = self._call_on_device("local_problem", broadcast, state)
-            with self._blamed():
+            with self._file.blamed():
                 return self._values.problem(problem)
 
     def reply(self, broadcast: Broadcast, state: State, trained: Trained) -> tuple[Reply, State]:
         with self._on_device():
             returned = self._call_on_device("reply", broadcast, state, trained)
-            with self._blamed():
+            with self._file.blamed():
                 match returned:
                     case (Reply() as reply, state_returned):
                         pending = self._values.state(state_returned)
@@ -112,7 +111,7 @@ class CheckedAlgorithm(FedAvg):
         with self._on_device():
             sent = self._values.reply(sent, broadcast.wants_model)
             returned = self._call_on_device("state_as_sent", broadcast, state, sent, pending)
-            with self._blamed():
+            with self._file.blamed():
                 return self._values.state(returned)
 
     @contextmanager
@@ -124,7 +123,7 @@ class CheckedAlgorithm(FedAvg):
             members.update(stand_ins := {name: _OnlyOnServer(name) for name in SERVER_MEMBERS})
             try:
                 yield
-                with self._blamed():
+                with self._file.blamed():
                     for name, stand_in in stand_ins.items():
                         if members.get(name) is not stand_in:
                             stand_in.refuse()
@@ -150,7 +149,7 @@ class CheckedAlgorithm(FedAvg):
             is_same = self.memory.fingerprint(afresh) == self.memory.fingerprint(returned)
             if not is_same or self.memory.cannot_be_copied.intersection(remembered):
                 names = " or ".join(each.label for each in remembered)
-                self._refuse(
+                self._file.refuse(
                     f"{hook} depends on what earlier calls left in {names}. Devices share workers, so keep "
                     "that in the device's state"
                 )
@@ -166,7 +165,7 @@ class CheckedAlgorithm(FedAvg):
             self._roll_back()
             own_model = self._values.model(model, "the model")
             returned, changed = self._call_on_server("broadcast", own_model, round_number)
-            with self._blamed():
+            with self._file.blamed():
                 return self._values.broadcast(returned), changed
 
         broadcast, changed = call()
@@ -175,7 +174,7 @@ class CheckedAlgorithm(FedAvg):
             functions_using = self.memory.variables.functions_using
             is_read = any(len(functions_using(each, SERVER_HOOKS)) > 1 for each in changed_again)
             if is_read or self.memory.fingerprint(again) != self.memory.fingerprint(broadcast):
-                self._refuse(
+                self._file.refuse(
                     f"broadcast changes {changed[0].label}, and may be called several times in a round. "
                     "Keep that in self.server_state"
                 )
@@ -192,7 +191,7 @@ class CheckedAlgorithm(FedAvg):
             "aggregate", values.model(model, "the model"), updates, population_weight
         )
         self._commit(is_final=True)
-        with self._blamed():
+        with self._file.blamed():
             combined = values.model(combined, "the combined model")
         may_skip = own.combines_itself() or values is self._values
         is_skipped = may_skip and bool((combined.parameters == parameters).all())
@@ -202,7 +201,7 @@ class CheckedAlgorithm(FedAvg):
         combined, _ = self._call_on_server("combine", x.clone(), replies, population_weight)
         self._commit(is_final=True)
         if not isinstance(combined, Tensor) or combined.shape != x.shape:
-            self._refuse("combine should return a vector like x")
+            self._file.refuse("combine should return a vector like x")
         return combined
 
     def weight(self, samples: int) -> float:
@@ -224,7 +223,7 @@ class CheckedAlgorithm(FedAvg):
         self._devices_remember.update(each for each in changed if functions_using(each, DEVICE_HOOKS))
         if changed and self._warn:
             self._warn(
-                self._message(
+                self._file.message(
                     f"the server's hooks change {changed[0].label}, which no checkpoint holds. If the model "
                     "depends on that, keep it in self.server_state, or a resumed run will give another result"
                 )
@@ -235,7 +234,7 @@ class CheckedAlgorithm(FedAvg):
     def _commit(self, is_final: bool = False) -> None:
         """Until the first `combine`, the state and the diagnostics may hold placeholders, such as None."""
         state = self._own.server_state
-        with self._blamed():
+        with self._file.blamed():
             if is_final:
                 self.diagnostics = copy_diagnostics(self._own.diagnostics)
             elif isinstance(state, dict):
@@ -295,29 +294,16 @@ class CheckedAlgorithm(FedAvg):
         for each in changed:
             is_shared = len(functions_using(each, (*DEVICE_HOOKS, *SERVER_HOOKS))) > 1
             if is_shared and (readers := functions_using(each, others)):
-                self._refuse(
+                self._file.refuse(
                     f"{'combine' if hook == 'aggregate' else hook} changes {each.label}, which "
                     f"{min(reader.__name__ for reader in readers)} uses. On a network the server and the "
                     "devices share no variable, so send that as a vector"
                 )
 
-    def _refuse(self, fault: str) -> NoReturn:
-        raise InputError(self._message(fault))
-
     def _seed(self, purpose: str) -> int:
         return seeds.draw_bits(
             self.experiment.seed, f"own algorithm's {purpose}", self._round_number, self._device
         )
-
-    @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            raise InputError(self._message(error)) from error
-
-    def _message(self, fault: object) -> str:
-        return f"{path_of(self.settings.name)}: {fault}."
 
 
 class _OnlyOnServer:

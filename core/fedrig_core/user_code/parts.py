@@ -3,14 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Generic, NoReturn, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from fedrig_core import seeds
 from fedrig_core.context import Context
 from fedrig_core.draws import seeded
-from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.failures import summarise
+from fedrig_core.failures import Culprit, explained, summarise
 from fedrig_core.frames import failing_line
 from fedrig_core.learning.randomness import GENERATOR_LOCK
 from fedrig_core.user_code.hook_memory import HookMemory
@@ -20,7 +20,7 @@ from fedrig_core.user_code.source import load_source
 T = TypeVar("T")
 
 
-class UserPart(Generic[T]):
+class UserPart(Culprit, Generic[T]):
     """Holds an instance of the class that a key names. Each of its faults names the key, file and class.
 
     The class has to define the abstract methods of `base`. `given` become attributes before its constructor
@@ -37,12 +37,12 @@ class UserPart(Generic[T]):
         **given: object,
     ) -> None:
         name = experiment.own_parts[key]
-        self._key, self._label, self._state_advice = key, f"{key} = '{name}'", state_advice
+        self._key, self._state_advice = key, state_advice
         try:
             kind = find_class(name, cast(type[T], base))  # mypy takes no abstract class for a `type[T]`
         except InputError as error:
-            raise InputError(f"{self._label}: {error}") from error
-        self._label = f"{key} = '{path_of(name)}:{kind.__name__}'"
+            raise InputError(f"{key} = '{name}': {error}") from error
+        super().__init__(f"{key} = '{path_of(name)}:{kind.__name__}'")
         if missing := sorted(getattr(kind, "__abstractmethods__", ())):
             arguments = inspect.signature(getattr(kind, missing[0])).parameters
             self.refuse(f"it needs the method {missing[0]}({', '.join(arguments)})")
@@ -78,25 +78,12 @@ class UserPart(Generic[T]):
             )
         return returned
 
-    def refuse(self, fault: object) -> NoReturn:
-        raise InputError(f"{self._label}: {fault}.")
-
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Turns a ValueError, from a check of what the part returned, into the part's fault."""
-        try:
-            yield
-        except ValueError as error:
-            self.refuse(error)
-
     @contextmanager
     def guarded(self, seed: int) -> Iterator[None]:
         """Seeds the global generators for the part's code in the block, and names the part in its errors."""
-        try:
-            with GENERATOR_LOCK, seeded(seed):
-                yield
-        except (FedrigError, KeyboardInterrupt):
-            raise
-        except BaseException as error:
-            line = failing_line(error)
-            self.refuse(f"{line}: {summarise(error)}" if line else summarise(error))
+        with explained(self._explain), GENERATOR_LOCK, seeded(seed):
+            yield
+
+    def _explain(self, error: BaseException) -> InputError:
+        line = failing_line(error)
+        return InputError(self.message(f"{line}: {summarise(error)}" if line else summarise(error)))

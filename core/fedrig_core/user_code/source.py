@@ -17,8 +17,8 @@ import safetensors.torch
 from fedrig_core import frames
 from fedrig_core.data.prepared import data_root
 from fedrig_core.draws import Draws
-from fedrig_core.errors import FedrigError, InputError, suggest
-from fedrig_core.failures import summarise
+from fedrig_core.errors import InputError, suggest
+from fedrig_core.failures import explained, summarise
 from fedrig_core.user_code.packages import provide
 from fedrig_core.userfiles import parse_toml, read_text
 
@@ -88,12 +88,8 @@ class Source:
         sys.path.insert(0, str(self.folder))
         sys.dont_write_bytecode = True
         try:
-            with chdir(self.folder):
+            with explained(lambda error: InputError(self._describe(error))), chdir(self.folder):
                 yield
-        except (FedrigError, KeyboardInterrupt):
-            raise
-        except BaseException as error:
-            raise InputError(self._describe(error)) from error
         finally:
             _opened.reset(token)
             sys.path.remove(str(self.folder))
