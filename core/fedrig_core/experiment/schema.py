@@ -104,11 +104,6 @@ class PopulationSettings(Table):
     on_offline: Literal["pause", "drop"] = "pause"
     stragglers: Share = 0.0
 
-    @field_validator("scenario", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.upper() if isinstance(value, str) else value
-
     @field_validator("mix", mode="before")
     @classmethod
     def _is_a_table_of_set_shares(cls, value: Any) -> Any:
