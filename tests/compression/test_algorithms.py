@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fedrig_core.compression.replies import compressor_for
-from fedrig_core.experiment.compression import CompressionSettings
+from fedrig_core.experiment.schema import CompressionSettings
 from tests.algorithms.harness import VECTORS, Rig, make_experiment
 from tests.algorithms.test_properties import train_in_numpy
 

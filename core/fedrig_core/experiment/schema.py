@@ -17,7 +17,6 @@ from pydantic import (
 )
 
 from fedrig_core.experiment.choices import PART_KEYS, Choice, names_a_file, value_of
-from fedrig_core.experiment.compression import CompressionSettings
 from fedrig_core.experiment.flower import FlowerSettings
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
 from fedrig_core.experiment.rules import LEAST_ADAPTED_MIN_SELECT, RoundRules
@@ -129,6 +128,14 @@ class PopulationSettings(Table):
     @property
     def enforces_deadline(self) -> bool:
         return self.scenario != "U" or self.stragglers > 0
+
+
+class CompressionSettings(Table):
+    """Holds `[compression]`, which says how devices shrink their uploads."""
+
+    kind: Literal["none", "quantised", "sparse"] = "none"
+    bits: Annotated[int, Field(ge=1, le=16)] = 8
+    share: Annotated[float, Field(gt=0, le=1)] = 0.1
 
 
 class CorruptionSettings(Table):
