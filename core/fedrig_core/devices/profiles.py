@@ -7,8 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare
-from fedrig_core.experiment.schema import Words
+from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Words
 from fedrig_core.record.events import PHASES, Phases
 from fedrig_core.resources import shipped
 from fedrig_core.userfiles import Format, Table, read_toml, validate

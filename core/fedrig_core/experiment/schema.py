@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -18,12 +17,10 @@ from pydantic import (
 
 from fedrig_core.experiment.choices import PART_KEYS, Choice, names_a_file, value_of
 from fedrig_core.experiment.flower import FlowerSettings
-from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share
+from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share, Words
 from fedrig_core.experiment.rules import LEAST_ADAPTED_MIN_SELECT, RoundRules
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.userfiles import Format, Table
-
-Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 DEFAULT_WORKERS = 8
 BOARD_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from fedrig_core.experiment.ranges import WORD_IS_LIST
 from fedrig_core.userfiles import Table
 
 
@@ -11,12 +12,8 @@ def _number_is_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-def _word_is_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 Heading = Annotated[str, Field(min_length=1), BeforeValidator(_number_is_text)]
-Headings = Annotated[list[Heading], Field(min_length=1), BeforeValidator(_word_is_list)]
+Headings = Annotated[list[Heading], Field(min_length=1), WORD_IS_LIST]
 
 
 class TableSettings(Table):
