@@ -62,16 +62,17 @@ def fit_objective(task: Task, outputs: Tensor, targets: Tensor, highest_label: i
 
 def compares_pairs(loss: Function, outputs: Tensor, targets: Tensor) -> bool:
     """Returns whether the loss's memory grows with the square of the number of samples."""
-    largest: list[int] = []
-    for times in (1, 2):
-        rows = torch.arange(len(targets)).repeat(times)
-        try:
-            with torch.no_grad(), seeded(0), _LargestResult() as result:
-                loss(outputs[rows % len(outputs)], targets[rows])
-        except Exception:  # these outputs do not fit these targets, as sequences of other lengths would not
-            return False
-        largest.append(result.values)
-    return largest[1] > 3 * largest[0]
+
+    def largest_tensor(times: int) -> int:
+        rows, sizes = torch.arange(len(targets)).repeat(times), [0]
+        with torch.no_grad(), seeded(0), _OnEachResult(lambda result: sizes.append(result.numel())):
+            loss(outputs[rows % len(outputs)], targets[rows])
+        return max(sizes)
+
+    try:
+        return 3 * largest_tensor(1) < largest_tensor(2)
+    except Exception:  # these outputs do not fit these targets, as sequences of other lengths would not
+        return False
 
 
 def _is_finite(outputs: Tensor) -> Tensor:
@@ -94,9 +95,14 @@ def _fitted(what: str, function: Function, outputs: Tensor, targets: Tensor) -> 
             lambda outputs, targets: function(outputs, targets.to(outputs.dtype)),
         ]
     faults, has_one_value_each = [], outputs.numel() == targets.numel() == len(targets)
+
+    def refuse_outer_product(result: Tensor) -> None:
+        if has_one_value_each and result.shape == (len(targets), len(targets)):
+            raise ValueError("it sets every output against every target")
+
     for form in forms:
         try:
-            with _NoOuterProduct(len(targets) if has_one_value_each else None):
+            with _OnEachResult(refuse_outer_product):
                 _quietly(form, outputs, targets)
         except Exception as error:
             faults.append(error)
@@ -130,25 +136,15 @@ def _check_is_mean(loss: Function, outputs: Tensor, targets: Tensor) -> None:
         )
 
 
-class _LargestResult(TorchFunctionMode):
-    def __init__(self) -> None:
+class _OnEachResult(TorchFunctionMode):
+    """Shows `hear` every tensor that a PyTorch function returns inside the block."""
+
+    def __init__(self, hear: Callable[[Tensor], None]) -> None:
         super().__init__()
-        self.values = 0
+        self._hear = hear
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor):
-            self.values = max(self.values, result.numel())
-        return result
-
-
-class _NoOuterProduct(TorchFunctionMode):
-    def __init__(self, samples: int | None) -> None:
-        super().__init__()
-        self._shape = samples, samples
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor) and tuple(result.shape) == self._shape:
-            raise ValueError("it sets every output against every target")
+            self._hear(result)
         return result
