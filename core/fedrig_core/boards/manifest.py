@@ -85,7 +85,4 @@ def terms_of(experiment: Experiment, name: str, device: int, samples: Samples | 
 
 
 def _digest(*parts: bytes) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()[:16]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from fedrig_core.devices.population import Population
+from fedrig_core.devices.population import BOARD_CLASS, Population
 from fedrig_core.devices.profiles import Normal, Timed
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
@@ -24,7 +24,7 @@ class StepTimes:
         self.is_estimate = False
         for name, device_class in population.classes.items():
             rows = device_class.step_ms
-            if name == "board" and not rows:  # real ones, of which no time is intended
+            if name == BOARD_CLASS and not rows:  # real ones, of which no time is intended
                 continue
             row = next((row for row in (task.name, task.timed_as, REFERENCE_ROW) if row in rows), None)
             if row is None:
