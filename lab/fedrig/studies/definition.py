@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from fedrig.studies.records import SCENARIOS, Design
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.ranges import Count
-from fedrig_core.experiment.schema import Words
+from fedrig_core.experiment.ranges import Count, Words
 from fedrig_core.loading.files import locate
 from fedrig_core.userfiles import Format, Table, read_toml, validate
 
