@@ -27,15 +27,13 @@ def server_app(folder: Path) -> ServerApp:
     def serve(grid: Grid, context: Context) -> None:
         # A node starts a process for each message, and need not load these.
         from fedrig.launch.recorded_run import run_and_report
-        from fedrig_server.fleets.simulated import check_simulable
         from fedrig_server.run import run_on_superlink
 
         request = _request_of(context)
         with request.blamed():
             experiment = _experiment_of(request, folder)
             Candidate(experiment, "superlink").check()
-            federation = request.federation(experiment, networked=True)
-            check_simulable(federation)
+            federation = request.federation(experiment, networked=False)  # its times are computed
             run_and_report(
                 federation, request.claim_folder(), lambda record: run_on_superlink(federation, record, grid)
             )

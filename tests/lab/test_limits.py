@@ -239,6 +239,21 @@ def test_a_shuffle_that_would_take_many_gigabytes_is_refused(tmp_path):
         simulate(tmp_path, *settings, "training.epochs=10000", "training.batch_size=1", "fleet.cores=1")
 
 
+@pytest.mark.parametrize(
+    ("fault", "networked", "words"),
+    [
+        ("latency_ms = 50", False, "'own' has latency or loss, which only real packets can show"),
+        ("loss = 0.01", True, "'own' loses packets, and TCP's timers do not scale"),
+    ],
+)
+def test_a_link_that_the_fleet_cannot_show_is_refused(tmp_path, fault, networked, words):
+    (tmp_path / "link.toml").write_text(f"[links.own]\ndownlink_mbps = 8\nuplink_mbps = 8\n{fault}")
+    own = f"population.profiles={tmp_path / 'link.toml'}", "population.uniform_link=own"
+    request = Request("demo", (*own, "population.scenario=U", "fleet.speed=8"), tmp_path / "run")
+    with pytest.raises(InputError, match=words):
+        request.federation(request.experiment(), networked)
+
+
 def test_more_workers_than_memory_holds_are_not_started(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "LEAST_PROCESS_BYTES", 10**15)
     with pytest.raises(InputError, match=r"fleet.workers asks for 8 processes"):

@@ -6,14 +6,11 @@ from statistics import fmean
 
 import numpy as np
 
-from fedrig.data import prepare
-from fedrig_core.data.prepared import data_root
+from fedrig.launch.common import prepare_federation
 from fedrig_core.devices.planner import Planner
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import events
-from fedrig_server.assembly import assemble
-from fedrig_server.fleets.simulated import check_simulable
 from fedrig_server.run import play_unrecorded
 
 LONGEST_S = 7 * 86_400.0
@@ -37,10 +34,7 @@ class Trials:
 
     def __init__(self, experiment: Experiment) -> None:
         experiment = _with_deadline(experiment, LONGEST_S)
-        if not experiment.fleet.timing_only and not experiment.has_own_task:
-            prepare(experiment.task, experiment.data.devices)
-        self._federation = federation = assemble(experiment, data_root())
-        check_simulable(federation)
+        self._federation = federation = prepare_federation(experiment, networked=False)
         self.step_time_is_estimate = federation.step_times.is_estimate
         self.update_fraction = (
             1.0 if federation.algorithm.needs_everyone else experiment.round.update_fraction

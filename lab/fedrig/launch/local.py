@@ -14,7 +14,6 @@ from fedrig.launch.repetition import warn_of_changes
 from fedrig_core.errors import ExperimentError, FedrigError
 from fedrig_core.net.shaper import NOT_ASKED
 from fedrig_server.fleets.enforcement import Site, check_netem
-from fedrig_server.fleets.forecast import check_speed
 from fedrig_server.metrics import Metrics
 from fedrig_server.run import run_networked
 from fedrig_server.run_folder import RunRecord
@@ -23,7 +22,6 @@ from fedrig_server.run_folder import RunRecord
 def run_locally(request: Request, port: int, stay: bool = False, listen: str | None = None) -> int:
     federation = request.federation(request.experiment(), networked=True)
     site = Site(secure=address_for_boards(federation.experiment, listen))
-    check_speed(federation)
     check_memory_for(federation.experiment.workers, "fleet.workers")
     fleet = federation.experiment.fleet
     if fleet.cpu == "cgroup" or fleet.link == "tc":

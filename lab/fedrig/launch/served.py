@@ -16,7 +16,6 @@ from fedrig_core.durable import replace_file
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import DEFAULT_WORKERS
 from fedrig_server.fleets.enforcement import Site
-from fedrig_server.fleets.forecast import check_speed
 from fedrig_server.metrics import Metrics
 from fedrig_server.resuming import is_finished
 from fedrig_server.run import run_networked
@@ -47,7 +46,6 @@ def serve(request: Request, site: Site, port: int, stay: bool) -> int:
             f"Set FEDRIG_WORKERS={experiment.workers}."
         )
     federation = request.federation(experiment, networked=True)
-    check_speed(federation)
     metrics = Metrics()
     with open_dashboard(site.dashboard, port, metrics.registry) as dashboard:
         folder = request.claim_folder()

@@ -13,7 +13,6 @@ from fedrig_core.errors import InputError
 from fedrig_core.loading.files import FILE_NAME, load_experiment
 from fedrig_core.record.log import read_events
 from fedrig_server.dashboard.serving import Dashboard
-from fedrig_server.fleets.simulated import check_simulable
 from fedrig_server.run import simulate
 from fedrig_server.run_folder import RunRecord
 from fedrig_server.schedules.choosing import check_replayable
@@ -28,7 +27,6 @@ def run_simulated(
     """With `port=None` there is no live page."""
     script = None if replay is None else _script_of(replay)
     federation = request.federation(request.experiment(), networked=False)
-    check_simulable(federation)
     if script and replay:
         check_replayable(federation.experiment, load_experiment(str(replay / FILE_NAME)), script, str(replay))
     replay_of = replay.resolve().name if replay else None

@@ -22,7 +22,6 @@ from fedrig_core.loading.files import FILE_NAME, load_experiment
 from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 from fedrig_server import checkpoint
-from fedrig_server.fleets.simulated import check_simulable
 from fedrig_server.resuming import is_finished
 from fedrig_server.run import simulate
 from fedrig_server.run_folder import RunRecord
@@ -80,7 +79,6 @@ def _run(spec: RunSpec, source: Path, folder: Path, cores: int) -> tuple[Tally, 
         overrides = [f"fleet.{key}={value}" for key, value in defaults.items() if key not in given]
         request = Request(str(source), overrides, folder, resume=True)
         federation = request.federation(request.experiment(), networked=False)
-        check_simulable(federation)
         record = RunRecord(federation, request.claim_folder(), [tally])
         with record.recording():
             simulate(federation, record)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fedrig_core.devices.task import Task
-from fedrig_core.errors import ExperimentError
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.pooled import turn_wall_s
@@ -23,15 +22,6 @@ class Forecast:
     typical_speed: float
     sustainable_speed: float | None  # one speed that would do for nearly every task
     wall_s: float | None
-
-
-def check_speed(federation: Federation) -> None:
-    speed = federation.experiment.fleet.speed
-    for name, link in federation.population.links.items():
-        if link.loss and speed not in ("auto", 1):
-            raise ExperimentError(
-                f"the link '{name}' loses packets, and TCP's timers do not scale. Set fleet.speed = 1."
-            )
 
 
 def forecast(federation: Federation, rehearsal: Rehearsal, host: Host, is_live: bool) -> Forecast:

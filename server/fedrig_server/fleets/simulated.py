@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from fedrig_core.devices.task import Ending, Report, Task
-from fedrig_core.errors import ExperimentError
-from fedrig_server.federation import Federation
 from fedrig_server.fleets.queue_fleet import QueueFleet
 
 
@@ -15,15 +13,6 @@ class SimulatedFleet(QueueFleet):
     def dispatch(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
             self._enqueue(intended_report(task))
-
-
-def check_simulable(federation: Federation) -> None:
-    for name, link in federation.population.links.items():
-        if link.needs_netem:
-            raise ExperimentError(
-                f"the link '{name}' has latency or loss, which only real packets can show. "
-                "Run it --on docker, or let setup_s stand in for them."
-            )
 
 
 def intended_report(task: Task) -> Report:
