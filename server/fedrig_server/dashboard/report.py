@@ -18,7 +18,7 @@ _LEAST_TIMELINE_BYTES = 1e6
 
 def write_report(runs: Sequence[Path], path: Path, all_rounds: bool = False) -> None:
     """Writes a report from the runs' event logs, which need not be complete."""
-    digests = {name: _read(run, all_rounds) for name, run in zip(_names(runs), runs, strict=True)}
+    digests = {name: _read(run, all_rounds) for name, run in zip(name_runs(runs), runs, strict=True)}
     save_report(digests, path, all_rounds)
 
 
@@ -54,7 +54,7 @@ def _messages(digest: Digest, share: float) -> list[bytes]:
     return list(messages.values())
 
 
-def _names(runs: Sequence[Path]) -> list[str]:
+def name_runs(runs: Sequence[Path]) -> list[str]:
     """Returns the folders' names, with as much of their paths as tells them apart."""
     paths = [run.resolve().parts for run in runs]
     for depth in range(1, max(map(len, paths)) + 1):
