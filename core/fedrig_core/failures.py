@@ -68,10 +68,16 @@ def summarise(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def cannot_export(error: OSError, folder: Path, other_place: str) -> InputError:
-    """Returns the error for a failed export. `other_place` is a sentence on how to write elsewhere."""
-    mend = "Make space" if error.errno in DISK_FULL else "Close it if a spreadsheet has it open"
-    return InputError(f"Cannot write {error.filename or folder}: {error.strerror}. {mend}. {other_place}")
+@contextmanager
+def exporting_to(folder: Path, other_place: str) -> Iterator[None]:
+    """Makes `folder`, and explains a failure to write in it. `other_place` says how to write elsewhere."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        mend = "Make space" if error.errno in DISK_FULL else "Close it if a spreadsheet has it open"
+        path = error.filename or folder
+        raise InputError(f"Cannot write {path}: {error.strerror}. {mend}. {other_place}") from error
 
 
 def tells_of_full_disk(message: str) -> bool:

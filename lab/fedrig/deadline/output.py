@@ -12,7 +12,7 @@ from fedrig.exports.sheets import writing_csv
 from fedrig.terminal import duration, say
 from fedrig_core import __version__
 from fedrig_core.durable import replace_file
-from fedrig_core.failures import cannot_export
+from fedrig_core.failures import exporting_to
 
 FORMAT = 1
 _ROW = "{:>10}  {:>15}  {:>16}  {:>11}  {:>16}  {}"
@@ -57,11 +57,8 @@ def show(finding: Finding) -> None:
 def write(finding: Finding, folder: Path) -> None:
     """Writes the JSON, the table and the figure into `folder`, over those of an earlier search."""
     table = pd.DataFrame(map(asdict, finding.trials))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with exporting_to(folder, "Or choose another --out."):
         replace_file(folder / "deadline.json", f"{as_json(finding)}\n".encode())
         with writing_csv(folder / "deadline.csv") as file:
             table.to_csv(file, index=False, lineterminator="\r\n")
         write_figure(finding, [folder / "deadline.pdf", folder / "deadline.png"])
-    except OSError as error:
-        raise cannot_export(error, folder, "Or choose another --out.") from error

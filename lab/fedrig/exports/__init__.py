@@ -1,11 +1,10 @@
 """Exports runs as CSV files for a spreadsheet, and as figures for a paper."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedrig.api import Run, load_run
-from fedrig_core.failures import cannot_export
+from fedrig.api import load_run
+from fedrig_core.failures import exporting_to
 from fedrig_server.dashboard.report import name_runs
 
 
@@ -16,8 +15,5 @@ def export(runs: Sequence[Path], folder: Path) -> list[Path]:
 
     paths = list(dict.fromkeys(run.resolve() for run in runs))
     named = dict(zip(name_runs(paths), map(load_run, paths), strict=True))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with exporting_to(folder, "Or choose another folder."):
         return [*write_sheets(named, folder), *write_figures(named, folder)]
-    except OSError as error:
-        raise cannot_export(error, folder, "Or choose another folder.") from error

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedrig.studies.folder import StudyFolder
 from fedrig_core.durable import replace_file
-from fedrig_core.failures import cannot_export
+from fedrig_core.failures import exporting_to
 
 
 def write_report(folder: StudyFolder, out: Path | None = None) -> Path:
@@ -18,11 +18,8 @@ def write_report(folder: StudyFolder, out: Path | None = None) -> Path:
     parts = sections.of_study(plan, folder.results(plan))
     analyses = {section.name: importances.of_section(section) for section in parts}
     exports, path = out / "exports", out / "report.html"
-    try:
-        exports.mkdir(parents=True, exist_ok=True)
+    with exporting_to(exports, "'fedrig report STUDY --out DIR' writes it elsewhere."):
         sheets = write_sheets(parts, analyses, exports)
         figures = write_figures(parts, analyses, exports)
         replace_file(path, page(plan, parts, analyses, figures, sheets).encode())
-    except OSError as error:
-        raise cannot_export(error, out, "'fedrig report STUDY --out DIR' writes it elsewhere.") from error
     return path
