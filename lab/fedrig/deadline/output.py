@@ -1,14 +1,12 @@
 """Shows the result of a deadline search in the terminal, as JSON, and as files."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
-
-import pandas as pd
 
 from fedrig.deadline.figure import write_figure
 from fedrig.deadline.finding import Finding
-from fedrig.exports.sheets import writing_csv
+from fedrig.exports.sheets import write_csv
 from fedrig.terminal import duration, say
 from fedrig_core import __version__
 from fedrig_core.durable import replace_file
@@ -56,9 +54,7 @@ def show(finding: Finding) -> None:
 
 def write(finding: Finding, folder: Path) -> None:
     """Writes the JSON, the table and the figure into `folder`, over those of an earlier search."""
-    table = pd.DataFrame(map(asdict, finding.trials))
     with exporting_to(folder, "Or choose another --out."):
         replace_file(folder / "deadline.json", f"{as_json(finding)}\n".encode())
-        with writing_csv(folder / "deadline.csv") as file:
-            table.to_csv(file, index=False, lineterminator="\r\n")
+        write_csv(folder / "deadline.csv", asdict(finding.critical), map(astuple, finding.trials))
         write_figure(finding, [folder / "deadline.pdf", folder / "deadline.png"])

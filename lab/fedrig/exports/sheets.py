@@ -1,10 +1,10 @@
 """Writes runs' tables as CSV files that a spreadsheet opens without changing any cell."""
 
+import csv
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
-from typing import TextIO
 
 import pandas as pd
 
@@ -28,21 +28,18 @@ def write_sheets(runs: Mapping[str, Run], folder: Path) -> list[Path]:
     }
     for file_name, tables in sheets.items():
         table = pd.concat(tables, names=["run"]).reset_index("run")
-        for column in table.select_dtypes(exclude=["number", "bool"]):
-            table[column] = table[column].astype(object).map(as_text)
-        with writing_csv(folder / file_name) as file:
-            table.rename(columns=as_text).to_csv(file, index=False, lineterminator="\r\n")
+        write_csv(folder / file_name, table.columns, table.to_numpy(object, na_value=None))
     return [folder / file_name for file_name in sheets]
 
 
-@contextmanager
-def writing_csv(path: Path) -> Iterator[TextIO]:
+def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> Path:
     """Writes the file whole or not at all. Excel needs the byte-order mark to read it as UTF-8."""
     with (
         replacing(path) as draft,
         draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
     ):
-        yield file
+        csv.writer(file).writerows(map(as_text, row) for row in chain([header], rows))
+    return path
 
 
 def as_text(cell: object) -> object:

@@ -1,10 +1,9 @@
 """Writes a study's CSV files. Accuracies and shares are fractions, and an unknown figure is left empty."""
 
-import csv
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedrig.exports.sheets import as_text, writing_csv
+from fedrig.exports.sheets import write_csv
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.estimates import Estimate
 from fedrig.studies.report.importances import Analysis
@@ -32,7 +31,7 @@ def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], 
             for cell in section.cells
             for row in rows_of(section, cell)
         )
-        written.append(_write(folder / name, [*place, *columns], rows))
+        written.append(write_csv(folder / name, [*place, *columns], rows))
     shares: list[Row] = [
         [name, of.measure, each.factor, each.share, each.low, each.high, of.runs, of.diverged, of.absent]
         for name, analysis in analyses.items()
@@ -40,15 +39,7 @@ def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], 
         for each in of.shares
     ]
     header = ["experiment", "measure", "factor", "share", "low", "high", "runs", "diverged", "absent"]
-    return [*written, _write(folder / "importances.csv", header, shares)]
-
-
-def _write(path: Path, header: Sequence[str], rows: Iterable[Row]) -> Path:
-    with writing_csv(path) as file:
-        writer = csv.writer(file)
-        writer.writerow(map(as_text, header))
-        writer.writerows(map(as_text, row) for row in rows)
-    return path
+    return [*written, write_csv(folder / "importances.csv", header, shares)]
 
 
 def _label(label: str | None) -> object:
