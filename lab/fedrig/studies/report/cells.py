@@ -12,7 +12,7 @@ from fedrig.studies.records import Evaluation, Result
 from fedrig.studies.report.estimates import Estimate, estimate, mean_of
 from fedrig.studies.report.runs import COUNTED, EVALUATED, Run
 
-MARKS = {"diverged": "*", "untrained": "†", "untrustworthy": "‡", "failed": "!", "missing": "?"}
+MARKS = {"diverged": "*", "no_round_succeeded": "†", "untrustworthy": "‡", "failed": "!", "missing": "?"}
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def count_caveats(runs: Collection[Run]) -> dict[str, int]:
     states, counted = [run.state for run in runs], [run for run in runs if run.has_ended_well]
     return {
         "diverged": states.count("diverged"),
-        "untrained": sum(run.is_untrained for run in counted),
+        "no_round_succeeded": sum(run.is_untrained for run in counted),
         "untrustworthy": sum(run.is_untrustworthy for run in counted),
         "failed": states.count("failed"),
         "missing": states.count("missing"),

@@ -26,7 +26,7 @@ _DESIGNS = {"one_at_a_time": "One factor at a time", "grid": "A grid", "random":
 _FLEETS = {"sim": "in the simulator", "local": "on local processes", "docker": "on containers"}
 _MEANINGS = {
     "diverged": "diverged, and is left out of every mean",
-    "untrained": "had no round succeed, and counts with the untrained model's scores",
+    "no_round_succeeded": "had no round succeed, and counts with the untrained model's scores",
     "untrustworthy": "was not trustworthy, since its fleet missed the intended times, yet counts",
     "failed": "failed with an error",
     "missing": "is not done yet",
@@ -76,7 +76,7 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     tiles = {
         "Runs in the means": tag("span", f"{len(counted):,} ", tag("small", f"of {len(runs):,}")),
         "Diverged *": f"{caveats['diverged']:,}",
-        "No round succeeded †": f"{caveats['untrained']:,}",
+        "No round succeeded †": f"{caveats['no_round_succeeded']:,}",
         "Not trustworthy ‡": "–" if plan.on == "sim" else f"{caveats['untrustworthy']:,}",
         "Failed !": f"{caveats['failed']:,}",
         "Missing ?": f"{caveats['missing']:,}",
@@ -137,7 +137,7 @@ def _baseline_warnings(section: Section) -> Iterator[str]:
     unusable = [run for run in baseline.runs if not run.has_ended_well and run.trial.seed in scored]
     if lacking := [f"seed {run.trial.seed} ({run.state})" for run in unusable]:
         yield f"There is no baseline for {', '.join(lacking)}. Normalised figures leave such seeds out."
-    if count := baseline.caveats["untrained"]:
+    if count := baseline.caveats["no_round_succeeded"]:
         yield f"In {_some(count, 'seed')} the baseline had no round succeed, so it is an untrained model."
     if count := baseline.caveats["untrustworthy"]:
         yield f"In {_some(count, 'seed')} the baseline is not trustworthy, so nor are the ratios to it."

@@ -4,20 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fedrig.exports.sheets import write_csv
-from fedrig.studies.report.cells import Cell
+from fedrig.studies.report.cells import MARKS, Cell
 from fedrig.studies.report.estimates import Estimate
 from fedrig.studies.report.importances import Analysis
 from fedrig.studies.report.runs import COUNTED, EVALUATED, MEASURES, NORMALISED
 from fedrig.studies.report.sections import Section, as_number
 
 Row = list[object]
-_CAVEATS = {
-    "diverged": "diverged",
-    "untrained": "no_round_succeeded",
-    "untrustworthy": "untrustworthy",
-    "failed": "failed",
-    "missing": "missing",
-}
 
 
 def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], folder: Path) -> list[Path]:
@@ -75,7 +68,7 @@ def _runs(section: Section, cell: Cell) -> Iterator[Row]:
 def _cells(section: Section, cell: Cell) -> Iterator[Row]:
     target = section.target_accuracy
     yield [
-        *(len(cell.runs), len(cell.counted), *map(cell.caveats.get, _CAVEATS)),
+        *(len(cell.runs), len(cell.counted), *map(cell.caveats.get, MARKS)),
         *_intervals(*map(cell.mean, MEASURES)),
         *_intervals(*(cell.mean(name, normalised=True) for name in NORMALISED)),
         target,
@@ -111,7 +104,7 @@ _SHEETS = {
     ),
     "cells.csv": (
         [
-            *("seeds", "counted", *_CAVEATS.values(), *_interval_columns(*MEASURES, *_RATIOS)),
+            *("seeds", "counted", *MARKS, *_interval_columns(*MEASURES, *_RATIOS)),
             *("target_accuracy", "reached_target", *_interval_columns("time_to_target_s")),
         ],
         _cells,
