@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from fedrig.launch.resumption import has_begun
+from fedrig.launch.resumption import beginning, has_begun
 from fedrig.terminal import Terminal
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import FILE_NAME, locate
 from fedrig_core.record.environment import changes_between
 from fedrig_core.record.events import Event, RunCreated
-from fedrig_core.record.log import EventReader, Listener
+from fedrig_core.record.log import Listener
 from fedrig_server.federation import Federation
 from fedrig_server.run_opening import data_sha256
 
@@ -20,7 +20,7 @@ def repeated_run(source: str) -> RunCreated | None:
         path = locate(source)[0]
     except InputError:  # on a SuperLink, `source` names a file in the app's folder
         return None
-    return _first_event(path.parent) if path.name == FILE_NAME and has_begun(path.parent) else None
+    return beginning(path.parent)[0] if path.name == FILE_NAME and has_begun(path.parent) else None
 
 
 def check_repeated_data(source: str, federation: Federation) -> None:
@@ -44,13 +44,8 @@ def warn_of_changes(source: str) -> Listener:
 
 
 def check_resumed_data(folder: Path, federation: Federation) -> None:
-    if created := _first_event(folder):
+    if created := beginning(folder)[0]:
         _check_same_data(str(folder), created, federation, "Then resume it.")
-
-
-def _first_event(folder: Path) -> RunCreated | None:
-    event = next(EventReader(folder).new_events(), None)
-    return event if isinstance(event, RunCreated) else None
 
 
 def _check_same_data(where: str, created: RunCreated, federation: Federation, mend: str) -> None:
