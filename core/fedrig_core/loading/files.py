@@ -38,7 +38,7 @@ def load_experiment(source: str, overrides: Sequence[str] = ()) -> Experiment:
     def source_of(key: str) -> str:
         if not key:  # the keys contradict each other, and any flag may have a part in that
             return " ".join([origin, *flags.values()])
-        given = [flag for name, flag in flags.items() if _lies_in(name, key) or _lies_in(key, name)]
+        given = [flag for name, flag in flags.items() if overlap(name, key)]
         return given[-1] if given else origin
 
     # The table speaks first, or a user would be told to mend a key that is refused in any case.
@@ -102,7 +102,11 @@ def locate(source: str, shelf: str = "experiments", wanted: str = "") -> tuple[P
     return path.absolute(), source
 
 
-def _lies_in(key: str, table: str) -> bool:
+def overlap(key: str, other: str) -> bool:
+    return lies_in(key, other) or lies_in(other, key)
+
+
+def lies_in(key: str, table: str) -> bool:
     return f"{key}.".startswith(f"{table}.")
 
 

@@ -19,7 +19,7 @@ from fedrig_core.errors import InputError
 from fedrig_core.experiment.choices import names_a_file
 from fedrig_core.experiment.schema import Experiment, values_by_key
 from fedrig_core.loading.compatibility import Platform
-from fedrig_core.loading.files import load_values, parse_override, without_folders
+from fedrig_core.loading.files import lies_in, load_values, overlap, parse_override, without_folders
 from fedrig_core.loading.resolve import resolve
 from fedrig_core.loading.run_setup import RunSetup
 from fedrig_core.userfiles import expand_home, validate
@@ -163,7 +163,7 @@ class _ExperimentPlanner:
         pairs = {factor: _two_values_a_key(levels) for factor, levels in self._levels.items()}
         for one, other in combinations(pairs, 2):
             for first, second in product(pairs[one], pairs[other]):
-                if first != second and settings.overlap(first[0], second[0]):
+                if first != second and overlap(first[0], second[0]):
                     raise InputError(
                         f"{self._where}: the factors {one} and {other} both set {first[0]}, so one would "
                         "undo the other. Leave it to one of them, or make them one factor with named levels."
@@ -190,13 +190,13 @@ class _ExperimentPlanner:
     def _level(self, factor: str, written: Settings, where: str) -> Settings:
         for key, value in written.items():
             for varied, own_key in _VARIED_BY_THE_STUDY.items():
-                if settings.overlap(key, varied):  # the report pairs runs with their baselines by these
+                if overlap(key, varied):  # the report pairs runs with their baselines by these
                     raise InputError(f"{where}: no factor can set {varied}. List the study's {own_key}.")
             if not settings.is_multiple(value):
                 self._warnings |= {
                     f"--set {flag} has no effect wherever the factor {factor} sets {key}."
                     for flag in self._flag_keys
-                    if settings.lies_in(flag, key)
+                    if lies_in(flag, key)
                 }
         return settings.absolute(written, self._base, where)
 

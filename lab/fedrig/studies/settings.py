@@ -8,7 +8,7 @@ from typing import Any
 
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.loading.files import anchor_paths, set_key
+from fedrig_core.loading.files import anchor_paths, lies_in, set_key
 from fedrig_core.loading.resolve import resolve
 
 Settings = dict[str, Any]
@@ -30,10 +30,6 @@ def in_known_case(key: str) -> str:
     """Lowers the case of a key's first two names. Any further names are the user's own."""
     names = key.strip().split(".")
     return ".".join([*map(str.lower, names[:2]), *names[2:]])
-
-
-def overlap(key: str, other: str) -> bool:
-    return lies_in(key, other) or lies_in(other, key)
 
 
 def absolute(settings: Settings, base: Experiment, where: str) -> Settings:
@@ -72,10 +68,6 @@ def label(value: Any) -> str:
 
 def is_multiple(value: Any) -> bool:
     return isinstance(value, dict) and "times" in value and value.keys() <= {"times", "of"}
-
-
-def lies_in(key: str, table: str) -> bool:
-    return f"{key}.".startswith(f"{table}.")
 
 
 def _pairs(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
