@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from fedrig_core.errors import InputError
-from fedrig_core.experiment.schema import Experiment
+from fedrig_core.experiment.schema import Experiment, values_by_key
 from fedrig_core.loading.files import FILE_NAME, input_digests, load_experiment, save_experiment
 from fedrig_core.loading.resolve import resolve
 from fedrig_core.record import log, summary
@@ -19,7 +19,8 @@ from fedrig_server import checkpoint
 from fedrig_server.federation import Federation
 from fedrig_server.resuming import WORK_NAME
 
-_MACHINE_KEYS = ("workers", "speed", "cpu", "link", "cores", "gpu")  # they may differ from one go to the next
+# These may differ from one attempt to the next.
+_MACHINE_KEYS = ("fleet.workers", "fleet.speed", "fleet.cpu", "fleet.link", "fleet.cores", "fleet.gpu")
 
 
 def has_begun(folder: Path) -> bool:
@@ -90,12 +91,8 @@ def _edited(folder: Path, created: RunCreated) -> list[str]:
 
 
 def _settings(folder: Path) -> dict[str, Any]:
-    experiment = load_experiment(str(folder / FILE_NAME))
-    found: dict[str, Any] = {}
-    for name, value in experiment.model_dump(exclude={"fleet": set(_MACHINE_KEYS)}).items():
-        for key, each in value.items() if isinstance(value, dict) else [("", value)]:
-            found[f"{name}.{key}".rstrip(".")] = _without(folder.absolute(), each)
-    return found
+    values = values_by_key(load_experiment(str(folder / FILE_NAME)))
+    return {key: _without(folder.absolute(), values[key]) for key in values.keys() - _MACHINE_KEYS}
 
 
 def _without(folder: Path, value: Any) -> Any:
