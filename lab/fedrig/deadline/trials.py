@@ -1,6 +1,7 @@
 """Plays an experiment's rounds under one deadline, with no training and no log."""
 
 import copy
+from collections import Counter
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -11,6 +12,7 @@ from fedrig_core.devices.planner import Planner
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import events
+from fedrig_server.federation import Federation
 from fedrig_server.run import play_unrecorded
 
 LONGEST_S = 7 * 86_400.0
@@ -53,20 +55,39 @@ class Trials:
         experiment, algorithm = _with_deadline(base.experiment, deadline_s), copy.deepcopy(base.algorithm)
         planner = Planner(experiment, base.population, base.step_times, algorithm.measures_loss)
         federation = replace(base, experiment=experiment, algorithm=algorithm, planner=planner)
-        tally = _Tally(stragglers_are_hopeless=not allows_partial_work(experiment))
-        play_unrecorded(federation, tally)
-        if not tally.on_time_shares:
-            raise ExperimentError(
-                f"round.selection = '{experiment.round.selection}' chose no device in any round."
-            )
-        return Trial(
-            deadline_s,
-            on_time_share=fmean(tally.on_time_shares),
-            hopeless_share=fmean(tally.hopeless_shares),
-            round_success_share=tally.successes / experiment.rounds,
-            device_time_s=tally.end_s,
-            device_time_per_success_s=tally.end_s / tally.successes if tally.successes else None,
+        return _play(federation, deadline_s)
+
+
+def _play(federation: Federation, deadline_s: float) -> Trial:
+    experiment = federation.experiment
+    stragglers_fail = not allows_partial_work(experiment)
+    selected, on_time, hopeless = Counter[int](), Counter[int](), Counter[int]()  # tasks, by round
+    rounds: list[events.RoundEnded] = []
+
+    def count(event: events.Event) -> None:
+        if isinstance(event, events.RoundEnded):
+            rounds.append(event)
+        elif isinstance(event, events.TaskEnded):
+            selected[event.round] += 1
+            if event.stopped_in is None:
+                on_time[event.round] += 1
+            elif event.cause == "dropped" or (event.straggler and stragglers_fail):
+                hopeless[event.round] += 1
+
+    play_unrecorded(federation, count)
+    if not selected:
+        raise ExperimentError(
+            f"round.selection = '{experiment.round.selection}' chose no device in any round."
         )
+    successes, end_s = sum(each.failure is None for each in rounds), rounds[-1].end_s
+    return Trial(
+        deadline_s,
+        on_time_share=fmean(on_time[number] / tasks for number, tasks in selected.items()),
+        hopeless_share=fmean(hopeless[number] / tasks for number, tasks in selected.items()),
+        round_success_share=successes / experiment.rounds,
+        device_time_s=end_s,
+        device_time_per_success_s=end_s / successes if successes else None,
+    )
 
 
 def allows_partial_work(experiment: Experiment) -> bool:
@@ -76,30 +97,3 @@ def allows_partial_work(experiment: Experiment) -> bool:
 def _with_deadline(experiment: Experiment, deadline_s: float) -> Experiment:
     rules = experiment.round.model_copy(update={"deadline_s": deadline_s, "deadline_schedule": {}})
     return experiment.model_copy(update={"round": rules})
-
-
-class _Tally:
-    def __init__(self, stragglers_are_hopeless: bool) -> None:
-        self.on_time_shares: list[float] = []
-        self.hopeless_shares: list[float] = []
-        self.successes, self.end_s = 0, 0.0
-        self._stragglers_are_hopeless = stragglers_are_hopeless
-        self._tasks: list[events.TaskEnded] = []
-
-    def __call__(self, event: events.Event) -> None:
-        if isinstance(event, events.TaskEnded):
-            self._tasks.append(event)
-        elif isinstance(event, events.RoundEnded):
-            self._end_round(event)
-
-    def _end_round(self, ending: events.RoundEnded) -> None:
-        self.successes, self.end_s = self.successes + (ending.failure is None), ending.end_s
-        if selected := len(self._tasks):
-            missing = [task for task in self._tasks if task.stopped_in is not None]
-            hopeless = sum(
-                task.cause == "dropped" or (task.straggler and self._stragglers_are_hopeless)
-                for task in missing
-            )
-            self.on_time_shares.append((selected - len(missing)) / selected)
-            self.hopeless_shares.append(hopeless / selected)
-            self._tasks.clear()
