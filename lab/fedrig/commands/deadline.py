@@ -8,7 +8,7 @@ import typer
 
 from fedrig.commands.options import Overrides
 from fedrig.terminal import plain_console, say
-from fedrig_core.errors import ExperimentError, InputError
+from fedrig_core.errors import InputError
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -30,6 +30,7 @@ def deadline(
     """Find the critical deadline, and plot round success and device time against the deadline."""
     from fedrig.deadline import output
     from fedrig.deadline.finding import find_deadline
+    from fedrig.launch.common import Request
     from fedrig_server.claiming import claim_folder
     from fedrig_server.interrupts import interruptible
 
@@ -37,16 +38,13 @@ def deadline(
         raise InputError(f"--out {out} is a file. Name a folder.")
     aside = plain_console(stderr=True)
     status = aside.status("Preparing", spinner="line")
-    try:
-        with interruptible(), status if aside.is_terminal else nullcontext():
-            finding = find_deadline(
-                experiment,
-                overrides or (),
-                seeds,
-                lambda seed, deadline_s: status.update(f"Seed {seed}: trying {deadline_s:g} s"),
-            )
-    except ExperimentError as error:
-        raise InputError(f"{experiment}: {error}") from error
+    with Request(experiment).blamed(), interruptible(), status if aside.is_terminal else nullcontext():
+        finding = find_deadline(
+            experiment,
+            overrides or (),
+            seeds,
+            lambda seed, deadline_s: status.update(f"Seed {seed}: trying {deadline_s:g} s"),
+        )
     if as_json:
         print(output.as_json(finding))
     else:
