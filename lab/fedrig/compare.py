@@ -14,14 +14,14 @@ from rich.text import Text
 from fedrig.terminal import plain_console, printable, say
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment
-from fedrig_core.record.events import TaskEnded
+from fedrig_core.record.events import SCORES, TaskEnded
 from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 
 _SIDE_BY_SIDE = (
     *("method", "status", "fleet", "replay_of", "rounds_succeeded", "rounds_failed"),
     *("outcomes.accepted", "outcomes.late", "outcomes.offline", "outcomes.rejected", "outcomes.discarded"),
-    *("accepted_late", "interrupted_tasks", "accuracy", "weighted_accuracy", "jain", "loss"),
+    *("accepted_late", "interrupted_tasks", *SCORES),
     *("device_time_s", "wall_time_s", "fidelity.trustworthy"),
 )
 

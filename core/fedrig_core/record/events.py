@@ -16,6 +16,7 @@ PhaseName = Literal["download", "training", "upload"]
 Progress = Literal[PhaseName, "arrived", "stopped"]
 RoundFailure = Literal["too_few_online", "too_few_updates", "state_reset"]
 PHASES: tuple[PhaseName, ...] = ("download", "training", "upload")
+SCORES = ("accuracy", "weighted_accuracy", "jain", "loss")  # that every evaluation has
 CUT_OFF_CAUSES = ("round_closed", "run_ended")  # of discarded tasks that the server stopped while they ran
 
 

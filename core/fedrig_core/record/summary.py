@@ -10,7 +10,6 @@ from fedrig_core.record.fidelity import Fidelity
 
 FORMAT = 1
 FILE_NAME = "summary.json"
-_SCORES = ("accuracy", "weighted_accuracy", "jain", "loss")
 # The keys that choose a part: the value that goes without saying, and the words for any other.
 _PARTS = {
     ("algorithm", "combiner"): ("mean", "{} combiner"),
@@ -137,7 +136,7 @@ class Summary:
             "causes": {outcome: dict(causes) for outcome, causes in self._causes.items()},
             **{name: self._counts[name] for name in counts},
             "estimated_energy_j": dict(self._energy_j),
-            **{name: getattr(scores, name, None) for name in _SCORES},
+            **{name: getattr(scores, name, None) for name in events.SCORES},
             "metrics": scores.metrics if scores else {},
             "evaluated_devices": scores.evaluated_devices if scores else 0,
             "evaluated_round": scores and scores.round,

@@ -9,7 +9,6 @@ import pandas as pd
 from fedrig_core.record import events
 
 _OUTCOMES = get_args(events.Outcome)
-_SCORES = ("accuracy", "weighted_accuracy", "jain", "loss")
 _SUMMED = ("downloaded_bytes", "uploaded_bytes", "accepted_late")  # over a round's tasks
 _MEASURED = tuple(f"{phase}_s" for phase in events.PHASES)
 _INTENDED = tuple(f"intended_{name}" for name in _MEASURED)
@@ -21,7 +20,7 @@ ROUND_COLUMNS = {
     "failure": "string",
     **dict.fromkeys(("model_version", "online", "selected", *_OUTCOMES), "int64"),
     **dict.fromkeys(("downloaded_bytes", "uploaded_bytes"), "int64"),
-    **dict.fromkeys(("energy_j", *_SCORES), "float64"),
+    **dict.fromkeys(("energy_j", *events.SCORES), "float64"),
     "evaluated_devices": "Int64",
     "accepted_late": "int64",
 }
@@ -69,7 +68,7 @@ class Tables:
                 self._end_round(event)
             case events.Evaluated():
                 self._wall_time_s = event.wall_s - self._zero_wall_s
-                self._rounds[event.round] |= _fields(event, *_SCORES, "evaluated_devices")
+                self._rounds[event.round] |= _fields(event, *events.SCORES, "evaluated_devices")
                 self._rounds[event.round] |= {f"metrics.{name}": each for name, each in event.metrics.items()}
 
     def rounds(self) -> pd.DataFrame:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from fedrig.studies.records import Evaluation, Result
 from fedrig.studies.report.estimates import Estimate, estimate, mean_of
-from fedrig.studies.report.runs import COUNTED, EVALUATED, Run
+from fedrig.studies.report.runs import COUNTED, Run
+from fedrig_core.record.events import SCORES
 
 MARKS = {"diverged": "*", "no_round_succeeded": "†", "untrustworthy": "‡", "failed": "!", "missing": "?"}
 
@@ -85,7 +86,7 @@ class Cell:
             CurvePoint(
                 number,
                 mean_of(each.time_s for each in seeds) or 0.0,
-                {name: estimate(getattr(each, name) for each in seeds) for name in EVALUATED},
+                {name: estimate(getattr(each, name) for each in seeds) for name in SCORES},
             )
             for number, seeds in sorted(by_round.items())
         ]

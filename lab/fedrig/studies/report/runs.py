@@ -5,11 +5,11 @@ from typing import Literal
 
 from fedrig.studies.records import Evaluation, Result, Trial
 from fedrig.studies.report.estimates import mean_of
+from fedrig_core.record.events import SCORES
 
 State = Literal["finished", "diverged", "failed", "missing"]
-EVALUATED = ("accuracy", "weighted_accuracy", "jain", "loss")
 TOTALS = ("device_time_s", "rounds_succeeded", "uploaded_bytes")
-NORMALISED = (*EVALUATED, *TOTALS)
+NORMALISED = (*SCORES, *TOTALS)
 COUNTED = ("online", "accepted", "failed", "discarded")
 MEASURES = (*NORMALISED, *(f"{kind}_per_round" for kind in COUNTED))
 
@@ -63,7 +63,7 @@ def scored(trial: Trial, result: Result | None, last_rounds: int) -> Run:
         return Run(trial, result, {}, {})
     last = last_evaluations(result, last_rounds)
     scores = {
-        **{name: mean_of(getattr(each, name) for each in last) for name in EVALUATED},
+        **{name: mean_of(getattr(each, name) for each in last) for name in SCORES},
         **{name: result.summary[name] for name in TOTALS},
         **{f"{kind}_per_round": mean_of(getattr(result.counts, kind)) for kind in COUNTED},
     }

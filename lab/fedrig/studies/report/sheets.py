@@ -7,8 +7,9 @@ from fedrig.exports.sheets import write_csv
 from fedrig.studies.report.cells import MARKS, Cell
 from fedrig.studies.report.estimates import Estimate
 from fedrig.studies.report.importances import Analysis
-from fedrig.studies.report.runs import COUNTED, EVALUATED, MEASURES, NORMALISED
+from fedrig.studies.report.runs import COUNTED, MEASURES, NORMALISED
 from fedrig.studies.report.sections import Section, as_number
+from fedrig_core.record.events import SCORES
 
 Row = list[object]
 
@@ -79,7 +80,7 @@ def _cells(section: Section, cell: Cell) -> Iterator[Row]:
 
 def _curves(_: Section, cell: Cell) -> Iterator[Row]:
     for point in cell.curve():
-        yield [point.round, point.time_s, *_intervals(*map(point.scores.get, EVALUATED))]
+        yield [point.round, point.time_s, *_intervals(*map(point.scores.get, SCORES))]
 
 
 def _counts(_: Section, cell: Cell) -> Iterator[Row]:
@@ -109,7 +110,7 @@ _SHEETS = {
         ],
         _cells,
     ),
-    "curves.csv": (["round", "time_s", *_interval_columns(*EVALUATED)], _curves),
+    "curves.csv": (["round", "time_s", *_interval_columns(*SCORES)], _curves),
     "counts.csv": (["round", "seeds", *COUNTED], _counts),
     "labels.csv": (["label", *_interval_columns("accepted_share", "population_share", "ratio")], _labels),
 }
