@@ -41,6 +41,10 @@ def say(text: str, style: str | None = None, stderr: bool = False) -> None:
     plain_console(stderr).print(printable(text), style=style)
 
 
+def say_about(name: str, text: str, style: str | None = None) -> None:
+    say(f"{name}: {text}", style)
+
+
 def progress_bar(console: Console, **options: Any) -> Progress:
     """Returns a bar that shows only on a terminal, and disappears when it stops."""
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()

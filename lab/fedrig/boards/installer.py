@@ -3,13 +3,13 @@
 import base64
 import tempfile
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 from fedrig.boards.facts import LIBRARIES_BYTES, Facts, parse_values, probe
 from fedrig.boards.inventory import Board
 from fedrig.boards.parts import Part, unit_for, write_archive, write_files, write_software
 from fedrig.boards.ssh import BoardError, script
+from fedrig.terminal import say_about
 from fedrig_core import __version__
 from fedrig_core.net.identity import CERTIFICATE_FILE
 from fedrig_server.security.authority import Authority, write_identity
@@ -30,8 +30,8 @@ _WORDS = {"identity": "certificate", "kit": "experiment", "unit": "service", "co
 class BoardInstaller:
     """Installs fedrig on boards. Each public method is thread-safe, and returns a line about one board."""
 
-    def __init__(self, scratch: Path, say: Callable[[str, str], None], password: str | None = None) -> None:
-        self._scratch, self._say, self._password = scratch, say, password
+    def __init__(self, scratch: Path, password: str | None = None) -> None:
+        self._scratch, self._password = scratch, password
         self._software = write_software(scratch)
         self._authority, self._authority_lock = Authority.open(), threading.Lock()
 
@@ -123,7 +123,7 @@ class BoardInstaller:
 
         sent = ", ".join(_WORDS.get(name, name) for name in parts)
         if is_first:
-            self._say(board.name, "installing. The libraries take some minutes, the first time.")
+            say_about(board.name, "installing. The libraries take some minutes, the first time.")
         contents = {name: folder / name for name in ("marks", "install.sh")}
         with tempfile.TemporaryFile(dir=folder) as archive:
             write_archive(archive, contents | {name: part.path for name, part in parts.items()})

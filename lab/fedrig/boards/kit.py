@@ -1,6 +1,6 @@
 """Packs a board's kit: the samples, code and settings that it needs for an experiment, and no more."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import safetensors.torch
@@ -8,6 +8,7 @@ import safetensors.torch
 from fedrig.boards.inventory import Board
 from fedrig.data import prepare
 from fedrig.launch.common import Request
+from fedrig.terminal import say_about
 from fedrig_core.boards import manifest, places
 from fedrig_core.boards.manifest import Form, Manifest
 from fedrig_core.data.prepared import Prepared, Samples, data_root, save_prepared
@@ -19,9 +20,10 @@ from fedrig_core.user_code.lookup import copy_code, data_manifest_of, find_task,
 
 
 def pack_kits(
-    request: Request, boards: Sequence[Board], folder: Path, say: Callable[[str, str], None]
+    source: str, overrides: Sequence[str], boards: Sequence[Board], folder: Path
 ) -> dict[str, Path]:
     """Packs a kit for each board that takes part, and returns the kits' folders by the boards' names."""
+    request = Request(source, overrides)
     with request.blamed():
         experiment = request.experiment()
         taking_part = [board for board in boards if board.name in experiment.fleet.boards]
@@ -30,10 +32,10 @@ def pack_kits(
             raise ExperimentError(f"it uses none of these boards. Add boards = [{names}] under [fleet].")
         for board in boards:
             if board not in taking_part:
-                say(board.name, f"is not in fleet.boards of {request.source}, so it gets nothing of that.")
+                say_about(board.name, f"is not in fleet.boards of {source}, so it gets nothing of that.")
                 continue
             for warning in pack(experiment, board.name, folder / board.name, board.own_data):
-                say(board.name, f"Warning: {warning}")
+                say_about(board.name, f"Warning: {warning}")
     return {board.name: folder / board.name for board in taking_part}
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from fedrig.boards.inventory import Board
+from fedrig.terminal import say_about
 from fedrig_core import resources
 from fedrig_core.errors import FedrigError, InputError
 
@@ -127,9 +128,7 @@ def find_ssh() -> str:
     return path
 
 
-def gather(
-    boards: Sequence[Board], work: Callable[[Board], None], say: Callable[[str, str, str], None]
-) -> None:
+def gather(boards: Sequence[Board], work: Callable[[Board], None]) -> None:
     """Runs `work` on all boards at once, shows each failure as it comes, and raises once at the end."""
     find_ssh()
 
@@ -137,7 +136,7 @@ def gather(
         try:
             work(board)
         except (FedrigError, OSError) as error:
-            say(board.name, str(error), "red")
+            say_about(board.name, str(error), "red")
             return True
         return False
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedrig.commands.options import Overrides
-from fedrig.terminal import say
+from fedrig.terminal import say_about
 from fedrig_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -76,12 +76,11 @@ def pack(
     """Write a folder for each board to run with Docker Compose, in place of setup."""
     from fedrig.boards.kit import pack_kits
     from fedrig.boards.project import check_free, write_project
-    from fedrig.launch.common import Request
 
     boards = _read(inventory, only)
     check_free(boards, out)
     with tempfile.TemporaryDirectory() as scratch:
-        kits = pack_kits(Request(experiment, overrides or ()), boards, Path(scratch), say_about)
+        kits = pack_kits(experiment, overrides or (), boards, Path(scratch))
         for board in boards:
             if board.name in kits:
                 write_project(board, kits[board.name], out / board.name)
@@ -106,9 +105,8 @@ def setting_up(
         kits = {}
         if experiment:
             from fedrig.boards.kit import pack_kits
-            from fedrig.launch.common import Request
 
-            kits = pack_kits(Request(experiment, overrides or ()), boards, Path(scratch), say_about)
+            kits = pack_kits(experiment, overrides or (), boards, Path(scratch))
             if all_take_part and (idle := [board.name for board in boards if board.name not in kits]):
                 raise InputError(
                     f"{experiment} does not use {idle[0]}. Add it to fleet.boards, or use --only."
@@ -119,10 +117,6 @@ def setting_up(
 
 def sudo_password(is_asked: bool) -> str | None:
     return typer.prompt("The boards' sudo password", hide_input=True, err=True) if is_asked else None
-
-
-def say_about(name: str, text: str, style: str = "") -> None:
-    say(f"{name}: {text}", style)
 
 
 def _read(inventory: Path, only: Sequence[str] | None) -> list["Board"]:
@@ -136,10 +130,10 @@ def _installer(password: str | None = None) -> Iterator["BoardInstaller"]:
     from fedrig.boards.installer import BoardInstaller
 
     with tempfile.TemporaryDirectory() as scratch:
-        yield BoardInstaller(Path(scratch), say_about, password)
+        yield BoardInstaller(Path(scratch), password)
 
 
 def _on_each(boards: Sequence["Board"], work: Callable[["Board"], str]) -> None:
     from fedrig.boards.ssh import gather
 
-    gather(boards, lambda board: say_about(board.name, work(board)), say_about)
+    gather(boards, lambda board: say_about(board.name, work(board)))

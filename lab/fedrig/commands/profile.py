@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedrig.commands.options import Overrides
-from fedrig.commands.pi import AskSudo, Only, say_about, setting_up, sudo_password
-from fedrig.terminal import say
+from fedrig.commands.pi import AskSudo, Only, setting_up, sudo_password
+from fedrig.terminal import say, say_about
 from fedrig_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def profile(
                 say_about(board.name, f"training for {seconds} s or so.")
                 measured[board.name] = _described(board.name, measure_board(board, seconds, password))
 
-            gather(boards, measure, say_about)
+            gather(boards, measure)
     finally:
         if measured:  # one board's failure does not waste the others' time
             write_profile(out, dict(sorted(measured.items())))
