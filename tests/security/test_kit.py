@@ -110,9 +110,7 @@ def test_a_table_that_does_not_fit_is_refused(opened, tmp_path, text, words):
 @pytest.mark.parametrize(
     ("source", "name", "own_data", "words"),
     [
-        (TABLE, "barn", None, "fleet.boards does not name 'barn'"),
         (TABLE, "pump1", None, "Did you mean 'pump-1'"),
-        (TABLE, "pump1", "own.csv", "Give the whole path"),
         ("synthetic", "pump1", "/own.csv", "one of fedrig's tasks"),
     ],
 )

@@ -1,7 +1,7 @@
 """Packs a board's kit: the samples, code and settings that it needs for an experiment, and no more."""
 
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import safetensors.torch
 
@@ -12,7 +12,7 @@ from fedrig.terminal import say_about
 from fedrig_core.boards import manifest, places
 from fedrig_core.boards.manifest import Form, Manifest
 from fedrig_core.data.prepared import Prepared, Samples, data_root, save_prepared
-from fedrig_core.errors import ExperimentError, InputError, suggest
+from fedrig_core.errors import ExperimentError, suggest
 from fedrig_core.experiment.schema import Experiment, PopulationSettings
 from fedrig_core.loading.files import without_folders
 from fedrig_core.user_code.data_manifest import copy_files
@@ -42,9 +42,14 @@ def pack_kits(
 def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None = None) -> list[str]:
     """Fills `folder` with the kit of the board `name`, and returns warnings for the user.
 
-    `experiment` is resolved. `own_data` is a path on the board. The same input gives the same bytes.
+    `experiment` is resolved and names the board. `own_data` is an absolute path on the board. The same
+    input gives the same bytes.
     """
-    _check(experiment, name, own_data)
+    if own_data is not None and not experiment.has_own_task:
+        raise ExperimentError(
+            f"'{name}' is to read data of its own, and {experiment.task} is one of fedrig's tasks, which "
+            "bring theirs. Use a table or a Python file as the task."
+        )
     task = find_task(experiment)
     if not experiment.has_own_task:
         prepare(experiment.task, experiment.data.devices)
@@ -83,19 +88,6 @@ def pack(experiment: Experiment, name: str, folder: Path, own_data: str | None =
     )
     (folder / manifest.MANIFEST_FILE).write_text(description.model_dump_json(indent=2), encoding="utf-8")
     return _copy_code(experiment, name, folder) if kept and not kept.feature_names else []
-
-
-def _check(experiment: Experiment, name: str, own_data: str | None) -> None:
-    if name not in (boards := experiment.fleet.boards):
-        fix = suggest(name, boards) if boards else f'Add boards = ["{name}"] under [fleet].'
-        raise ExperimentError(f"fleet.boards does not name '{name}'. {fix}")
-    if own_data is not None and not experiment.has_own_task:
-        raise ExperimentError(
-            f"'{name}' is to read data of its own, and {experiment.task} is one of fedrig's tasks, which "
-            "bring theirs. Use a table or a Python file as the task."
-        )
-    if own_data is not None and not PurePosixPath(own_data).is_absolute():
-        raise InputError(f"'{name}' is to read {own_data!r}. Give the whole path on the board, from /.")
 
 
 def _portable(experiment: Experiment) -> Experiment:
