@@ -1,6 +1,6 @@
 """`fedrig run --on sim`."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 from fedrig.launch.common import Request
@@ -44,17 +44,10 @@ def run_simulated(
         simulate(federation, record, script)
 
     folder = request.claim_folder()
-    with ExitStack() as stack:
-        if dashboard := None if port is None else _dashboard_near(port):
-            stack.enter_context(dashboard)
-        status = run_and_report(
-            federation,
-            folder,
-            run,
-            [warn_of_changes(request.source)],
-            replay_of=replay_of,
-            digest=dashboard.digest if dashboard else None,
-        )
+    dashboard = None if port is None else _dashboard_near(port)
+    with dashboard or nullcontext():
+        listeners, digest = [warn_of_changes(request.source)], dashboard.digest if dashboard else None
+        status = run_and_report(federation, folder, run, listeners, replay_of, digest)
         if stay and dashboard and status == 0:
             stay_up("The dashboard stays")
     return status
