@@ -1,1 +1,1 @@
-"""Starting a run, on each kind of fleet."""
+"""Starts, repeats and resumes runs: in the simulator, on local processes or in containers."""

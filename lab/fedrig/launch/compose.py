@@ -1,4 +1,4 @@
-"""Driving Docker Compose for one run, from a checkout or from an installed wheel."""
+"""Drives Docker Compose for one run, from a checkout or from an installed wheel."""
 
 import importlib.util
 import os
@@ -37,7 +37,7 @@ def docker(*arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def docker_problem() -> str | None:
-    """Why containers cannot be run here, and the mend; None if they can."""
+    """Returns why containers cannot run here and how to fix that, or None if they can."""
     if shutil.which("docker") is None:
         return "Docker is not installed. Install Docker Desktop or Docker Engine"
     try:
@@ -67,7 +67,7 @@ def _snap_problem() -> str | None:
 
 
 def stage(folder: Path) -> None:
-    """Lay fedrig out in `folder` as a checkout has it, which is what `compose.yaml` builds from."""
+    """Lays fedrig out in `folder` as a checkout has it, which is what `compose.yaml` builds from."""
     leave_out = shutil.ignore_patterns("__pycache__", "_data")
     for package, parent in _PACKAGES.items():
         spec = importlib.util.find_spec(package)
@@ -84,7 +84,7 @@ def stage(folder: Path) -> None:
 
 
 class ComposeProject:
-    """A project of its own, so that it can never touch another run's containers."""
+    """Runs Compose commands under a project name of its own, so it never touches another run's containers."""
 
     def __init__(self, folder: Path, variables: Mapping[str, str], *overlays: str) -> None:
         self._files = [word for name in ("compose.yaml", *overlays) for word in ("--file", name)]
@@ -110,7 +110,7 @@ class ComposeProject:
 
 
 def _communicate(process: subprocess.Popen[str]) -> tuple[str, str]:
-    """A build takes minutes, and on Windows Ctrl-C takes effect only when a wait ends."""
+    """Waits for the output in short slices, since on Windows Ctrl-C takes effect only when a wait ends."""
     while True:
         with suppress(subprocess.TimeoutExpired):
             return process.communicate(timeout=_WAIT_SLICE_S)

@@ -1,4 +1,4 @@
-"""`fedrig run --on docker`: check the experiment here, run it under Compose, and show it as it goes."""
+"""Runs an experiment in containers and shows its progress, for `fedrig run --on docker`."""
 
 import os
 import socket
@@ -135,7 +135,7 @@ class _Watcher:
         self._reader, self._log_path = log.EventReader(folder), folder / log.FILE_NAME
 
     def follow(self, once_serving: Callable[[], None]) -> None:
-        """Until the run ends, or the server's container does."""
+        """Shows new events until the run ends, or the server's container does."""
         with child(["docker", "wait", self.server], stdout=subprocess.DEVNULL) as waiting:
             while waiting.poll() is None and not self._log_path.exists():
                 time.sleep(_FOLLOW_EVERY_S)

@@ -1,4 +1,4 @@
-"""What --listen means. Nothing beyond loopback and Compose's private network is served without TLS."""
+"""Turns --listen into addresses. Only loopback and Compose's private network are served without TLS."""
 
 import socket
 
@@ -24,7 +24,7 @@ def served_site(
 
 
 def address_for_boards(experiment: Experiment, listen: str | None) -> tuple[str, int] | None:
-    """For `fedrig run`, which starts every other worker itself."""
+    """Returns the free address at which real boards attach under `fedrig run`, or None if it has none."""
     if listen is None and experiment.fleet.boards:
         raise ExperimentError(
             "fleet.boards need a way in. Add --listen 0.0.0.0, or this machine's address on their network."

@@ -1,4 +1,4 @@
-"""Putting a run's page up, saying where it is, and keeping it up."""
+"""Opens a run's dashboard, prints its address, and keeps it up after the run."""
 
 import time
 from contextlib import suppress

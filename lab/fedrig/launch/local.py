@@ -1,4 +1,4 @@
-"""`fedrig run --on local`: real gRPC to worker processes on loopback, with every limit paced."""
+"""Runs an experiment on worker processes over loopback, with paced limits, for `fedrig run --on local`."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Child processes that do not get the terminal's Ctrl-C, so that fedrig can end them in good order."""
+"""Starts child processes that do not get the terminal's Ctrl-C, so that fedrig can end them in order."""
 
 import signal
 import subprocess
@@ -38,7 +38,7 @@ def dismiss(process: subprocess.Popen[str]) -> None:
 
 @contextmanager
 def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
-    """If it still runs when the block ends, it is killed, and so are its own children."""
+    """Starts a process. If it still runs when the block ends, it is killed, and so are its own children."""
     if sys.platform == "win32":
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
     else:

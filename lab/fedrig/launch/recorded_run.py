@@ -21,7 +21,7 @@ def run_and_report(
     replay_of: str | None = None,
     digest: Digest | None = None,
 ) -> int:
-    """Record a run in `folder`, and show it in the terminal and on `digest`'s page. Gives the exit status."""
+    """Records a run in `folder`, shows it in the terminal and on `digest`'s page, and returns the status."""
     terminal, digest = Terminal(), digest or Digest()
     record = RunRecord(federation, folder, [digest, terminal, *listeners], replay_of)
     try:
@@ -36,7 +36,7 @@ def run_and_report(
 
 
 def _leave_report(digest: Digest, folder: Path, terminal: Terminal) -> None:
-    """It can be made again from the events, so failing to write it must not hide how the run ended."""
+    """Writes the report. A failure only warns, since the report can be made again from the events."""
     try:
         if digest.summary.created is not None:
             report.save_report({folder.resolve().name: digest}, folder / report.FILE_NAME)

@@ -1,4 +1,4 @@
-"""Checking that what a user asks to resume is the run that the folder holds."""
+"""Checks that what a user asks to resume is the run that the folder holds."""
 
 import json
 import tempfile
@@ -24,12 +24,12 @@ _MACHINE_KEYS = ("fleet.workers", "fleet.speed", "fleet.cpu", "fleet.link", "fle
 
 
 def has_begun(folder: Path) -> bool:
-    """Only a run has a log. A user's own folder may have an experiment, and a `work` that is theirs."""
+    """Returns whether a run began in `folder`. A user's own folder may hold an experiment, but no log."""
     return (folder / FILE_NAME).is_file() and (folder / log.FILE_NAME).is_file()
 
 
 def was_killed_at_start(folder: Path) -> bool:
-    """Whether a run was killed there before it had saved its experiment."""
+    """Returns whether a run was killed there before it had saved its experiment."""
     return (folder / WORK_NAME / "lock").is_file() and not (folder / FILE_NAME).exists()
 
 
@@ -44,7 +44,7 @@ def beginning(folder: Path) -> tuple[RunCreated | None, RunStarted | None]:
 
 
 def stored_experiment(folder: Path, given: Experiment) -> Experiment:
-    """The folder's own, on the machine that `given` describes. In all else the two must agree."""
+    """Returns the folder's experiment with the machine's keys of `given`. In all else the two must agree."""
     if not given.can_resume:
         raise InputError(f"{folder} cannot be resumed: a Flower strategy's state is in no checkpoint.")
     has_only_results = (folder / summary.FILE_NAME).exists() and not (folder / checkpoint.FILE_NAME).exists()
@@ -83,7 +83,7 @@ def check_resumable(folder: Path, federation: Federation, networked: bool) -> No
 
 
 def _edited(folder: Path, created: RunCreated) -> list[str]:
-    """The log describes the files as they were. Further ones, such as a Mac's .DS_Store, change nothing."""
+    """Returns the files that differ from what the log says. New ones, such as .DS_Store, do not count."""
     now = input_digests(folder)
     names = [f"inputs/{name}" for name, digest in created.input_sha256.items() if now.get(name) != digest]
     as_logged = json.loads(to_json(read_toml(folder / FILE_NAME), inf_nan_mode="null"))

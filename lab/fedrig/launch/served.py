@@ -1,4 +1,4 @@
-"""`fedrig serve`: the server alone, as Compose starts it."""
+"""Runs the server alone, for workers that are started elsewhere. Compose starts it as `fedrig serve`."""
 
 import os
 import shlex
@@ -24,7 +24,7 @@ _NOTE_VARIABLE = "FEDRIG_RUN_NOTE"  # compose.yaml sets it to a file that names 
 
 
 def overrides_from_environment() -> list[str]:
-    """`docker compose up` takes no arguments, so FEDRIG_SET and FEDRIG_WORKERS stand for --set."""
+    """Reads FEDRIG_SET and FEDRIG_WORKERS as --set flags, since `docker compose up` takes no arguments."""
     try:
         overrides = shlex.split(os.environ.get("FEDRIG_SET", "").replace("\\", "/"))  # Windows paths
     except ValueError as error:
@@ -63,7 +63,7 @@ def serve(request: Request, site: Site, port: int, stay: bool) -> int:
 
 
 def _after_restart(request: Request, note: Path) -> Request:
-    """A server that starts again carries on with the run that it left unfinished."""
+    """Returns a request to resume the run that this server left unfinished, if it can, or else `request`."""
     its_release, _, name = os.fsdecode(note.read_bytes()).partition("\n")
     folder = Path(name)
     if request.out not in (None, folder) or not folder.is_dir() or is_finished(folder):
@@ -82,7 +82,7 @@ def _after_restart(request: Request, note: Path) -> Request:
 
 
 def _announce(own_url: str) -> None:
-    """Inside a container, the address that counts is the one that Compose publishes."""
+    """Prints the dashboard's address, which inside a container is the one that Compose publishes."""
     published = os.environ.get("FEDRIG_PUBLISHED_PORT")
     if published == "0":
         announce("the address that 'docker compose port server 8780' prints.")

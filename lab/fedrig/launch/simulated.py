@@ -1,4 +1,4 @@
-"""`fedrig run --on sim`."""
+"""Runs an experiment in the simulator, or replays an earlier run there, for `fedrig run --on sim`."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -24,7 +24,7 @@ SIMULATION_PORT = 8790
 def run_simulated(
     request: Request, replay: Path | None = None, port: int | None = SIMULATION_PORT, stay: bool = False
 ) -> int:
-    """With `port=None` there is no live page."""
+    """Simulates the run, and returns the exit status. With `port=None` there is no live page."""
     script = None if replay is None else _script_of(replay)
     federation = request.federation(request.experiment(), networked=False)
     if script and replay:
@@ -54,7 +54,7 @@ def run_simulated(
 
 
 def _dashboard_near(port: int) -> Dashboard | None:
-    """A simulation needs no network, so it stops for no busy port."""
+    """Opens a dashboard on `port`, or else on any free one. A simulation goes on even without it."""
     remark = ""
     for each in (port, 0):
         try:
