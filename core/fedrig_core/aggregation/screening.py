@@ -1,12 +1,12 @@
 """Decides whether an update may be aggregated, by the same rules on every fleet."""
 
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from fedrig_core.algorithms.fedavg import FedAvg, Update
 from fedrig_core.learning.sample_loss import needs_loss_rms, wants_loss_rms
+from fedrig_core.record.warn_once import WarnOnce
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,7 @@ class Screener:
         self._algorithm = algorithm
         self._wants_loss_rms = wants_loss_rms(algorithm.experiment)
         self._needs_loss_rms = needs_loss_rms(algorithm.experiment)
-        self._warn = warn
-        self._explained: set[str] = set()
-        self._lock = threading.Lock()
+        self._warn_once = WarnOnce(warn)
 
     def screen(self, update: Update, samples: int | None = None) -> Update | str:
         """Returns the update, or the cause of its rejection. `samples` is what its device is known to use."""
@@ -47,12 +45,6 @@ class Screener:
         if fault.explanation:
             self._warn_once(f"Updates are rejected as {fault.cause}: {fault.explanation}.", fault.cause)
         return fault.cause
-
-    def _warn_once(self, text: str, topic: str = "") -> None:
-        with self._lock:
-            if topic not in self._explained:
-                self._explained.add(topic)
-                self._warn(text)
 
     def _find_fault(self, update: Update, samples: int | None) -> Fault | None:
         if update.samples < 1:

@@ -4,7 +4,6 @@ import json
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from flwr.app import Message, MessageType, MetricRecord, RecordDict
@@ -14,6 +13,7 @@ from fedrig_core.durable import replace_file
 from fedrig_core.net.rig_pb2 import Kit, Welcome
 from fedrig_core.net.wire import MalformedMessageError
 from fedrig_core.record import events
+from fedrig_core.record.warn_once import WarnOnce
 from fedrig_server.federation import Federation
 from fedrig_server.network.grid import GrpcGrid, take_reply
 from fedrig_server.network.limits import BOARD_PATIENCE_S, Limits
@@ -54,7 +54,7 @@ class Roster:
         self.holdings = {name: Holding(**each) for name, each in kept.get("holdings", {}).items()}
         self._federation = federation
         self._grid = grid
-        self._warn_once = cache(warn)
+        self._warn_once = WarnOnce(warn)
         self.is_closed = bool(kept)
         assert federation.data is not None
         # Now, since a digest of many samples would hold up the services' loop.

@@ -3,7 +3,6 @@
 import math
 import uuid
 from collections.abc import Callable
-from functools import cache
 
 from flwr.app import Message, MessageType, MetricRecord, RecordDict
 
@@ -11,6 +10,7 @@ from fedrig_core.learning.evaluation import Scores
 from fedrig_core.learning.weights import Weights
 from fedrig_core.net import records
 from fedrig_core.net.wire import MalformedMessageError
+from fedrig_core.record.warn_once import WarnOnce
 from fedrig_core.user_code.lookup import data_manifest_of
 from fedrig_server.boards.roster import OFF_THE_CLOCK, Roster
 from fedrig_server.boards.scores import Part, join, one_device
@@ -31,7 +31,7 @@ class Scorer:
         self._federation = federation
         self._grid = grid
         self._roster = roster
-        self._warn_once = cache(warn)
+        self._warn_once = WarnOnce(warn)
         self._powers = _TABLE_POWERS if data_manifest_of(federation.experiment).feature_names else {}
 
     def __call__(self, model: Weights) -> Scores:

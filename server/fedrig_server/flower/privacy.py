@@ -7,10 +7,13 @@ its share of the accepted weight, so the true multiplier is z / (m × the larges
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from flwr.server import strategy as older
 from flwr.serverapp import strategy as current
+
+from fedrig_core.record.warn_once import WarnOnce
 
 _CLIPPING = [
     getattr(module, f"DifferentialPrivacy{side}Side{kind}Clipping")
@@ -51,7 +54,7 @@ class NoiseAudit:
         self._is_deprecated_kind = isinstance(wrapper, older.DPFedAvgFixed)
         self.trusts_devices_to_clip = not isinstance(wrapper, _CLIP_ON_THE_SERVER)
         self._lowest_stated: float | None = None
-        self._has_said_unknown = False
+        self._say_unknown = partial(WarnOnce(warn), topic="unknown")
 
     @property
     def clipping_norm(self) -> float:
@@ -119,11 +122,6 @@ class NoiseAudit:
         else:
             return
         self._lowest_stated = true
-
-    def _say_unknown(self, text: str) -> None:
-        if not self._has_said_unknown:
-            self._has_said_unknown = True
-            self._warn(text)
 
 
 def _rounded(multiplier: float) -> float:

@@ -11,6 +11,7 @@ import grpc
 from fedrig_core.errors import FedrigError
 from fedrig_core.net import rig_pb2_grpc
 from fedrig_core.net.rig_pb2 import Chunk, FromWorker, Hello, ToWorker, Welcome
+from fedrig_core.record.warn_once import WarnOnce
 from fedrig_server.network.admission import REVOKED, BoardRegistry, find_place
 from fedrig_server.network.ports import Ports
 from fedrig_server.network.remote import RemoteWorker
@@ -43,7 +44,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         self._has_remote_workers = False
         self._welcome = welcome
         self._warn = warn
-        self._warned: set[str] = set()
+        self._warn_once = WarnOnce(warn, _MOST_WARNINGS)
         self._changed = asyncio.Event()
         # Who waits for each worker, or for any (None), by priority.
         self._queues: dict[int | None, list[tuple[float, asyncio.Event]]] = defaultdict(list)
@@ -221,11 +222,6 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
             self.refusals[holder.name] = reason
         who = "A worker" if holder is None else f"The {holder.role} '{holder.name}'"
         self._warn_once(f"{who} was turned away: {reason}.")
-
-    def _warn_once(self, text: str) -> None:
-        if text not in self._warned and len(self._warned) < _MOST_WARNINGS:
-            self._warned.add(text)
-            self._warn(text)
 
     def _lose(self, worker: RemoteWorker) -> None:
         if not worker.is_attached:

@@ -8,6 +8,7 @@ from flwr.app import Message
 from fedrig_core.devices.task import Task
 from fedrig_core.net import records
 from fedrig_core.net.wire import MalformedMessageError
+from fedrig_core.record.warn_once import WarnOnce
 from fedrig_server.engine.interfaces import Warn
 from fedrig_server.network.turn import SpooledReply
 
@@ -16,7 +17,7 @@ class ReplyStore:
     """Loads a task's reply on demand, so that a round's updates need not fit in memory."""
 
     def __init__(self, warn: Warn) -> None:
-        self._warn: Warn | None = warn  # once
+        self._warn_once = WarnOnce(warn)
         self._replies: dict[str, SpooledReply] = {}
 
     def add(self, task: Task, reply: SpooledReply) -> None:
@@ -32,9 +33,8 @@ class ReplyStore:
             return "malformed"
         if reply.metadata.reply_to_message_id != task.id:
             return "repeated"
-        if self._warn and reply.has_error() and reply.error.code not in records.OWN_ERROR_CODES:
-            self._warn(f"Training failed on device {task.job.device}: {reply.error.reason}")
-            self._warn = None
+        if reply.has_error() and reply.error.code not in records.OWN_ERROR_CODES:
+            self._warn_once(f"Training failed on device {task.job.device}: {reply.error.reason}", "error")
         return reply
 
     def release(self, tasks: Sequence[Task]) -> None:

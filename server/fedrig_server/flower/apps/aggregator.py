@@ -20,6 +20,7 @@ from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.learning.evaluation import Scores
 from fedrig_core.net import wire
 from fedrig_core.net.flower_internals import TooFewNodesError, sampler_that_never_waits
+from fedrig_core.record.warn_once import WarnOnce
 from fedrig_core.user_code import app_code
 from fedrig_server.engine.interfaces import Aggregator
 from fedrig_server.flower.apps.federation import AppFederation
@@ -52,8 +53,7 @@ class AppAggregator(Aggregator[Message]):
         start: Start,
         warn: Callable[[str], None],
     ) -> None:
-        self._warn = warn
-        self._warned: set[str] = set()
+        self.warn_once = WarnOnce(warn)
         self.strategy = start.strategy
         self.messages: dict[int, Message] = {}  # of the current round, by device
         self.result = Result()
@@ -70,11 +70,6 @@ class AppAggregator(Aggregator[Message]):
         self._no_samples = f"states '{self.weight_key or 'num_examples'}' = 0"
         wrapper = privacy_wrapper(start.strategy)
         self._audit: NoiseAudit | None = wrapper and NoiseAudit(wrapper, warn)
-
-    def warn_once(self, text: str, topic: str | None = None) -> None:
-        if (topic or text) not in self._warned:
-            self._warned.add(topic or text)
-            self._warn(text)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return tensors(self.arrays)
