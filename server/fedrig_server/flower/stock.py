@@ -27,7 +27,7 @@ from fedrig_core.learning.weights import Weights
 from fedrig_core.net import flower_internals
 from fedrig_core.record import flower_warnings
 from fedrig_server.flower.nodes import Nodes
-from fedrig_server.flower.privacy import NoiseAudit, privacy_wrapper
+from fedrig_server.flower.privacy import NoiseAudit, layers, privacy_wrapper
 
 STRATEGIES: dict[str, Any] = {
     name: getattr(stock, name) for name in stock.__all__ if name not in ("Result", "Strategy")
@@ -45,7 +45,7 @@ def build_strategy(experiment: Experiment, replaced: Strategy | None = None) -> 
     """`flower.strategy`. One that wraps another, as differential privacy does, wraps `replaced`."""
     name, options = _name(experiment), experiment.flower.options
     parameters = inspect.signature(STRATEGIES[name]).parameters
-    inner = innermost(replaced)
+    inner = layers(replaced)[-1]  # it has the record keys, which a privacy strategy around it lacks
     given: dict[str, Any] = {key: getattr(inner, key) for key in _AGREED if hasattr(inner, key)}
     given |= dict.fromkeys(_MINIMA, 1) | {"num_sampled_clients": experiment.select}
     given["strategy"] = replaced or stock.FedAvg(min_train_nodes=1, min_available_nodes=1)
@@ -78,13 +78,6 @@ def check_strategy(experiment: Experiment) -> Strategy:
     """Builds it before the run, without the warnings that Flower gives again when the run builds its own."""
     with flower_warnings.diverted(lambda text: None):
         return build_strategy(experiment)
-
-
-def innermost(strategy: object) -> object:
-    """Differential privacy wraps a strategy, which keeps the record keys."""
-    while isinstance(inner := getattr(strategy, "strategy", None), Strategy):
-        strategy = inner
-    return strategy
 
 
 @contextmanager

@@ -26,8 +26,7 @@ from fedrig_server.engine.interfaces import Aggregator
 from fedrig_server.flower.apps.federation import AppFederation
 from fedrig_server.flower.apps.scores import Scorer, numbers
 from fedrig_server.flower.nodes import Nodes
-from fedrig_server.flower.privacy import NoiseAudit, privacy_wrapper
-from fedrig_server.flower.stock import innermost
+from fedrig_server.flower.privacy import NoiseAudit, layers, privacy_wrapper
 from fedrig_server.network.grid import GrpcGrid
 
 
@@ -65,7 +64,7 @@ class AppAggregator(Aggregator[Message]):
         self._everyone = everyone
         self._start = start
         self._round_number = 0
-        self.weight_key: str | None = getattr(innermost(start.strategy), "weighted_by_key", None)
+        self.weight_key: str | None = getattr(layers(start.strategy)[-1], "weighted_by_key", None)
         self.scorer = Scorer(self._experiment.flower.accuracy_metric, self.weight_key, self.warn_once)
         self._no_samples = f"states '{self.weight_key or 'num_examples'}' = 0"
         wrapper = privacy_wrapper(start.strategy)
