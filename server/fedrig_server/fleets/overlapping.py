@@ -1,8 +1,6 @@
 """Runs the live fleet for tasks that start one by one, while others run."""
 
 import concurrent.futures
-import heapq
-import math
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future
@@ -12,6 +10,7 @@ from fedrig_core.devices.task import Report, Task
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.live import LiveFleet
+from fedrig_server.fleets.queue_fleet import QueueFleet
 from fedrig_server.network.turn import TurnResult
 
 _LOOK_EVERY_S = 0.5
@@ -49,7 +48,7 @@ class OverlappingFleet(LiveFleet):
     def __init__(self, federation: Federation, emulation: Emulation, speed: float) -> None:
         super().__init__(federation, emulation, speed)
         self._stopwatches: dict[str, _Stopwatch] = {}
-        self._queue: list[tuple[float, str, Report]] = []
+        self._reports = QueueFleet(federation)
 
     def advance(self, to_s: float) -> float:
         super().advance(to_s)
@@ -63,11 +62,11 @@ class OverlappingFleet(LiveFleet):
             self._running[future] = task
 
     def next_event(self, until_s: float | None) -> Report | None:
-        now_s, last_s = self._clock.now_s(), math.inf if until_s is None else until_s
+        now_s = self._clock.now_s()
         self._clock.start()
         while True:
             self._collect([future for future in self._running if future.done()])
-            next_s = min(self._queue[0][0] if self._queue else math.inf, last_s)
+            next_s = self._reports.next_event_s(until_s)
             if not (wall_s := min(self._wall_s_until(next_s), _LOOK_EVERY_S)):
                 break
             if self._running:
@@ -75,16 +74,14 @@ class OverlappingFleet(LiveFleet):
             else:
                 time.sleep(wall_s)
         self._clock.stop_at(max(now_s, next_s))
-        return heapq.heappop(self._queue)[2] if self._queue and self._queue[0][0] <= last_s else None
+        return self._reports.next_event(until_s)
 
     def cancel(self, task_ids: Collection[str]) -> list[Report]:
         futures = [future for future, task in self._running.items() if task.id in task_ids]
         for future in futures:
             self._grid.stop(self._running[future].id)
         self._collect(futures)
-        cancelled = [report for _, task_id, report in self._queue if task_id in task_ids]
-        self._queue = sorted(entry for entry in self._queue if entry[1] not in task_ids)
-        return cancelled
+        return self._reports.cancel(task_ids)
 
     def _wall_s_until(self, device_s: float) -> float:
         waits_s = [
@@ -97,4 +94,4 @@ class OverlappingFleet(LiveFleet):
     def _collect(self, futures: Sequence[Future[TurnResult]]) -> None:
         for report in map(self._report, futures):
             del self._stopwatches[report.task.id]
-            heapq.heappush(self._queue, (report.task.start_s + report.elapsed_s, report.task.id, report))
+            self._reports.enqueue(report)

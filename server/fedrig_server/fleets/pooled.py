@@ -56,8 +56,7 @@ class PooledFleet(QueueFleet):
     def next_event(self, until_s: float | None) -> Report | None:
         """A report is released only when no unfinished task could come before it."""
         while True:
-            next_s = self._queue[0][0] if self._queue else math.inf
-            next_s = next_s if until_s is None else min(next_s, until_s)
+            next_s = self.next_event_s(until_s)
             if not self._running or min(self._earliest_ends_s.values()) > next_s:
                 break
             self._collect(wait_for_futures(self._running, return_when=FIRST_COMPLETED))
@@ -115,4 +114,4 @@ class PooledFleet(QueueFleet):
             self._emulation.log.record(Notice(level="warning", text=text))
             self._trusts_limits = False
             self._earliest_ends_s = {each.id: each.start_s for each in self._running.values()}
-        self._enqueue(report)
+        self.enqueue(report)

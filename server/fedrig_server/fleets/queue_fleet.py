@@ -1,6 +1,7 @@
 """Keeps device time with an event queue, for the fleets that skip idle time."""
 
 import heapq
+import math
 from collections.abc import Collection
 
 from fedrig_core.data.partition import Indices
@@ -11,7 +12,7 @@ from fedrig_server.federation import Federation
 class QueueFleet:
     """Releases reports in the order of their ends in device time, and moves the clock to each.
 
-    A subclass runs the tasks and enqueues their reports. A task ends at its start plus its duration,
+    It runs no task itself: another class enqueues the reports. A task ends at its start plus its duration,
     however long it took to learn that duration.
     """
 
@@ -31,6 +32,10 @@ class QueueFleet:
     def online(self) -> Indices:
         return self._federation.population.online(self._now_s)
 
+    def next_event_s(self, until_s: float | None) -> float:
+        """Returns the first enqueued end, or `until_s` if that is sooner. With neither, it is infinity."""
+        return min(self._queue[0][0] if self._queue else math.inf, math.inf if until_s is None else until_s)
+
     def next_event(self, until_s: float | None) -> Report | None:
         if not self._queue or (until_s is not None and self._queue[0][0] > until_s):
             return None
@@ -42,5 +47,5 @@ class QueueFleet:
         self._queue = sorted(entry for entry in self._queue if entry[1] not in task_ids)
         return cancelled
 
-    def _enqueue(self, report: Report) -> None:
+    def enqueue(self, report: Report) -> None:
         heapq.heappush(self._queue, (report.task.start_s + report.elapsed_s, report.task.id, report))

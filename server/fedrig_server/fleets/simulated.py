@@ -12,7 +12,7 @@ class SimulatedFleet(QueueFleet):
 
     def dispatch(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
-            self._enqueue(intended_report(task))
+            self.enqueue(intended_report(task))
 
 
 def intended_report(task: Task) -> Report:
