@@ -70,15 +70,8 @@ async def try_quotas(grid: GrpcGrid, site: Site) -> str:
         return NOT_ASKED
     grid.quotas = QuotaClient(site.quota_helper)
     try:
-        await set_all_quotas(grid, None)
         for worker in grid.hub.emulating:
-            await grid.quotas.set_memory(worker.hello.hostname, None)
+            await grid.quotas.lift(worker.hello.hostname)
     except QuotaError as error:
         return str(error)
     return ""
-
-
-async def set_all_quotas(grid: GrpcGrid, percent: int | None) -> None:
-    assert grid.quotas is not None
-    for worker in grid.hub.emulating:
-        await grid.quotas.set(worker.hello.hostname, percent)

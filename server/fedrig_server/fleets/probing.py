@@ -4,7 +4,6 @@ import statistics
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +16,7 @@ from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.net.tc_commands import Shape
 from fedrig_core.record.events import Enforcement
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
 from fedrig_server.fleets.enforcement import Site, settle, try_quotas, try_shaping
 from fedrig_server.fleets.host import HOST_SHARE, MAX_WALL_BYTES_PER_S, Host
 from fedrig_server.network.grid import GrpcGrid
@@ -24,60 +24,60 @@ from fedrig_server.network.limits import Limits
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import TurnResult
 from fedrig_server.quotas.client import QuotaError
+from fedrig_server.run_folder import RunRecord
 from fedrig_server.waiting import result_of, wait_for_futures
 
 MIN_TASK_CPU_S = 1e-3  # Windows counts CPU time in ticks of 16 ms, so a small task reads as none
 _AMPLE_MEMORY_BYTES = 2**40
+_QUOTA_NOT_SHOWN = "Docker took a CPU quota, but the worker's cgroup does not show it"
 
 
 class Prober(ABC):
     """Runs trial tasks on every worker at once. They warm the workers up, and change no state."""
 
-    def __init__(
-        self, federation: Federation, grid: GrpcGrid, site: Site, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, federation: Federation, grid: GrpcGrid, site: Site, record: RunRecord) -> None:
         self._federation = federation
         self._grid = grid
         self._site = site
-        self._warn = warn
+        self._record = record
         self._cores = usable_cores(federation.experiment.fleet.cores)
         self._numbers = [
             each for each in range(len(grid.hub.workers)) if each not in federation.population.real
         ]
         self._workers = len(self._numbers)
         self._share = min(0.5, HOST_SHARE * self._cores / self._workers)  # of a core, for each worker
+        self._quota_problem = ""
 
     @abstractmethod
     def _warm_ups(self) -> list[list[Message]]:
         """Each holds a message for every worker. The last are training tasks."""
 
     @abstractmethod
-    def _measure_host(self, by_tc: bool, by_cgroup: bool) -> tuple[Host, bool]:
-        """Also whether every worker's cgroup showed the quota that was asked for."""
+    def _measure_host(self, limits: Limits, by_cgroup: bool) -> Host:
+        """Measures the CPU costs, with trials that are held to `limits`."""
 
     @abstractmethod
     def _check_reply(self, message: Message, result: TurnResult) -> Finished: ...
 
-    def probe(self) -> tuple[Enforcement, Host, dict[str, int]]:
-        """The last is each class's memory limit in bytes, if such limits can be enforced."""
-        grid, wanted = self._grid, self._federation.experiment.fleet
-        link_problem = result_of(grid.spawn(try_shaping(self._federation, grid, self._site)))
-        by_tc = settle("link", wanted.link, link_problem, self._warn)
+    def probe(self, endpoint: TaskEndpoint) -> Emulation:
+        """Returns what holds `endpoint`'s tasks to the limits that work here."""
+        federation, grid, warn = self._federation, self._grid, self._record.warn
+        wanted = federation.experiment.fleet
+        link_problem = result_of(grid.spawn(try_shaping(federation, grid, self._site)))
+        by_tc = settle("link", wanted.link, link_problem, warn)
         grid.off_the_clock = replace(grid.off_the_clock, by_tc=by_tc)  # which undoes the last task's shape
-        cpu_problem = helper_problem = result_of(grid.spawn(try_quotas(grid, self._site)))
+        helper_problem = result_of(grid.spawn(try_quotas(grid, self._site)))
         for messages in self._warm_ups():
             self._run(messages, Limits())
-        host, quota_held = self._measure_host(by_tc, by_cgroup=not cpu_problem and wanted.cpu != "pacing")
-        if not cpu_problem and not quota_held:
-            cpu_problem = "Docker took a CPU quota, but the worker's cgroup does not show it"
-        by_cgroup = settle("cpu", wanted.cpu, cpu_problem, self._warn)
+        rate = min(MAX_WALL_BYTES_PER_S, self._share * 1e8)
+        shaped = Limits(Shape(rate), Shape(rate), by_tc)
+        host = self._measure_host(shaped, by_cgroup=not helper_problem and wanted.cpu != "pacing")
+        by_cgroup = settle("cpu", wanted.cpu, helper_problem or self._quota_problem, warn)
         memory_bytes = self._settle_memory(helper_problem, by_tc)
         grid.hub.vet = partial(self._vet, by_tc, not helper_problem, [each[0] for each in self._warm_ups()])
-        return (
-            Enforcement("cgroup" if by_cgroup else "pacing", "tc" if by_tc else "pacing"),
-            host,
-            memory_bytes,
-        )
+        enforcement = Enforcement("cgroup" if by_cgroup else "pacing", "tc" if by_tc else "pacing")
+        class_of = federation.population.class_of
+        return Emulation(grid, endpoint, host, enforcement, class_of, self._record.log, memory_bytes)
 
     def _settle_memory(self, problem: str, by_tc: bool) -> dict[str, int]:
         if not (memory_bytes := self._federation.memory_bytes):
@@ -88,7 +88,7 @@ class Prober(ABC):
                 return memory_bytes
         except QuotaError as error:
             problem = str(error)
-        self._warn(self._federation.memory_warning(problem))
+        self._record.warn(self._federation.memory_warning(problem))
         return {}
 
     async def _vet(self, by_tc: bool, has_helper: bool, trials: list[Message], worker: RemoteWorker) -> None:
@@ -96,21 +96,34 @@ class Prober(ABC):
         if by_tc and worker.hello.shaping_problem:
             raise FedrigError(f"A new worker cannot shape its link: {worker.hello.shaping_problem}.")
         if has_helper and self._grid.quotas is not None:
-            await self._grid.quotas.set(worker.hello.hostname, None)
-            await self._grid.quotas.set_memory(worker.hello.hostname, None)
+            await self._grid.quotas.lift(worker.hello.hostname)
         for message in trials:
             result = await self._grid.try_out(worker, message, self._grid.off_the_clock)
             if result.ending is not Ending.WORKER_LOST:
                 self._check_reply(message, result)
 
-    def _shaped(self, by_tc: bool) -> Limits:
-        rate = min(MAX_WALL_BYTES_PER_S, self._share * 1e8)
-        return Limits(Shape(rate), Shape(rate), by_tc)
-
     @staticmethod
     def _byte_cpu_s(moving_s: float, payload: Payload) -> float:
         # The floor on the size keeps a tiny model's fixed costs from counting as costs per byte.
         return moving_s / max(payload.download_bytes + payload.upload_bytes, 2e6)
+
+    def _run_under_quota(
+        self, messages: list[Message], limits: Limits, percent: int | None
+    ) -> tuple[list[Finished], float]:
+        """Does `_run` with every worker held to `percent` of a CPU, and checks that their cgroups show it."""
+        if percent is None:
+            return self._run(messages, limits)
+        result_of(self._grid.spawn(self._set_quotas(percent)))
+        accounts, moving_s = self._run(messages, limits)
+        result_of(self._grid.spawn(self._set_quotas(None)))
+        has_held = all(abs(100 * each.quota_cpus - percent) < 1 for each in accounts)
+        self._quota_problem = "" if has_held else _QUOTA_NOT_SHOWN
+        return accounts, moving_s
+
+    async def _set_quotas(self, percent: int | None) -> None:
+        assert self._grid.quotas is not None
+        for worker in self._grid.hub.emulating:
+            await self._grid.quotas.set(worker.hello.hostname, percent)
 
     def _run(self, messages: list[Message], limits: Limits) -> tuple[list[Finished], float]:
         """One message on each worker. Also the CPU seconds that moving one cost, on both ends together."""

@@ -32,6 +32,11 @@ class QuotaClient:
         """Sets a worker's memory limit, or lifts it if `limit_bytes` is None."""
         await self._ask(self._stub.SetMemory, MemoryRequest(hostname=hostname, limit_bytes=limit_bytes))
 
+    async def lift(self, hostname: str) -> None:
+        """Lifts both of a worker's limits."""
+        await self.set(hostname, None)
+        await self.set_memory(hostname, None)
+
     async def _ask(self, method: Any, request: QuotaRequest | MemoryRequest) -> None:
         try:
             await method(request, timeout=_TIMEOUT_S, wait_for_ready=True)

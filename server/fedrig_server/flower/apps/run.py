@@ -157,28 +157,23 @@ class AppRun:
         return aggregator.result
 
     def _probe_and_play(self, grid: GrpcGrid, aggregator: AppAggregator) -> None:
-        record = self._record
-        trials = aggregator.trial_messages()
-        prober = AppProber(self._federation, grid, trials, self._site, record.warn)
+        trainers = AppTrainers(self._federation, aggregator)
+        prober = AppProber(self._federation, grid, self._site, self._record, aggregator.trial_messages())
         try:
-            enforcement, host, memory_bytes = prober.probe()
+            probed = prober.probe(trainers)
         except TrialError as error:
             if not self._downloader.may_help(error.message, error.reply):
                 raise
             self._downloader.download(error.message)
-            enforcement, host, memory_bytes = prober.probe()
+            probed = prober.probe(trainers)
         aggregator.upload_bytes = prober.payload.upload_bytes
-        federation = self._federation.after_trial(prober.payload, host.step_cpu_s)
+        cpu_s = probed.host.step_cpu_s
+        federation = self._federation.after_trial(prober.payload, cpu_s)
         assert isinstance(federation.step_times, Slowdowns)
         factors = ", ".join(f"{name} {each.mean:.3g}" for name, each in federation.step_times.factors.items())
-        record.inform(
-            f"The ClientApp trains in about {host.step_cpu_s:.3g} CPU seconds. Slowdowns: {factors}."
-        )
-        trainers = AppTrainers(federation, aggregator)
+        self._record.inform(f"The ClientApp trains in about {cpu_s:.3g} CPU seconds. Slowdowns: {factors}.")
         emulation = AppEmulation(
-            *(grid, trainers, host, enforcement, federation.population.class_of, record.log, memory_bytes),
-            seed=self._experiment.seed,
-            download_bytes=aggregator.download_bytes,
+            **vars(probed), seed=self._experiment.seed, download_bytes=aggregator.download_bytes
         )
         self._play_rounds(federation, emulation, trainers, aggregator)
 

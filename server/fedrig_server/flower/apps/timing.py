@@ -15,13 +15,13 @@ from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.record.events import Phases
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
-from fedrig_server.fleets.enforcement import Site, set_all_quotas
+from fedrig_server.fleets.enforcement import Site
 from fedrig_server.fleets.host import MIN_THROTTLED_CPU_S, MIN_THROTTLED_S, Host
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.network.grid import GrpcGrid, take_reply
 from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.network.turn import TurnResult
-from fedrig_server.waiting import result_of
+from fedrig_server.run_folder import RunRecord
 
 _QUOTA_HEADROOM = 1.25
 _TRIAL_QUOTA_PERCENT = 90
@@ -97,14 +97,9 @@ class AppProber(Prober):
     """A trial is a whole task. The first warms the app up, and the second is measured."""
 
     def __init__(
-        self,
-        federation: Federation,
-        grid: GrpcGrid,
-        trials: Sequence[Message],
-        site: Site,
-        warn: Callable[[str], None],
+        self, federation: Federation, grid: GrpcGrid, site: Site, record: RunRecord, trials: Sequence[Message]
     ) -> None:
-        super().__init__(federation, grid, site, warn)
+        super().__init__(federation, grid, site, record)
         self._trials = [trials[worker % len(trials)] for worker in range(self._workers)]
         self._upload_bytes: list[int] = []
 
@@ -116,19 +111,15 @@ class AppProber(Prober):
     def _warm_ups(self) -> list[list[Message]]:
         return [self._trials]
 
-    def _measure_host(self, by_tc: bool, by_cgroup: bool) -> tuple[Host, bool]:
-        if by_cgroup:
-            result_of(self._grid.spawn(set_all_quotas(self._grid, _TRIAL_QUOTA_PERCENT)))
-        accounts, moving_s = self._run(self._trials, self._shaped(by_tc))
-        if by_cgroup:
-            result_of(self._grid.spawn(set_all_quotas(self._grid, None)))
-        host = AppHost(
+    def _measure_host(self, limits: Limits, by_cgroup: bool) -> Host:
+        percent = _TRIAL_QUOTA_PERCENT if by_cgroup else None
+        accounts, moving_s = self._run_under_quota(self._trials, limits, percent)
+        return AppHost(
             cores=self._cores,
             task_cpu_s=max(0.0, statistics.median(each.training_cpu_s - each.app_cpu_s for each in accounts)),
             step_cpu_s=max(MIN_TASK_CPU_S, statistics.median(each.app_cpu_s for each in accounts)),
             byte_cpu_s=self._byte_cpu_s(moving_s, self.payload),
         )
-        return host, all(abs(100 * each.quota_cpus - _TRIAL_QUOTA_PERCENT) < 1 for each in accounts)
 
     def _check_reply(self, message: Message, result: TurnResult) -> Finished:
         reply, device = take_reply(message, result), message.metadata.dst_node_id

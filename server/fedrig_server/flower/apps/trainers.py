@@ -19,7 +19,7 @@ class AppTrainers(Trainers[Message]):
     """Has the app's own ClientApp train the devices, on the messages that its strategy wrote."""
 
     def __init__(self, federation: AppFederation, app: AppAggregator) -> None:
-        self._federation = federation
+        self._stated_samples = federation.stated_samples  # which its copy after the trial shares
         self._app = app
         self._replies = ReplyStore(app.warn_once)
         self._elapsed_s: dict[str, float] = {}
@@ -32,9 +32,7 @@ class AppTrainers(Trainers[Message]):
         self._replies.add(task, reply)
         self._elapsed_s[task.id] = report.elapsed_s
         if not (outline := reply.outline()).has_error():
-            self._federation.stated_samples[task.job.device] = round(
-                self._app.scorer.samples(outline.content) or 0
-            )
+            self._stated_samples[task.job.device] = round(self._app.scorer.samples(outline.content) or 0)
 
     def collect(self, arrived: Sequence[Task]) -> Screening:
         app, rejections = self._app, {}
