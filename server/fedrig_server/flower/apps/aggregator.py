@@ -142,7 +142,7 @@ class AppAggregator(Aggregator[Message]):
         if arrays is None:
             self.warn_once("In some rounds the app's strategy declined to aggregate. They count as failed.")
             return None
-        self.arrays = self.result.arrays = self._narrowed(arrays)
+        self.arrays = self._narrowed(arrays)
         if audit is None:
             return numbers(metrics)
         stated = [1.0 if weight is None else weight for weight in weights]
@@ -196,10 +196,7 @@ class AppAggregator(Aggregator[Message]):
 
     def _update_norm(self, reply: Message) -> float:
         """Pairs the reply's arrays with the model's in order, as Flower's clipping does."""
-        sent = (
-            value for record in reply.content.array_records.values() for value in tensors(record).values()
-        )
-        pairs = zip(sent, tensors(self.arrays).values(), strict=False)
+        pairs = zip(tensors_in(reply), self.tensors().values(), strict=False)
         return math.hypot(
             *(torch.dist(y.double(), x.double()).item() for y, x in pairs if y.shape == x.shape)
         )
@@ -242,15 +239,16 @@ def tensors(arrays: ArrayRecord) -> dict[str, torch.Tensor]:
     """What is no array of numbers is kept as its bytes."""
 
     def values(array: Array) -> np.ndarray:
-        if (
-            array.stype == wire.NUMPY_ENCODING
-            and array.data
-            and (found := array.numpy()).dtype.kind in "biuf"
-        ):
+        is_numpy = array.stype == wire.NUMPY_ENCODING and array.data
+        if is_numpy and (found := array.numpy()).dtype.kind in "biuf":
             return found.astype(found.dtype.newbyteorder("="), order="C")
         return np.frombuffer(array.data, np.uint8).copy()
 
     return {name: torch.from_numpy(values(array)) for name, array in arrays.items()}
+
+
+def tensors_in(reply: Message) -> Iterator[torch.Tensor]:
+    return (value for record in reply.content.array_records.values() for value in tensors(record).values())
 
 
 def _strict_if_all_zero(weights: Sequence[float | None]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,11 +80,8 @@ class AppRun:
             wait_for_workers()
             return grid
 
-        def start(strategy: Strategy, *arguments: Any, **named: Any) -> Result:
+        def start(strategy: Strategy, *arguments: Any, **named: Any) -> Result:  # only a function binds
             return self._start(reach, strategy, *arguments, **named)
-
-        def start_legacy(**parts: Any) -> None:
-            self._start_legacy(reach, **parts)
 
         everyone = DownloadingNodes(self._downloader, reach)
         context = Context(
@@ -93,7 +91,7 @@ class AppRun:
             self._keeping_outputs(),
             app_code.entered(self._folder),
             seeded(seeds.draw_bits(self._experiment.seed, "app")),
-            flower_internals.round_loops_replaced(start, start_legacy),
+            flower_internals.round_loops_replaced(start, partial(self._start_legacy, reach)),
             flower_internals.zero_updates_clippable(),
             quietly(),
         ):
@@ -151,9 +149,7 @@ class AppRun:
         aggregator.evaluate_centrally(0)
         self._probe_and_play(network, aggregator)
         self._lasting_errors = aggregator.lasting_errors
-        aggregator.result.arrays = (
-            aggregator.arrays
-        )  # even if every round failed, the app gets a model to save
+        aggregator.result.arrays = aggregator.arrays  # a model to save, even if every round failed
         return aggregator.result
 
     def _probe_and_play(self, grid: GrpcGrid, aggregator: AppAggregator) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from flwr.app import RecordDict
 
-from fedrig_core.learning.evaluation import HISTOGRAM_BINS, Scores, jain_index
+from fedrig_core.learning.evaluation import BIN_EDGES, Scores, jain_index
 
 _SAMPLE_KEYS = ("num-examples", "num_examples")
 _PATTERNS = {"accuracy": r"(^|[_ -])acc(uracy)?$", "loss": r"(^|[_ -])loss$"}
@@ -45,11 +45,9 @@ class Scorer:
             accuracies = None
 
         def weighted(values: list[float] | None) -> float | None:
-            return (
-                None
-                if values is None or None in counts
-                else float(np.average(values, weights=np.array(counts)))
-            )
+            if values is None or None in counts:
+                return None
+            return float(np.average(values, weights=np.array(counts)))
 
         return Scores(
             accuracy=None if accuracies is None else float(np.mean(accuracies)),
@@ -57,9 +55,7 @@ class Scorer:
             jain=None if accuracies is None else jain_index(np.array(accuracies)),
             loss=weighted(losses),
             evaluated_devices=len(rows),
-            accuracy_histogram=np.histogram(accuracies or [], np.arange(HISTOGRAM_BINS + 1) / HISTOGRAM_BINS)[
-                0
-            ].tolist(),
+            accuracy_histogram=np.histogram(accuracies or [], BIN_EDGES)[0].tolist(),
             metrics=metrics,
         )
 

@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord, Message
 
 from fedrig_core.devices.task import Report, Task
 from fedrig_server.engine.interfaces import Screening, Trainers
-from fedrig_server.flower.apps.aggregator import AppAggregator, tensors
+from fedrig_server.flower.apps.aggregator import AppAggregator, tensors, tensors_in
 from fedrig_server.flower.apps.federation import AppFederation
 from fedrig_server.flower.apps.shapes import Shapes, misfits
 from fedrig_server.network.turn import SpooledReply
@@ -80,9 +80,6 @@ def _fault_of(reply: Message) -> str | None:
     if reply.has_error():
         return "error"
     try:
-        arrays = (
-            value for record in reply.content.array_records.values() for value in tensors(record).values()
-        )
-        return None if all(np.isfinite(value.numpy()).all() for value in arrays) else "not_finite"
+        return None if all(np.isfinite(value.numpy()).all() for value in tensors_in(reply)) else "not_finite"
     except (ValueError, EOFError, TypeError):
         return "malformed"
