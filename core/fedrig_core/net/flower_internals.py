@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from flwr.app import Message
 from flwr.common.serde import message_from_proto, message_to_proto
@@ -42,34 +43,26 @@ class TooFewNodesError(Exception):
     """Says that a strategy would wait for more nodes. None can come while a round is being set up."""
 
 
-@contextmanager
-def sampler_that_never_waits() -> Iterator[None]:
-    from flwr.serverapp.strategy import strategy_utils
-
-    def refuse(seconds: float) -> None:
-        raise TooFewNodesError
-
-    with _replaced(strategy_utils, "sleep", refuse):
-        yield
+def sampler_that_never_waits() -> AbstractContextManager[object]:
+    """Makes Flower's sampler raise `TooFewNodesError` where it would sleep."""
+    return patch("flwr.serverapp.strategy.strategy_utils.sleep", side_effect=TooFewNodesError)
 
 
-@contextmanager
-def zero_updates_clippable() -> Iterator[None]:
+def zero_updates_clippable() -> AbstractContextManager[object]:
     """Keeps Flower's clipping from dividing by 0, by giving an update of zeros the smallest norm."""
     from flwr.supercore import differential_privacy
 
     norm = differential_privacy.get_norm
-    with _replaced(differential_privacy, "get_norm", lambda arrays: norm(arrays) or sys.float_info.min):
-        yield
+    return patch.object(differential_privacy, "get_norm", lambda arrays: norm(arrays) or sys.float_info.min)
 
 
 @contextmanager
 def round_loops_replaced(start: Callable[..., Any], start_legacy: Callable[..., Any]) -> Iterator[None]:
     """Replaces `Strategy.start`, and the loop that a ServerApp with a `server_fn` runs."""
-    from flwr.serverapp import server_app
-    from flwr.serverapp.strategy import Strategy
-
-    with _replaced(Strategy, "start", start), _replaced(server_app, "start_grid", start_legacy):
+    with (
+        patch("flwr.serverapp.strategy.Strategy.start", start),
+        patch("flwr.serverapp.server_app.start_grid", start_legacy),
+    ):
         yield
 
 
@@ -79,13 +72,3 @@ def legacy_parts() -> tuple[Any, Any]:
     from flwr.server.compat.grid_client_proxy import GridClientProxy
 
     return recorddict_compat, GridClientProxy
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
