@@ -117,7 +117,7 @@ class Assignment:
         pace = self._offer.pace
         await self._retry_through_outages(self._download)
         self._send(FromWorker(downloaded=Signal()))
-        work = Work(self._device, self._offer.SerializeToString(), clock, clock.now_s())
+        work = Work(self._offer, clock, clock.now_s())
         pacer = self._pacer = Pacer(clock, work.began_s, pace.training_s)
         compute = partial(self._session.runner.compute, work, self._received, pacer)
         self._computing = self._on_training_thread(lambda: pacer.run(compute))

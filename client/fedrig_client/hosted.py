@@ -32,7 +32,7 @@ from fedrig_core.user_code import app_code
 _warnings: list[str] = []  # Flower's, until they go with the next reply
 
 
-def serve(pipe: Connection, welcome_bytes: bytes) -> None:
+def serve(pipe: Connection, welcome: Welcome) -> None:
     """Answers each command on the pipe with its result, or with a `FedrigError`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the worker ends this process
     threading.Thread(target=_exit_with_worker, daemon=True).start()
@@ -46,7 +46,7 @@ def serve(pipe: Connection, welcome_bytes: bytes) -> None:
         while True:
             command, *arguments = pipe.recv()
             try:
-                runner = runner or _load(Welcome.FromString(welcome_bytes), stack)
+                runner = runner or _load(welcome, stack)
                 _COMMANDS[command](pipe, runner, *arguments)
             except (FedrigError, OSError) as error:
                 pipe.send(FedrigError(str(error)))
@@ -92,7 +92,7 @@ def _compute(pipe: Connection, runner: LocalRunner, work: Work) -> None:
         reply, app_cpu_s = pacer.run(answer)
     envelope, values = wire.pack(reply)
     times_s = app_cpu_s, _cpu_s() - cpu_s, pacer.account().paced_s
-    pipe.send((envelope.SerializeToString(), _warnings, *times_s))
+    pipe.send((envelope, _warnings, *times_s))
     _warnings.clear()
     for piece in wire.slices(values, 0, MAX_CHUNK_BYTES):
         pipe.send_bytes(piece)

@@ -25,7 +25,7 @@ from fedrig_client.runner import OutOfMemoryError, Packed, Runner, Work, failure
 from fedrig_core.devices.outages import Outages
 from fedrig_core.errors import FedrigError
 from fedrig_core.net import flower_internals, wire
-from fedrig_core.net.rig_pb2 import Envelope, Finished, Health, Offer, Welcome
+from fedrig_core.net.rig_pb2 import Finished, Health, Offer, Welcome
 from fedrig_core.net.transfer import TaskClock
 
 # A fork server holds the imported libraries and no gRPC state. Elsewhere each process imports them anew.
@@ -66,8 +66,8 @@ class HostedRunner(Runner):
         task = flower_internals.from_bytes(offer.envelope.message)
         self._account.memory_limit_bytes = read_memory().limit_bytes or 0
         if self._warm_up is None and task.metadata.message_type.startswith("train"):
-            unpaced = Offer(envelope=offer.envelope).SerializeToString()
-            self._warm_up = Work(work.device, unpaced, TaskClock(0.0, Outages()), 0.0), list(received)
+            unpaced = Work(Offer(envelope=offer.envelope), TaskClock(0.0, Outages()), 0.0)
+            self._warm_up = unpaced, list(received)
         try:
             packed, (app_cpu_s, cpu_s, paced_s) = self._call(
                 work, received, pacer.watch_quota, received.clear
@@ -134,7 +134,7 @@ class HostedRunner(Runner):
             libraries += ["torch", "torch._dynamo"]  # which the first optimiser imports
         context.set_forkserver_preload([hosted.__name__, *libraries])
         pipe, far_end = context.Pipe()
-        process = context.Process(target=hosted.serve, args=(far_end, self._welcome.SerializeToString()))
+        process = context.Process(target=hosted.serve, args=(far_end, self._welcome))
         process.start()
         far_end.close()
         self._child = process, psutil.Process(process.pid), pipe
@@ -156,11 +156,10 @@ class HostedRunner(Runner):
             watch()
             if not self._child[0].is_alive():  # its own children may keep the pipe open
                 raise EOFError
-        envelope_bytes, warnings, *times_s = self._answer()
+        envelope, warnings, *times_s = self._answer()
         self._flower_warnings += warnings
         release()
-        envelope, values = Envelope.FromString(envelope_bytes), []
-        missing = wire.link_bytes(envelope)
+        values, missing = [], wire.link_bytes(envelope)
         while missing:
             values.append(memoryview(pipe.recv_bytes()))
             missing -= len(values[-1])

@@ -29,14 +29,9 @@ class OutOfMemoryError(Exception):
 class Work:
     """Describes a task's training phase, in a form that can be sent to another process."""
 
-    device: int
-    offer_bytes: bytes
+    offer: Offer
     clock: TaskClock
     began_s: float
-
-    @property
-    def offer(self) -> Offer:
-        return Offer.FromString(self.offer_bytes)
 
 
 class Runner:
