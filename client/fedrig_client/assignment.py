@@ -55,7 +55,7 @@ class Assignment:
         self._received_bytes = 0
         self._has_downloaded = False
         self._stream: tuple[Stream, int] | None = None  # with how much of the upload the server has
-        self._attempt: asyncio.Future[None] | None = None
+        self._attempt: asyncio.Future[object] | None = None
         self._pacer: Pacer | None = None
         self._computing: asyncio.Future[Packed] | None = None
         self._began_cpu_s = time.process_time()
@@ -137,16 +137,13 @@ class Assignment:
 
     async def _retry_through_outages(self, operation: Callable[[], Awaitable[object]]) -> None:
         """Runs `operation` until it succeeds, on a new connection each time that the link comes back."""
-
-        async def attempt() -> None:
-            await operation()
-
         # An attempt that breaks just as the task is cancelled takes the cancellation with it.
         while not self._running.cancelling():
             await self._session.uplink.online.wait()
-            self._attempt = asyncio.ensure_future(attempt())
+            self._attempt = asyncio.ensure_future(operation())
             try:
-                return await self._attempt
+                await self._attempt
+                return
             except asyncio.CancelledError:
                 pass  # by an outage, or else the loop ends
             except (grpc.RpcError, asyncio.InvalidStateError, _BrokenStreamError):
