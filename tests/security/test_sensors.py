@@ -1,6 +1,6 @@
 import pytest
 
-from fedrig_client.board.sensors import Readings, read_sensors
+from fedrig_client.board.sensors import read_sensors
 from fedrig_core.net.rig_pb2 import Health, Hello
 from fedrig_server.network.remote import RemoteWorker
 
@@ -36,7 +36,9 @@ def test_sysfs_is_read_as_far_as_it_goes(tmp_path, files, expected):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert read_sensors(tmp_path) == Readings(*expected)
+    temperature_c, throttled, under_voltage = expected
+    health = Health(temperature_c=temperature_c, throttled=throttled, under_voltage=under_voltage)
+    assert read_sensors(tmp_path) == health
 
 
 def test_a_reading_that_is_no_number_is_not_recorded():

@@ -3,7 +3,6 @@
 import hashlib
 import shutil
 import sys
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -35,7 +34,7 @@ class Board:
         return Kit(terms=manifest.terms, keeps_own_data=manifest.own_data is not None)
 
     def health(self) -> Health:
-        return Health(**asdict(sensors.read_sensors(sensors.SYSFS)))
+        return sensors.read_sensors(sensors.SYSFS)
 
     def join(self, welcome: Welcome) -> Runner:
         from fedrig_client.board.app import board_app  # emulated workers do without

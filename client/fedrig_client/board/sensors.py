@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from fedrig_core.net.rig_pb2 import Health
 
 SYSFS = Path("/sys")
 # Of the Raspberry Pi firmware's flags. Higher bits tell of the time since boot, which may be months.
@@ -11,16 +12,8 @@ _UNDER_VOLTAGE_NOW = 0b0001
 _SLOWED_NOW = 0b1110  # frequency capped, throttled, or at the soft temperature limit
 
 
-@dataclass(frozen=True)
-class Readings:
-    """Holds one reading of each sensor, or None where the system does not expose it."""
-
-    temperature_c: float | None  # of the hottest zone
-    throttled: bool | None
-    under_voltage: bool | None
-
-
-def read_sensors(root: Path) -> Readings:
+def read_sensors(root: Path) -> Health:
+    """Leaves out what the system does not expose. The temperature is that of the hottest zone."""
     thermal, platform = root / "class" / "thermal", root / "devices" / "platform"
     millidegrees = _numbers(thermal.glob("thermal_zone*/temp"))
     files = (path for depth in ("", "*/") for path in platform.glob(f"{depth}*firmware/get_throttled"))
@@ -33,10 +26,10 @@ def read_sensors(root: Path) -> Readings:
     slowed = [each & _SLOWED_NOW for each in flags] + _numbers(coolers)
     starved = [each & _UNDER_VOLTAGE_NOW for each in flags]
     starved += _numbers(path.with_name("in0_lcrit_alarm") for path in monitors)
-    return Readings(
-        max(millidegrees) / 1000 if millidegrees else None,
-        any(slowed) if slowed else None,
-        any(starved) if starved else None,
+    return Health(
+        temperature_c=max(millidegrees) / 1000 if millidegrees else None,
+        throttled=any(slowed) if slowed else None,
+        under_voltage=any(starved) if starved else None,
     )
 
 
