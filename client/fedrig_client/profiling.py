@@ -20,7 +20,6 @@ from torch import nn
 
 from fedrig_core.aggregation.screening import Fault
 from fedrig_core.algorithms.fedavg import Update
-from fedrig_core.context import Context
 from fedrig_core.data.federated import Shard
 from fedrig_core.devices.local_task import LocalTask
 from fedrig_core.devices.profiles import Normal, Timed
@@ -107,23 +106,15 @@ def make_task_runner(experiment: Experiment, task: LearningTask, module: nn.Modu
     algorithm = with_checks(build_algorithm(experiment), layout.read(module), layout.shapes)
     sent = algorithm.broadcast(layout.read(module), 1)
     content = records.write_arrays(layout, sent.model, sent.vectors)
-    content["config"] = records.write_order(records.Order("profile", 1, "", None), sent.wants_model)
-    device_class = experiment.population.uniform_class
-    context = Context(
-        seed=experiment.seed,
-        round=1,
-        model_version=0,
-        device=0,
-        device_class=device_class,
-        shapes=layout.shapes,
-    )
+    order = records.Order("profile", 1, "", None, device_class=experiment.population.uniform_class)
+    content["config"] = records.write_order(order, sent.wants_model)
     full = experiment.training.batch_size
     epoch_steps = experiment.training.steps_per_epoch(len(shard))
 
     def do_task(steps: int, samples: int) -> object:
         _, broadcast = records.read_task(layout, content, experiment.seed, 0)
         job = Job(0, 1, steps)
-        local_task = LocalTask(algorithm, job, replace(broadcast, context=context), {})
+        local_task = LocalTask(algorithm, job, broadcast, {})
         # The planner counts a pass for the loss by itself.
         problem = replace(local_task.local_problem(), measure_loss=False)
         held = full * epoch_steps if samples == full else samples
@@ -131,9 +122,8 @@ def make_task_runner(experiment: Experiment, task: LearningTask, module: nn.Modu
         trained = replace(trained, loss_before=1.0 if algorithm.measures_loss else None)
         if isinstance(answer := local_task.make_reply(trained, None), Fault):
             raise InputError(f"{experiment.algorithm.name}: {answer.explanation}.")
-        return records.write_update(layout, Update(answer.reply, held), steps), records.to_record(
-            answer.pending
-        )
+        update = Update(answer.reply, held)
+        return records.write_update(layout, update, steps), records.to_record(answer.pending)
 
     return do_task
 
