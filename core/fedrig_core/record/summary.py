@@ -1,6 +1,6 @@
 """Builds `summary.json` from a run's events alone."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, get_args
@@ -10,6 +10,7 @@ from fedrig_core.record.fidelity import Fidelity
 
 FORMAT = 1
 FILE_NAME = "summary.json"
+_COUNTS = ("interrupted_tasks", "partial_updates", "accepted_late", "downloaded_bytes", "uploaded_bytes")
 # The keys that choose a part: the value that goes without saying, and the words for any other.
 _PARTS = {
     ("algorithm", "combiner"): ("mean", "{} combiner"),
@@ -43,7 +44,7 @@ class Summary:
         self._rounds: Counter[str | None] = Counter()
         self._outcomes: Counter[str] = Counter()
         self._causes: dict[str, Counter[str]] = {}
-        self._counts: defaultdict[str, int] = defaultdict(int)  # faster than a Counter
+        self._counts = dict.fromkeys(_COUNTS, 0)
         self._energy_j: dict[str, float] = {}
         self._warnings: list[str] = []
         self._last_wall_s = self._earlier_wall_s = 0.0
@@ -108,13 +109,6 @@ class Summary:
         created, started, ended, scores = self.created, self.started, self._ended, self._evaluated
         assert created is not None
         failures = {reason: count for reason, count in self._rounds.items() if reason}
-        counts = (
-            "interrupted_tasks",
-            "partial_updates",
-            "accepted_late",
-            "downloaded_bytes",
-            "uploaded_bytes",
-        )
         return {
             "format": FORMAT,
             "fedrig_version": created.fedrig_version,
@@ -134,7 +128,7 @@ class Summary:
             "round_failures": failures,
             "outcomes": {outcome: self._outcomes[outcome] for outcome in get_args(events.Outcome)},
             "causes": {outcome: dict(causes) for outcome, causes in self._causes.items()},
-            **{name: self._counts[name] for name in counts},
+            **self._counts,
             "estimated_energy_j": dict(self._energy_j),
             **{name: getattr(scores, name, None) for name in events.SCORES},
             "metrics": scores.metrics if scores else {},
