@@ -147,6 +147,6 @@ def test_a_memory_limit_counts_only_if_swap_cannot_get_round_it(
 
 def test_a_memory_limit_that_the_cgroup_does_not_show_is_an_error():
     limit = MemoryLimit(device_bytes=2**26, download_bytes=0)
-    limit.hear(idle_bytes=2**28)
+    limit.set_idle_bytes(idle_bytes=2**28)
     with pytest.raises(QuotaError, match="does not show it"):
         limit.check(Finished(memory_limit_bytes=0))
