@@ -154,9 +154,8 @@ def _read_coded(content: RecordDict, loss_before: float | None) -> Coded:
 
 def _read_arrays(layout: Layout, content: RecordDict) -> tuple[Weights | None, dict[str, Tensor]]:
     arrays = content.array_records
-    return read_model(layout, arrays["arrays"]) if "arrays" in arrays else None, from_record(
-        arrays["vectors"]
-    )
+    model = read_model(layout, arrays["arrays"]) if "arrays" in arrays else None
+    return model, from_record(arrays["vectors"])
 
 
 # Flower's own conversions each make one more copy of the model, and those set a worker's peak memory.
@@ -178,6 +177,5 @@ def _view_of(array: Array) -> NDArray[Any]:
         raise ValueError("an array's header cannot be read") from error
     if (str(dtype), shape) != (array.dtype, tuple(array.shape)):
         raise ValueError("an array is not what its description says")
-    return np.frombuffer(array.data, dtype, offset=header.tell()).reshape(
-        shape, order="F" if is_fortran else "C"
-    )
+    values = np.frombuffer(array.data, dtype, offset=header.tell())
+    return values.reshape(shape, order="F" if is_fortran else "C")

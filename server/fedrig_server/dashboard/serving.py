@@ -9,7 +9,6 @@ import time
 from contextlib import suppress
 from functools import cached_property
 from http import HTTPStatus
-from types import TracebackType
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -63,9 +62,7 @@ class Dashboard(socketserver.ThreadingTCPServer):
         self._accepting.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         """Sends open pages the rest of the run, so that they need no server afterwards, and closes."""
         self.closing.set()
         with suppress(OSError):

@@ -90,14 +90,13 @@ def wait_for_workers(grid: GrpcGrid, check: Callable[[], None]) -> None:
         if attached > most:
             most, since_s = attached, time.monotonic()
         waited_s, boards = time.monotonic() - since_s, hub.boards
+        # One that reads its data may need longer than the timeout.
+        is_one_preparing = any(each and each.is_attached and not each.is_vetted for each in hub.workers)
         # A resumed run knows what its boards hold, and one of them may be gone for good.
         if boards and boards.is_closed and len(hub.emulating) + len(boards.places) == needed:
             if waited_s > RETURN_TIMEOUT_S:
                 return
-        elif waited_s > ATTACH_TIMEOUT_S and not any(
-            each and each.is_attached and not each.is_vetted
-            for each in hub.workers  # reading its data
-        ):
+        elif waited_s > ATTACH_TIMEOUT_S and not is_one_preparing:
             raise FedrigError(f"Only {attached} of {needed} workers attached. {who_is_missing(grid.hub)}")
         time.sleep(0.05)
 

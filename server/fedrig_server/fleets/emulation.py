@@ -92,13 +92,13 @@ class Emulation:
             percent = round(100 * account.quota_cpus, 2) if 0 < account.quota_cpus < 1 else None
             cpu = CpuUse(percent, account.training_cpu_s, account.throttled_s, account.paced_s)
         downloaded_bytes = account.downloaded_bytes if account else 0
+        if task.is_real:
+            downloaded_bytes = min(downloaded_bytes, task.payload.download_bytes)
         report = Report(
             task=task,
             ending=result.ending,
             phase_ends_s=tuple(min(end_s * speed, task.online_budget_s) for end_s in result.phase_ends_s),
-            downloaded_bytes=min(downloaded_bytes, task.payload.download_bytes)
-            if task.is_real
-            else downloaded_bytes,
+            downloaded_bytes=downloaded_bytes,
             uploaded_bytes=result.uploaded_bytes,
             speed=speed,
             worker=result.worker,

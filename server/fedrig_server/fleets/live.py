@@ -80,9 +80,8 @@ class LiveFleet:
             time.sleep(_CHECK_EVERY_S)
         self._grid.hub.check()
         attached = [worker.number for worker in self._grid.hub.attached]
-        self.missing_workers = self._federation.experiment.workers - len(
-            set(attached) - self._federation.population.real
-        )
+        emulating = set(attached) - self._federation.population.real
+        self.missing_workers = self._federation.experiment.workers - len(emulating)
         return np.intersect1d(self._federation.population.online(self._clock.now_s()), attached)
 
     def dispatch(self, tasks: Sequence[Task]) -> None:

@@ -49,10 +49,8 @@ class NodeTrainers(GridTrainers):
 
     def collect(self, arrived: Sequence[Task]) -> Screening:
         """A node that fails ends the run, or its fault would pass for its device's."""
-        task_of, present = (
-            {self._nodes[task.job.device]: task for task in arrived},
-            set(self._grid.get_node_ids()),
-        )
+        task_of = {self._nodes[task.job.device]: task for task in arrived}
+        present = set(self._grid.get_node_ids())
         for task in (task for node, task in task_of.items() if node not in present):
             raise FedrigError(f"The SuperNode of device {task.job.device} has left. Its own log may say why.")
         for reply in self._grid.send_and_receive([self._addressed(*pair) for pair in task_of.items()]):

@@ -116,10 +116,8 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         first = await context.read()
         if not isinstance(first, FromWorker):
             return
-        # The peer reads "ipv4:172.18.0.5:43210".
-        worker = self._admit(
-            first.hello, holder_of(context), context.peer().partition(":")[2].rpartition(":")[0]
-        )
+        address = context.peer().partition(":")[2].rpartition(":")[0]  # from "ipv4:172.18.0.5:43210"
+        worker = self._admit(first.hello, holder_of(context), address)
         if isinstance(worker, str):
             await context.write(ToWorker(dismissal=worker))
             return
@@ -135,9 +133,8 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
                     self._on_message(worker, message)
 
         streaming = [asyncio.create_task(each) for each in (send(), receive())]
-        watching, vetting = map(
-            asyncio.create_task, (self._watch_certificate(worker), self._prepare_worker(worker))
-        )
+        watching = asyncio.create_task(self._watch_certificate(worker))
+        vetting = asyncio.create_task(self._prepare_worker(worker))
         try:
             await asyncio.wait(streaming, return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -214,9 +214,7 @@ class Turn:
         await self._ask_quota_helper(quotas.set(hostname, None))
 
     async def _transfer(self, exchange: Exchange, opening: Chunk) -> None:
-        with suppress(
-            grpc.aio.BaseError, RuntimeError
-        ):  # the connection broke, and the worker will make another
+        with suppress(grpc.aio.BaseError, RuntimeError):  # the worker replaces a broken connection
             await exchange.write(Chunk(received_bytes=self._uploaded_bytes))
             self._connected.set()
             await self._started.wait()
