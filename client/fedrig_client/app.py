@@ -27,7 +27,7 @@ from fedrig_core.user_code.lookup import build_algorithm, find_task, forget_file
 app = ClientApp()
 
 
-class Workbench:
+class TrainingSetup:
     """What a worker builds once for a run, and uses for every task."""
 
     def __init__(self, experiment: Experiment, module: nn.Module, objective: Objective) -> None:
@@ -40,23 +40,23 @@ class Workbench:
 
 
 @lru_cache(maxsize=1)
-def _workbench(experiment_json: str) -> tuple[Workbench, Split]:
+def _training_setup(experiment_json: str) -> tuple[TrainingSetup, Split]:
     experiment = Experiment.model_validate_json(experiment_json)
     task = find_task(experiment)
-    bench = Workbench(experiment, task.build_model(experiment), task.objective)
-    return bench, load_data(experiment, task, data_root()).train
+    setup = TrainingSetup(experiment, task.build_model(experiment), task.objective)
+    return setup, load_data(experiment, task, data_root()).train
 
 
 def forget_run() -> None:
     """The next run may name the same files, with other contents."""
-    _workbench.cache_clear()
+    _training_setup.cache_clear()
     forget_files()
 
 
-def _device(context: Context) -> tuple[Workbench, int, Shard]:
-    bench, data = _workbench(str(context.run_config["experiment"]))
+def _device(context: Context) -> tuple[TrainingSetup, int, Shard]:
+    setup, data = _training_setup(str(context.run_config["experiment"]))
     device = int(context.node_config["partition-id"])
-    return bench, device, data.shard(device)
+    return setup, device, data.shard(device)
 
 
 @app.query()
@@ -69,9 +69,9 @@ def register(message: Message, context: Context) -> Message:
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    bench, device, shard = _device(context)
+    setup, device, shard = _device(context)
     try:
-        return train_on(bench, device, shard, message, context)
+        return train_on(setup, device, shard, message, context)
     except (KeyboardInterrupt, pacing.TrainingStopped):
         raise
     except BaseException as error:
@@ -81,13 +81,13 @@ def train(message: Message, context: Context) -> Message:
         raise UserCodeError(describe_failure(error, experiment.own_files)) from error
 
 
-def train_on(bench: Workbench, device: int, shard: Shard, message: Message, context: Context) -> Message:
-    layout, training = bench.trainer.layout, bench.training
-    order, broadcast = records.read_task(layout, message.content, bench.seed, device)
+def train_on(setup: TrainingSetup, device: int, shard: Shard, message: Message, context: Context) -> Message:
+    layout, training = setup.trainer.layout, setup.training
+    order, broadcast = records.read_task(layout, message.content, setup.seed, device)
     message.content.clear()  # a second copy of the model, which would last all through training
 
     # State is kept under the id of the task that made it. The server says which one counts.
-    if order.last_accepted and bench.algorithm.state_vectors and order.last_accepted not in context.state:
+    if order.last_accepted and setup.algorithm.state_vectors and order.last_accepted not in context.state:
         reason = f"device {device} has no state from task {order.last_accepted}"
         return Message(Error(records.STATE_MISSING_CODE, reason), reply_to=message)
     for task_id in set(context.state) - {order.last_accepted}:
@@ -98,16 +98,16 @@ def train_on(bench: Workbench, device: int, shard: Shard, message: Message, cont
     job = Job(
         device, order.round_number, order.steps or training.epochs * training.steps_per_epoch(len(shard))
     )
-    task = LocalTask(bench.algorithm, job, broadcast, state)
+    task = LocalTask(setup.algorithm, job, broadcast, state)
     del broadcast, state
     problem = task.local_problem()
-    trained = bench.corruption.apply(job, problem, bench.trainer.train(problem, shard, job, pacing.keep_pace))
+    trained = setup.corruption.apply(job, problem, setup.trainer.train(problem, shard, job, pacing.keep_pace))
     del problem
-    answer, loss_rms = task.make_reply(trained, bench.compressor), trained.loss_rms
+    answer, loss_rms = task.make_reply(trained, setup.compressor), trained.loss_rms
     del task, trained  # writing the reply makes another copy of the model
     if isinstance(answer, Fault):
         return Message(Error(records.WRONG_REPLY_CODE, answer.explanation), reply_to=message)
-    if bench.algorithm.state_vectors:  # an empty state is stored too, or it would pass for a lost one
+    if setup.algorithm.state_vectors:  # an empty state is stored too, or it would pass for a lost one
         context.state[order.task_id] = records.to_record(answer.pending)
     update = Update(answer.reply, training.samples_used(len(shard)), loss_rms)
     return Message(records.write_update(layout, update, job.steps, answer.coded), reply_to=message)

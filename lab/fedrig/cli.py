@@ -139,17 +139,17 @@ def serve(
     """Run an experiment on workers that are started elsewhere. Compose starts this."""
     from fedrig.launch import served
     from fedrig.launch.common import Request
-    from fedrig.launch.listening import served_site
+    from fedrig.launch.listening import served_deployment
     from fedrig_server.interrupts import interruptible
 
     request = Request(
         experiment, [*served.overrides_from_environment(), *(overrides or ())], out, runs, resume
     )
-    site = served_site(
+    deployment = served_deployment(
         listen, dashboard_listen, control_port, quota_helper and f"{quota_helper}:{QUOTA_PORT}", shape_links
     )
     with interruptible(), request.blamed():
-        status = 0 if request.has_finished() else served.serve(request, site, port, stay)
+        status = 0 if request.has_finished() else served.serve(request, deployment, port, stay)
     raise typer.Exit(status)
 
 

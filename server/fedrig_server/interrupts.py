@@ -33,7 +33,7 @@ class _Watchdog:
     """Watches for signals on a thread, which hears them even while the main thread is in native code."""
 
     def __init__(self) -> None:
-        self.has_heard = self._is_overdue = False
+        self.has_signal = self._is_overdue = False
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
         self._closed = threading.Event()
@@ -41,9 +41,9 @@ class _Watchdog:
         self._sentinel = _start_sentinel(self._reader)
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
-    def hear(self, frame: FrameType | None) -> None:
+    def note_signal(self, frame: FrameType | None) -> None:
         """Reports a signal from its handler. On Windows, an event loop takes the wake-up socket over."""
-        self.has_heard = True
+        self.has_signal = True
         with suppress(OSError):
             self._writer.send(bytes([signal.SIGINT]))
         if self._is_overdue and running_line(frame):
@@ -65,7 +65,7 @@ class _Watchdog:
             # It peeks first, so a number stays for the sentinel to see until this thread can run.
             while self._reader.recv(1, socket.MSG_PEEK):
                 if self._reader.recv(1)[0] in _SIGNALS and stopper is None:
-                    self.has_heard = True
+                    self.has_signal = True
                     stopper = threading.Thread(target=self._stop_stuck_code, name="stopper", daemon=True)
                     stopper.start()
 
@@ -128,7 +128,7 @@ def _is_main_thread() -> bool:
 def _handling(handler: Callable[[int], None]) -> Iterator[None]:
     def handle(number: int, frame: FrameType | None) -> None:
         if _watchdog is not None:
-            _watchdog.hear(frame)
+            _watchdog.note_signal(frame)
         handler(number)
 
     # Under nohup, a closed terminal is to be ignored.
@@ -177,7 +177,7 @@ def uninterrupted() -> Iterator[None]:
 
 def stop_if_interrupted() -> None:
     """Raises KeyboardInterrupt again, since a bare `except` in the user's code may have caught the first."""
-    if _watchdog is not None and _watchdog.has_heard:
+    if _watchdog is not None and _watchdog.has_signal:
         raise KeyboardInterrupt
 
 

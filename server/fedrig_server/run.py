@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from fedrig_server.boards.roster import Roster
     from fedrig_server.fleets.attaching import StartWorkers
     from fedrig_server.fleets.emulation import Emulation
-    from fedrig_server.fleets.enforcement import Site
+    from fedrig_server.fleets.enforcement import Deployment
 
 
 @one_thread()
@@ -66,7 +66,10 @@ def run_on_superlink(federation: Federation, record: RunRecord, grid: "Grid") ->
 
 
 def run_networked(
-    federation: Federation, record: RunRecord, site: "Site", start_workers: "StartWorkers | None" = None
+    federation: Federation,
+    record: RunRecord,
+    deployment: "Deployment",
+    start_workers: "StartWorkers | None" = None,
 ) -> None:
     """Measures the tasks' times on fedrig's own workers, which run its ClientApp or the user's."""
     from fedrig_server.boards.scoring import Scorer
@@ -77,18 +80,18 @@ def run_networked(
     from fedrig_server.trainers.grid import GridTrainers
 
     if isinstance(federation, AppFederation):
-        app = AppRun(federation, record, site, play_rounds=lambda *parts: _run_emulated(record, *parts))
-        with open_network(federation, record, site, start_workers, app.hosting) as network:
+        app = AppRun(federation, record, deployment, play_rounds=lambda *parts: _run_emulated(record, *parts))
+        with open_network(federation, record, deployment, start_workers, app.hosting) as network:
             app.run(network.grid, network.wait_for_workers)
         return
-    with open_network(federation, record, site, start_workers) as network:
+    with open_network(federation, record, deployment, start_workers) as network:
         network.wait_for_workers()
         grid, roster = network.grid, network.roster
         federation = roster.close() if roster else federation
         score = Scorer(federation, grid, roster, record.warn) if roster and federation.unseen else None
         aggregator = ModelAggregator(federation, record.work_dir, score)
         trainers = GridTrainers(federation, aggregator.broadcast, record.warn)
-        emulation = emulate(federation, grid, trainers, site, record)
+        emulation = emulate(federation, grid, trainers, deployment, record)
         _run_emulated(record, federation, emulation, trainers, aggregator, roster)
 
 

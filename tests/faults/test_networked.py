@@ -18,7 +18,7 @@ from fedrig.launch.recorded_run import run_and_report
 from fedrig_client import app as client
 from fedrig_client import worker
 from fedrig_core.record.events import CohortSelected, RoundEnded, RunResumed, TaskEnded
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.network import hub
 from fedrig_server.run import run_networked
 from tests.runs import SMALL, assert_agrees_with_simulator, events_of, free_port, summary_of
@@ -47,9 +47,12 @@ def request_for(folder, *overrides):
 
 def run(request, port, listener=lambda event: None):
     federation = request.federation(request.experiment(), networked=True)
-    site = Site(control_port=port)
+    deployment = Deployment(control_port=port)
     return run_and_report(
-        federation, request.claim_folder(), lambda record: run_networked(federation, record, site), [listener]
+        federation,
+        request.claim_folder(),
+        lambda record: run_networked(federation, record, deployment),
+        [listener],
     )
 
 
@@ -174,7 +177,7 @@ def test_a_restarted_server_resumes_what_it_left_unless_experiment_or_code_chang
 
     def start(*overrides):
         request = Request("synthetic", request_for(None, *overrides).overrides, runs=tmp_path / "runs")
-        served.serve(request, Site(control_port=port), 0, False)
+        served.serve(request, Deployment(control_port=port), 0, False)
         return sorted(
             (summary_of(each)["status"], summary_of(each)["resumes"])
             for each in (tmp_path / "runs").iterdir()

@@ -8,7 +8,7 @@ from pytest import approx
 from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.record.events import RoundEnded, TaskEnded
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.run import run_networked
 from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
@@ -80,7 +80,7 @@ def test_work_is_fitted_from_measured_times(workers, source, tmp_path):
 
 def run_with_a_stop(workers, source, tmp_path, *settings):
     """Stops after the first round, resumes, and checks the result against the simulator's."""
-    folder, site = tmp_path / "run", Site(control_port=workers.port)
+    folder, deployment = tmp_path / "run", Deployment(control_port=workers.port)
 
     def stop(event):
         if isinstance(event, RoundEnded) and event.round == 1 and not statuses:
@@ -90,7 +90,10 @@ def run_with_a_stop(workers, source, tmp_path, *settings):
         request = Request(str(source), settings, folder, resume=True)
         federation = request.federation(request.experiment(), networked=True)
         return run_and_report(
-            federation, request.claim_folder(), lambda record: run_networked(federation, record, site), [stop]
+            federation,
+            request.claim_folder(),
+            lambda record: run_networked(federation, record, deployment),
+            [stop],
         )
 
     statuses = []

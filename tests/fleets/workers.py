@@ -4,7 +4,7 @@ import subprocess
 
 from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.run import run_networked
 from tests.runs import FEDRIG, SMALL, free_port, summary_of
 
@@ -38,11 +38,11 @@ class Workers:
     def serve(self, source, folder, *overrides, listeners=()):
         request = Request(str(source), overrides, folder)
         federation = request.federation(request.experiment(), networked=True)
-        site = Site(control_port=self.port)
+        deployment = Deployment(control_port=self.port)
         status = run_and_report(
             federation,
             request.claim_folder(),
-            lambda record: run_networked(federation, record, site),
+            lambda record: run_networked(federation, record, deployment),
             listeners,
         )
         assert status == 0

@@ -5,7 +5,7 @@ from flwr.server import strategy as older
 from flwr.serverapp import strategy as current
 
 from fedrig_server.flower.apps.legacy import LegacyStrategy
-from fedrig_server.flower.apps.shapes import misfits
+from fedrig_server.flower.apps.shapes import mismatched_replies
 
 MODEL, ROW, MORE = ({"w": (3, 4)}, {"w": (1, 4)}, {"w": (3, 4), "b": (3,)})
 
@@ -37,6 +37,8 @@ def private(strategy):
 def test_only_flowers_own_arithmetic_is_guarded(strategy, replies, rejected, said):
     warnings = []
     shapes = {number: frozenset(each.items()) for number, each in enumerate(replies)}
-    found = misfits(strategy, frozenset(MODEL.items()), shapes, lambda text, topic: warnings.append(text))
+    found = mismatched_replies(
+        strategy, frozenset(MODEL.items()), shapes, lambda text, topic: warnings.append(text)
+    )
     assert found == rejected
     assert [said in text for text in warnings] == [True] * bool(said)

@@ -13,7 +13,7 @@ from fedrig_client.app import app
 from fedrig_client.worker import Worker
 from fedrig_core.errors import ExperimentError
 from fedrig_core.record.events import TaskEnded
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.run import run_networked
 from tests.runs import SMALL, events_of, summary_of
 
@@ -36,9 +36,11 @@ def run_without(tmp_path, monkeypatch):
         one = "data.devices=1", "round.select=1", "rounds=1", "fleet.speed=8"
         request = Request("synthetic", (*SMALL, *own, *one), tmp_path / "run")
         federation = request.federation(request.experiment(), networked=True)
-        site = Site(shape_links=True)
+        deployment = Deployment(shape_links=True)
         run_and_report(
-            federation, request.claim_folder(), lambda record: run_networked(federation, record, site, start)
+            federation,
+            request.claim_folder(),
+            lambda record: run_networked(federation, record, deployment, start),
         )
         return tmp_path / "run"
 

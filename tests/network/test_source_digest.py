@@ -12,7 +12,7 @@ import fedrig_client
 import fedrig_core
 from fedrig_core import __version__
 from fedrig_core.net.rig_pb2 import Hello
-from fedrig_server.network.admission import find_place
+from fedrig_server.network.admission import assign_number
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def place_of_worker_in(folder):
     environment = os.environ | {"PYTHONPATH": str(folder)}
     digest = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip()
     hello = Hello(version=__version__, source_digest=digest)
-    return find_place(hello, None, "127.0.0.1", [None], None, False)
+    return assign_number(hello, None, "127.0.0.1", [None], None, False)
 
 
 def test_line_endings_and_stray_files_change_nothing(installed):
@@ -49,4 +49,6 @@ def test_a_worker_with_an_edited_module_has_no_place(installed, module):
 
 
 def test_a_worker_that_states_no_digest_has_no_place():
-    assert "source unknown" in find_place(Hello(version=__version__), None, "127.0.0.1", [None], None, False)
+    assert "source unknown" in assign_number(
+        Hello(version=__version__), None, "127.0.0.1", [None], None, False
+    )

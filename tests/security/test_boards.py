@@ -22,7 +22,7 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.record import events
 from fedrig_core.user_code.lookup import find_task
 from fedrig_server.fleets import attaching
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.metrics import Metrics
 from fedrig_server.run import run_networked
 from fedrig_server.security.authority import Authority
@@ -54,7 +54,7 @@ fedrig.cli.main()
 class Lab:
     def __init__(self, folder):
         self.folder, self.processes = folder, {}
-        self.site = Site(control_port=free_port(), secure=("127.0.0.1", free_pair()))
+        self.deployment = Deployment(control_port=free_port(), secure=("127.0.0.1", free_pair()))
         (folder / "quick.toml").write_text(PROFILE)
         for name in BOARDS:
             identity_in(folder / name / "identity", Authority.open().issue(name))
@@ -87,7 +87,7 @@ class Lab:
         if name in self.processes and self.processes[name].poll() is None:
             return
         (home := self.folder / name).mkdir(exist_ok=True)
-        port = self.site.secure[1] if name in BOARDS else self.site.control_port
+        port = self.deployment.secure[1] if name in BOARDS else self.deployment.control_port
         command = [sys.executable, "-c", WORKER, "worker", "--server", f"127.0.0.1:{port}", "--with-parent"]
         with (home / "log").open("a") as log:
             self.processes[name] = subprocess.Popen(
@@ -108,7 +108,7 @@ class Lab:
             self.start("emulator")
         folder = request.claim_folder()
         run_and_report(
-            federation, folder, lambda record: run_networked(federation, record, self.site), listeners
+            federation, folder, lambda record: run_networked(federation, record, self.deployment), listeners
         )
         return summary_of(out)
 

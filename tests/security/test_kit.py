@@ -17,7 +17,7 @@ from fedrig_core.errors import InputError
 from fedrig_core.net.rig_pb2 import Hello, Kit, Welcome
 from fedrig_core.net.worker_source import WORKER_SOURCE
 from fedrig_server.boards.roster import Roster
-from fedrig_server.network.admission import find_place
+from fedrig_server.network.admission import assign_number
 from fedrig_server.security.certificates import Holder
 
 TABLE = str(Path(__file__).parents[2] / "examples" / "table" / "experiment.toml")
@@ -149,7 +149,7 @@ def test_who_has_no_place_in_a_run_with_boards(tmp_path):
 
     def place(name, role, kit=None):
         hello = Hello(version=__version__, source_digest=WORKER_SOURCE, kit=kit)
-        return find_place(hello, Holder(name, role, ""), "", [None] * 8, roster, has_remote_workers=False)
+        return assign_number(hello, Holder(name, role, ""), "", [None] * 8, roster, has_remote_workers=False)
 
     assert place("a", "board", kit) == 0
     assert "does not name it" in place("b", "board", kit)

@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 import pytest
 
-from fedrig.launch.listening import served_site
+from fedrig.launch.listening import served_deployment
 from fedrig_client import worker
 from fedrig_core import __version__
 from fedrig_core.devices.outages import Outages
@@ -235,16 +235,16 @@ def test_training_outlasts_many_keepalive_intervals(tmp_path, authority, monkeyp
     ],
 )
 def test_serving_beyond_loopback_opens_tls_and_nothing_else(listen, plain, secure, has_remote_workers):
-    site = served_site(listen, None, 8781, None, False)
-    assert (site.listen, site.dashboard, site.secure) == (plain, plain, secure)
-    assert site.has_remote_workers is has_remote_workers
-    assert served_site(listen, "0.0.0.0", 8781, None, False).dashboard == "0.0.0.0"
+    deployment = served_deployment(listen, None, 8781, None, False)
+    assert (deployment.listen, deployment.dashboard, deployment.secure) == (plain, plain, secure)
+    assert deployment.has_remote_workers is has_remote_workers
+    assert served_deployment(listen, "0.0.0.0", 8781, None, False).dashboard == "0.0.0.0"
 
 
 def test_under_compose_plain_grpc_keeps_to_the_private_network(monkeypatch):
     monkeypatch.setenv("FEDRIG_PRIVATE_HOST", "server-of-workers")
-    site = served_site("0.0.0.0", None, 8781, "quotas:8783", True)
-    assert (site.listen, site.has_remote_workers) == ("server-of-workers", False)
+    deployment = served_deployment("0.0.0.0", None, 8781, "quotas:8783", True)
+    assert (deployment.listen, deployment.has_remote_workers) == ("server-of-workers", False)
 
 
 def test_neither_side_is_plain_beyond_loopback(bench, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 from flwr.app import Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedrig_client.app import Workbench, train_on
+from fedrig_client.app import TrainingSetup, train_on
 from fedrig_client.board.kit import OpenKit, open_kit
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.evaluation import evaluate
@@ -18,13 +18,13 @@ def board_app(home: Path, run_folder: Path) -> ClientApp:
     app = ClientApp()
 
     @cache
-    def opened(experiment_json: str) -> tuple[OpenKit, Workbench]:
+    def opened(experiment_json: str) -> tuple[OpenKit, TrainingSetup]:
         kit = open_kit(home, Experiment.model_validate_json(experiment_json), run_folder)
-        bench = Workbench(kit.experiment, kit.module, kit.task.objective)
-        trainer = bench.trainer
+        setup = TrainingSetup(kit.experiment, kit.module, kit.task.objective)
+        trainer = setup.trainer
         # The first step loads much of PyTorch, which is no part of any task's time.
         trainer.train(LocalProblem(trainer.layout.read(kit.module)), kit.shard, Job(kit.device, 1, 1))
-        return kit, bench
+        return kit, setup
 
     @app.query()
     def register(message: Message, context: Context) -> Message:
@@ -34,13 +34,13 @@ def board_app(home: Path, run_folder: Path) -> ClientApp:
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
-        kit, bench = opened(context.run_config["experiment"])
-        return train_on(bench, kit.device, kit.shard, message, context)
+        kit, setup = opened(context.run_config["experiment"])
+        return train_on(setup, kit.device, kit.shard, message, context)
 
     @app.evaluate()
     def score(message: Message, context: Context) -> Message:
-        kit, bench = opened(context.run_config["experiment"])
-        layout = bench.trainer.layout
+        kit, setup = opened(context.run_config["experiment"])
+        layout = setup.trainer.layout
         layout.write(kit.module, records.read_model(layout, message.content.array_records["arrays"]))
         scores = evaluate(kit.module, kit.test, seed=kit.experiment.seed, objective=kit.task.objective)
         usual = {"accuracy": scores.accuracy, "loss": scores.loss}

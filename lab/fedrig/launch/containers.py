@@ -25,7 +25,7 @@ from fedrig_core.record import log
 from fedrig_core.record.summary import Summary
 from fedrig_server import resuming
 from fedrig_server.dashboard import report
-from fedrig_server.fleets.outside import where_boards_attach
+from fedrig_server.fleets.secure_ports import where_boards_attach
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 from fedrig_server.security.authority import Authority
 

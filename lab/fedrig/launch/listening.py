@@ -5,22 +5,22 @@ import socket
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.net.identity import SECURE_PORT, may_be_plain, private_host
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 
 
-def served_site(
+def served_deployment(
     listen: str, dashboard: str | None, control_port: int, quota_helper: str | None, shape_links: bool
-) -> Site:
+) -> Deployment:
     secure = host, _ = _parse(listen)
     if private := private_host():  # Compose decides which of the container's ports are published, and where
-        return Site(private, control_port, quota_helper, shape_links, dashboard or host, secure)
+        return Deployment(private, control_port, quota_helper, shape_links, dashboard or host, secure)
     try:
         is_loopback = may_be_plain(host)
     except (OSError, UnicodeError) as error:
         raise _no_such_address(listen) from error
     plain = host if is_loopback else "127.0.0.1"
     dashboard = dashboard or plain.strip("[]")
-    return Site(plain, control_port, quota_helper, shape_links, dashboard, secure, not is_loopback)
+    return Deployment(plain, control_port, quota_helper, shape_links, dashboard, secure, not is_loopback)
 
 
 def address_for_boards(experiment: Experiment, listen: str | None) -> tuple[str, int] | None:

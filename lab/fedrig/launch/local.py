@@ -13,7 +13,7 @@ from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import warn_of_changes
 from fedrig_core.errors import ExperimentError, FedrigError
 from fedrig_core.net.shaper import NOT_ASKED
-from fedrig_server.fleets.enforcement import Site, check_netem
+from fedrig_server.fleets.enforcement import Deployment, check_netem
 from fedrig_server.metrics import Metrics
 from fedrig_server.run import run_networked
 from fedrig_server.run_folder import RunRecord
@@ -21,7 +21,7 @@ from fedrig_server.run_folder import RunRecord
 
 def run_locally(request: Request, port: int, stay: bool = False, listen: str | None = None) -> int:
     federation = request.federation(request.experiment(), networked=True)
-    site = Site(secure=address_for_boards(federation.experiment, listen))
+    deployment = Deployment(secure=address_for_boards(federation.experiment, listen))
     check_memory_for(federation.experiment.workers, "fleet.workers")
     fleet = federation.experiment.fleet
     if fleet.cpu == "cgroup" or fleet.link == "tc":
@@ -35,7 +35,7 @@ def run_locally(request: Request, port: int, stay: bool = False, listen: str | N
         record.inform(f"Metrics are at {dashboard.url}/metrics")
         with ExitStack() as stack:
             count = federation.experiment.workers
-            run_networked(federation, record, site, lambda port: _start_workers(stack, count, port))
+            run_networked(federation, record, deployment, lambda port: _start_workers(stack, count, port))
 
     with open_dashboard("127.0.0.1", port, metrics.registry) as dashboard:
         folder = request.claim_folder()

@@ -15,7 +15,7 @@ from fedrig.terminal import Terminal
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import DEFAULT_WORKERS
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.metrics import Metrics
 from fedrig_server.resuming import is_finished
 from fedrig_server.run import run_networked
@@ -34,7 +34,7 @@ def overrides_from_environment() -> list[str]:
     return overrides
 
 
-def serve(request: Request, site: Site, port: int, stay: bool) -> int:
+def serve(request: Request, deployment: Deployment, port: int, stay: bool) -> int:
     note = Path(name) if (name := os.environ.get(_NOTE_VARIABLE)) else None
     if note is not None and note.is_file() and not request.resume:
         request = _after_restart(request, note)
@@ -47,12 +47,12 @@ def serve(request: Request, site: Site, port: int, stay: bool) -> int:
         )
     federation = request.federation(experiment, networked=True)
     metrics = Metrics()
-    with open_dashboard(site.dashboard, port, metrics.registry) as dashboard:
+    with open_dashboard(deployment.dashboard, port, metrics.registry) as dashboard:
         folder = request.claim_folder()
         if note is not None:
             replace_file(note, os.fsencode(f"{release()}\n{folder}"))
         _announce(dashboard.url)
-        run = partial(run_networked, federation, site=site)
+        run = partial(run_networked, federation, deployment=deployment)
         listeners = metrics, warn_of_changes(request.source)
         status = run_and_report(federation, folder, run, listeners, digest=dashboard.digest)
         if note is not None and status == 0:

@@ -63,7 +63,7 @@ class Roster:
             for name, device in self.places.items()
         }
 
-    def objection(self, name: str, kit: Kit) -> str:
+    def kit_mismatch(self, name: str, kit: Kit) -> str:
         is_own = kit.keeps_own_data
         for term, wanted in self._terms[name].items():
             if (stated := kit.terms.get(term, "")) == wanted or (is_own and term == "share of the samples"):
@@ -77,7 +77,7 @@ class Roster:
 
     async def register(self, board: RemoteWorker) -> None:
         message = Message(RecordDict(), board.number, MessageType.QUERY)
-        result = await self._grid.try_out(board, message, OFF_THE_CLOCK)
+        result = await self._grid.run_trial(board, message, OFF_THE_CLOCK)
         if not board.is_attached:
             return
         try:
@@ -107,7 +107,7 @@ class Roster:
             for name, device in self.places.items()
         ]
 
-    def hear_health(self, board: RemoteWorker) -> None:
+    def check_health(self, board: RemoteWorker) -> None:
         if (health := board.health) is None:
             return
         if health.under_voltage:

@@ -14,8 +14,8 @@ from fedrig_core.net.rig_pb2 import Hosting
 from fedrig_core.record.events import WorkersSampled
 from fedrig_server.boards.roster import Roster
 from fedrig_server.federation import Federation
-from fedrig_server.fleets.enforcement import Site
-from fedrig_server.fleets.outside import open_to_the_outside, who_is_missing
+from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.secure_ports import explain_absences, open_secure_ports
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.run_folder import RunRecord
 from fedrig_server.waiting import result_of
@@ -42,7 +42,7 @@ class Network:
 def open_network(
     federation: Federation,
     record: RunRecord,
-    site: Site,
+    deployment: Deployment,
     start_workers: StartWorkers | None,
     app: Hosting | None = None,
 ) -> Iterator[Network]:
@@ -50,15 +50,15 @@ def open_network(
     torch.set_num_threads(1)
     experiment, hosting = federation.experiment, app
     run_config = {"experiment": record.experiment_for_workers().model_dump_json()}
-    if app is None and federation.memory_bytes and site.quota_helper:
+    if app is None and federation.memory_bytes and deployment.quota_helper:
         hosting = Hosting()  # so that what the kernel kills is not the worker
     places = experiment.workers + len(experiment.fleet.boards)
     grid = GrpcGrid(experiment.data.devices, places, run_config, record.work_dir, record.warn, hosting)
     with closing(grid):
         if app is None:  # an app's model is not known beforehand
             _bound_messages(federation, grid)
-        result_of(grid.spawn(grid.hub.open(site.listen, site.control_port)))
-        roster = open_to_the_outside(federation, grid, record, site, run_config)
+        result_of(grid.spawn(grid.hub.open(deployment.listen, deployment.control_port)))
+        roster = open_secure_ports(federation, grid, record, deployment, run_config)
         if experiment.workers:
             record.inform(f"Waiting for {experiment.workers} workers to start and warm up.")
         grid.spawn(_sample_workers(grid, record))
@@ -68,7 +68,7 @@ def open_network(
         def wait() -> None:
             wait_for_workers(grid, check)
             if roster is not None and len(grid.hub.attached) < places:
-                record.warn(f"The run goes on, and absent boards are offline. {who_is_missing(grid.hub)}")
+                record.warn(f"The run goes on, and absent boards are offline. {explain_absences(grid.hub)}")
 
         yield Network(grid, roster, wait)
 
@@ -91,13 +91,13 @@ def wait_for_workers(grid: GrpcGrid, check: Callable[[], None]) -> None:
             most, since_s = attached, time.monotonic()
         waited_s, boards = time.monotonic() - since_s, hub.boards
         # One that reads its data may need longer than the timeout.
-        is_one_preparing = any(each and each.is_attached and not each.is_vetted for each in hub.workers)
+        is_one_preparing = any(each and each.is_attached and not each.is_ready for each in hub.workers)
         # A resumed run knows what its boards hold, and one of them may be gone for good.
         if boards and boards.is_closed and len(hub.emulating) + len(boards.places) == needed:
             if waited_s > RETURN_TIMEOUT_S:
                 return
         elif waited_s > ATTACH_TIMEOUT_S and not is_one_preparing:
-            raise FedrigError(f"Only {attached} of {needed} workers attached. {who_is_missing(grid.hub)}")
+            raise FedrigError(f"Only {attached} of {needed} workers attached. {explain_absences(grid.hub)}")
         time.sleep(0.05)
 
 

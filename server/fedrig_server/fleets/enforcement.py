@@ -9,7 +9,7 @@ from fedrig_server.federation import Federation
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.quotas.client import QuotaClient, QuotaError
 
-_MEND = "'fedrig doctor' names the mend."
+_ADVICE = "'fedrig doctor' names the mend."
 _PACED = {
     "link": "Links are paced in user space, not shaped by tc",
     "cpu": "Training is paced in user space, not throttled by cgroups",
@@ -17,7 +17,7 @@ _PACED = {
 
 
 @dataclass(frozen=True)
-class Site:
+class Deployment:
     """Where the server runs, and what it may use there."""
 
     listen: str = "127.0.0.1"  # for plain gRPC: loopback, or Compose's private network
@@ -29,21 +29,21 @@ class Site:
     has_remote_workers: bool = False  # or for these
 
 
-def settle(key: str, wanted: str, problem: str, warn: Callable[[str], None]) -> bool:
+def kernel_enforces(key: str, wanted: str, problem: str, warn: Callable[[str], None]) -> bool:
     """Whether the kernel enforces `fleet.<key>`, given what was asked for and what stands in the way."""
     if problem and wanted == "auto":
-        warn(f"{_PACED[key]}: {problem}. {_MEND}")
+        warn(f"{_PACED[key]}: {problem}. {_ADVICE}")
     elif problem and wanted != "pacing":
-        raise ExperimentError(f'fleet.{key} = "{wanted}" cannot be had: {problem}. {_MEND}')
+        raise ExperimentError(f'fleet.{key} = "{wanted}" cannot be had: {problem}. {_ADVICE}')
     return not problem and wanted != "pacing"
 
 
-async def try_shaping(federation: Federation, grid: GrpcGrid, site: Site) -> str:
+async def find_shaping_problem(federation: Federation, grid: GrpcGrid, deployment: Deployment) -> str:
     """What keeps tc from working on the server or on any worker; empty if nothing does."""
     problem = netem_problem = NOT_ASKED
     if federation.experiment.fleet.link == "pacing":
         problem = netem_problem = 'fleet.link is "pacing"'
-    elif site.shape_links and grid.hub.emulating:
+    elif deployment.shape_links and grid.hub.emulating:
         workers = grid.hub.emulating
         shaper = Shaper(interface_toward(workers[0].address), "sport", *grid.hub.ports.control_ports)
         grid.shaper = shaper
@@ -60,15 +60,15 @@ def check_netem(federation: Federation, problem: str) -> None:
         if link.needs_netem and problem:
             raise ExperimentError(
                 f"the link '{name}' has latency or loss, which need netem, and netem cannot be had: "
-                f"{problem}. {_MEND} Or let setup_s stand in for them."
+                f"{problem}. {_ADVICE} Or let setup_s stand in for them."
             )
 
 
-async def try_quotas(grid: GrpcGrid, site: Site) -> str:
+async def find_quota_problem(grid: GrpcGrid, deployment: Deployment) -> str:
     """What keeps quotas from being set. It also lifts any limits that a killed server left behind."""
-    if site.quota_helper is None:
+    if deployment.quota_helper is None:
         return NOT_ASKED
-    grid.quotas = QuotaClient(site.quota_helper)
+    grid.quotas = QuotaClient(deployment.quota_helper)
     try:
         for worker in grid.hub.emulating:
             await grid.quotas.lift(worker.hello.hostname)

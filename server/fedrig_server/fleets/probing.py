@@ -17,7 +17,12 @@ from fedrig_core.net.tc_commands import Shape
 from fedrig_core.record.events import Enforcement
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
-from fedrig_server.fleets.enforcement import Site, settle, try_quotas, try_shaping
+from fedrig_server.fleets.enforcement import (
+    Deployment,
+    find_quota_problem,
+    find_shaping_problem,
+    kernel_enforces,
+)
 from fedrig_server.fleets.host import HOST_SHARE, MAX_WALL_BYTES_PER_S, Host
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.limits import Limits
@@ -35,10 +40,12 @@ _QUOTA_NOT_SHOWN = "Docker took a CPU quota, but the worker's cgroup does not sh
 class Prober(ABC):
     """Runs trial tasks on every worker at once. They warm the workers up, and change no state."""
 
-    def __init__(self, federation: Federation, grid: GrpcGrid, site: Site, record: RunRecord) -> None:
+    def __init__(
+        self, federation: Federation, grid: GrpcGrid, deployment: Deployment, record: RunRecord
+    ) -> None:
         self._federation = federation
         self._grid = grid
-        self._site = site
+        self._deployment = deployment
         self._record = record
         self._cores = usable_cores(federation.experiment.fleet.cores)
         self._numbers = [
@@ -63,23 +70,24 @@ class Prober(ABC):
         """Returns what holds `endpoint`'s tasks to the limits that work here."""
         federation, grid, warn = self._federation, self._grid, self._record.warn
         wanted = federation.experiment.fleet
-        link_problem = result_of(grid.spawn(try_shaping(federation, grid, self._site)))
-        by_tc = settle("link", wanted.link, link_problem, warn)
+        link_problem = result_of(grid.spawn(find_shaping_problem(federation, grid, self._deployment)))
+        by_tc = kernel_enforces("link", wanted.link, link_problem, warn)
         grid.off_the_clock = replace(grid.off_the_clock, by_tc=by_tc)  # which undoes the last task's shape
-        helper_problem = result_of(grid.spawn(try_quotas(grid, self._site)))
+        helper_problem = result_of(grid.spawn(find_quota_problem(grid, self._deployment)))
         for messages in self._warm_ups():
             self._run(messages, Limits())
         rate = min(MAX_WALL_BYTES_PER_S, self._share * 1e8)
         shaped = Limits(Shape(rate), Shape(rate), by_tc)
         host = self._measure_host(shaped, by_cgroup=not helper_problem and wanted.cpu != "pacing")
-        by_cgroup = settle("cpu", wanted.cpu, helper_problem or self._quota_problem, warn)
-        memory_bytes = self._settle_memory(helper_problem, by_tc)
-        grid.hub.vet = partial(self._vet, by_tc, not helper_problem, [each[0] for each in self._warm_ups()])
+        by_cgroup = kernel_enforces("cpu", wanted.cpu, helper_problem or self._quota_problem, warn)
+        memory_bytes = self._enforceable_memory(helper_problem, by_tc)
+        trials = [each[0] for each in self._warm_ups()]
+        grid.hub.check_newcomer = partial(self._check_newcomer, by_tc, not helper_problem, trials)
         enforcement = Enforcement("cgroup" if by_cgroup else "pacing", "tc" if by_tc else "pacing")
         class_of = federation.population.class_of
         return Emulation(grid, endpoint, host, enforcement, class_of, self._record.log, memory_bytes)
 
-    def _settle_memory(self, problem: str, by_tc: bool) -> dict[str, int]:
+    def _enforceable_memory(self, problem: str, by_tc: bool) -> dict[str, int]:
         if not (memory_bytes := self._federation.memory_bytes):
             return {}
         try:
@@ -91,14 +99,16 @@ class Prober(ABC):
         self._record.warn(self._federation.memory_warning(problem))
         return {}
 
-    async def _vet(self, by_tc: bool, has_helper: bool, trials: list[Message], worker: RemoteWorker) -> None:
+    async def _check_newcomer(
+        self, by_tc: bool, has_helper: bool, trials: list[Message], worker: RemoteWorker
+    ) -> None:
         """A worker that joins a run is checked and warmed up too, or a device would be blamed for it."""
         if by_tc and worker.hello.shaping_problem:
             raise FedrigError(f"A new worker cannot shape its link: {worker.hello.shaping_problem}.")
         if has_helper and self._grid.quotas is not None:
             await self._grid.quotas.lift(worker.hello.hostname)
         for message in trials:
-            result = await self._grid.try_out(worker, message, self._grid.off_the_clock)
+            result = await self._grid.run_trial(worker, message, self._grid.off_the_clock)
             if result.ending is not Ending.WORKER_LOST:
                 self._check_reply(message, result)
 

@@ -12,7 +12,7 @@ from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.record.events import Enforcement
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.network.grid import GrpcGrid, take_reply
@@ -26,11 +26,11 @@ _MAX_CALIBRATION_STEPS = 200
 
 
 def emulate(
-    federation: Federation, grid: GrpcGrid, endpoint: TaskEndpoint, site: Site, record: RunRecord
+    federation: Federation, grid: GrpcGrid, endpoint: TaskEndpoint, deployment: Deployment, record: RunRecord
 ) -> Emulation:
     """Tries the workers out, and returns what holds their tasks to the limits that work here."""
     if federation.experiment.workers:
-        return StepProber(federation, grid, site, record).probe(endpoint)
+        return StepProber(federation, grid, deployment, record).probe(endpoint)
     # A run of boards alone has nothing to measure.
     is_paced = "link" in federation.experiment.fleet.boards_follow
     enforcement, host = Enforcement("none", "pacing" if is_paced else "none"), Host(0, 0.0, 0.0, 0.0)
@@ -40,8 +40,10 @@ def emulate(
 class StepProber(Prober):
     """Finds the CPU cost of a step and of a task, from a trial of one step and a trial of many."""
 
-    def __init__(self, federation: Federation, grid: GrpcGrid, site: Site, record: RunRecord) -> None:
-        super().__init__(federation, grid, site, record)
+    def __init__(
+        self, federation: Federation, grid: GrpcGrid, deployment: Deployment, record: RunRecord
+    ) -> None:
+        super().__init__(federation, grid, deployment, record)
         algorithm, model = federation.algorithm, federation.initial_model
         self._messages = TaskMessages(algorithm, federation.layout, model, record.warn)
         self._broadcast = algorithm.broadcast(model, 1)

@@ -10,27 +10,27 @@ from fedrig_server.network.plain_grid import PlainGrid
 
 
 class Nodes(PlainGrid):
-    """Only these nodes. `reach` gives the grid that carries messages, once one is needed."""
+    """Only these nodes. `get_grid` gives the grid that carries messages, once one is needed."""
 
-    def __init__(self, nodes: Sequence[int], reach: Callable[[], Grid]) -> None:
+    def __init__(self, nodes: Sequence[int], get_grid: Callable[[], Grid]) -> None:
         self._nodes = nodes
-        self._reach = reach
+        self._get_grid = get_grid
 
     def get_node_ids(self) -> Iterable[int]:
         return list(self._nodes)
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         checked = _without_training(messages)
-        return self._reach().push_messages(checked)
+        return self._get_grid().push_messages(checked)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        return self._reach().pull_messages(message_ids)
+        return self._get_grid().pull_messages(message_ids)
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
         checked = _without_training(messages)
-        return self._reach().send_and_receive(checked, timeout=timeout)
+        return self._get_grid().send_and_receive(checked, timeout=timeout)
 
 
 def _without_training(messages: Iterable[Message]) -> list[Message]:

@@ -53,8 +53,8 @@ class NoiseAudit:
         self._warn = warn
         self._is_deprecated_kind = isinstance(wrapper, older.DPFedAvgFixed)
         self.trusts_devices_to_clip = not isinstance(wrapper, _CLIP_ON_THE_SERVER)
-        self._lowest_stated: float | None = None
-        self._say_unknown = partial(WarnOnce(warn), topic="unknown")
+        self._lowest_warned_of: float | None = None
+        self._warn_unknown = partial(WarnOnce(warn), topic="unknown")
 
     @property
     def clipping_norm(self) -> float:
@@ -75,14 +75,14 @@ class NoiseAudit:
             of_updates = wrapper.noise_multiplier * norm_ratio / (sampled * share)
         asked, true = self._with_clipped_count(wrapper.noise_multiplier), self._with_clipped_count(of_updates)
         if largest_norm > (1 + _TOLERANCE) * clipped_to:
-            self._say_unknown(
+            self._warn_unknown(
                 f"In round {round_number} an update has a norm of {largest_norm:.3g}, above the clipping "
                 f"norm of {clipped_to:.3g}, so the noise multiplier of {asked:.3g} does not hold. This "
                 "strategy leaves clipping to the ClientApp, which needs Flower's clipping mod."
             )
             return {}
         if aggregating_function(wrapper.strategy) not in _WEIGHTED_MEANS:
-            self._say_unknown(
+            self._warn_unknown(
                 f"The true noise multiplier is unknown. Flower sizes its noise for FedAvg's mean, and "
                 f"{type(wrapper.strategy).__name__} aggregates in its own way. With that mean, round "
                 f"{round_number}'s would be {_rounded(true):g}, where {asked:.3g} was asked for."
@@ -96,7 +96,7 @@ class NoiseAudit:
             ),
         }
         if not math.isclose(true, asked, rel_tol=_TOLERANCE):
-            self._state(
+            self._warn_of_multiplier(
                 round_number, _rounded(true), asked, [text for text, holds in causes.items() if holds]
             )
         return {"true_noise_multiplier": true}
@@ -107,21 +107,21 @@ class NoiseAudit:
         count_sd = getattr(wrapper, "clipped_count_stddev", getattr(wrapper, "clip_count_stddev", None))
         return of_updates if count_sd is None else float((of_updates**-2 + (2 * count_sd) ** -2) ** -0.5)
 
-    def _state(self, round_number: int, true: float, asked: float, causes: list[str]) -> None:
+    def _warn_of_multiplier(self, round_number: int, true: float, asked: float, causes: list[str]) -> None:
         """Only a new low is stated, so the last of these warnings holds the run's lowest."""
-        if self._lowest_stated is None:
+        if self._lowest_warned_of is None:
             self._warn(
                 f"In round {round_number} the true noise multiplier is {true:g}, where {asked:.3g} was asked "
                 f"for. Flower sizes its noise for {self._wrapper.num_sampled_clients} updates of equal "
                 f"weight{', but ' if causes else ''}{' and '.join(causes)}."
             )
-        elif true < self._lowest_stated:
+        elif true < self._lowest_warned_of:
             self._warn(
                 f"In round {round_number} the true noise multiplier falls to {true:g}, its lowest yet."
             )
         else:
             return
-        self._lowest_stated = true
+        self._lowest_warned_of = true
 
 
 def _rounded(multiplier: float) -> float:

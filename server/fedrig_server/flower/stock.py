@@ -34,11 +34,11 @@ STRATEGIES: dict[str, Any] = {
 }
 _MINIMA = ("min_train_nodes", "min_evaluate_nodes", "min_available_nodes")
 # What a strategy must share with the ClientApp, and so takes over from the one that it replaces.
-_AGREED = (
+_SHARED_WITH_CLIENT = (
     *("weighted_by_key", "arrayrecord_key", "configrecord_key", "fraction_evaluate"),
     *("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"),
 )
-_ONLY_FOR_APPS = (*_MINIMA, *_AGREED, "fraction_train", "train_loss_key")
+_ONLY_FOR_APPS = (*_MINIMA, *_SHARED_WITH_CLIENT, "fraction_train", "train_loss_key")
 
 
 def build_strategy(experiment: Experiment, replaced: Strategy | None = None) -> Strategy:
@@ -46,7 +46,7 @@ def build_strategy(experiment: Experiment, replaced: Strategy | None = None) -> 
     name, options = _name(experiment), experiment.flower.options
     parameters = inspect.signature(STRATEGIES[name]).parameters
     inner = layers(replaced)[-1]  # it has the record keys, which a privacy strategy around it lacks
-    given: dict[str, Any] = {key: getattr(inner, key) for key in _AGREED if hasattr(inner, key)}
+    given: dict[str, Any] = {key: getattr(inner, key) for key in _SHARED_WITH_CLIENT if hasattr(inner, key)}
     given |= dict.fromkeys(_MINIMA, 1) | {"num_sampled_clients": experiment.select}
     given["strategy"] = replaced or stock.FedAvg(min_train_nodes=1, min_available_nodes=1)
     if not experiment.has_flower_app:
@@ -81,7 +81,7 @@ def check_strategy(experiment: Experiment) -> Strategy:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def flower_info_hidden() -> Iterator[None]:
     """Flower tells of every step of every round. Its warnings still show."""
     logger = flower_warnings.FLOWER_LOG
     level = logger.level
@@ -132,7 +132,7 @@ def with_stock_strategy(algorithm: Algorithm) -> Algorithm:
             pairs, audit, number = list(replies), self._audit, self.round_number
             weights, clipped_to = [weight for weight, _ in pairs], audit.clipping_norm if audit else 0.0
             with (
-                quietly(),
+                flower_info_hidden(),
                 seeded(seeds.draw_bits(experiment.seed, "strategy", number)),
                 flower_internals.zero_updates_clippable(),
             ):

@@ -25,16 +25,16 @@ class BoardRegistry(Protocol):
     @property
     def welcome(self) -> Welcome: ...
 
-    def objection(self, name: str, kit: Kit) -> str:
+    def kit_mismatch(self, name: str, kit: Kit) -> str:
         """Why that kit does not belong in this run; empty if it does."""
 
     async def register(self, board: RemoteWorker) -> None:
         """Before its first task, each time that it attaches. A board that fails is dismissed."""
 
-    def hear_health(self, board: RemoteWorker) -> None: ...
+    def check_health(self, board: RemoteWorker) -> None: ...
 
 
-def find_place(
+def assign_number(
     hello: Hello,
     holder: Holder | None,
     address: str,
@@ -57,7 +57,7 @@ def find_place(
     if holder is not None and is_board:
         if boards is None or holder.name not in places:
             return "this run's fleet.boards does not name it"
-        return boards.objection(holder.name, hello.kit) or places[holder.name]
+        return boards.kit_mismatch(holder.name, hello.kit) or places[holder.name]
     if holder is not None and not has_remote_workers:
         return "this run starts its own workers. Only 'fedrig serve --listen' takes others"
 

@@ -138,7 +138,7 @@ class GrpcGrid(PlainGrid):
         self._thread.join()
         self._loop.close()
 
-    async def try_out(self, worker: RemoteWorker, message: Message, limits: Limits) -> TurnResult:
+    async def run_trial(self, worker: RemoteWorker, message: Message, limits: Limits) -> TurnResult:
         """A task that changes no state, on a worker that is not yet given any other."""
         with self._turn(uuid.uuid4().hex, message, limits, keep_state=False) as turn:
             return await turn.play(worker, self.shaper, self.quotas, None)

@@ -12,7 +12,7 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.net import rig_pb2_grpc
 from fedrig_core.net.rig_pb2 import Chunk, FromWorker, Hello, ToWorker, Welcome
 from fedrig_core.record.warn_once import WarnOnce
-from fedrig_server.network.admission import REVOKED, BoardRegistry, find_place
+from fedrig_server.network.admission import REVOKED, BoardRegistry, assign_number
 from fedrig_server.network.ports import Ports
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import Exchange, Turn
@@ -36,7 +36,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         self.turns: dict[str, Turn] = {}
         self.failure: FedrigError | None = None  # of a worker, outside any task
         self.control_port = 0
-        self.vet: Callable[[RemoteWorker], Awaitable[None]] | None = None  # each newcomer passes this first
+        self.check_newcomer: Callable[[RemoteWorker], Awaitable[None]] | None = None  # before its first task
         self.ports = Ports(self)
         self.boards: BoardRegistry | None = None
         self.refusals: dict[str, str] = {}  # the latest for each certificate's holder
@@ -64,7 +64,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
 
     @property
     def attached(self) -> list[RemoteWorker]:
-        return [worker for worker in self.workers if worker and worker.is_attached and worker.is_vetted]
+        return [worker for worker in self.workers if worker and worker.is_attached and worker.is_ready]
 
     @property
     def emulating(self) -> list[RemoteWorker]:
@@ -76,7 +76,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
             raise self.failure
         only_boards = self.boards is not None and len(self.boards.places) == len(self.workers)
         patience_s = BOARDS_LOST_TIMEOUT_S if only_boards else ALL_LOST_TIMEOUT_S
-        is_anyone_there = any(worker and worker.is_attached for worker in self.workers)  # or being vetted
+        is_anyone_there = any(worker and worker.is_attached for worker in self.workers)  # or being checked
         if not is_anyone_there and time.monotonic() - self._last_loss_s > patience_s:
             raise FedrigError(f"Every worker is gone, and none came back within {patience_s} s.")
 
@@ -134,7 +134,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
 
         streaming = [asyncio.create_task(each) for each in (send(), receive())]
         watching = asyncio.create_task(self._watch_certificate(worker))
-        vetting = asyncio.create_task(self._prepare_worker(worker))
+        preparing = asyncio.create_task(self._prepare_worker(worker))
         try:
             await asyncio.wait(streaming, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -145,7 +145,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
                     f"The board '{worker.board}' has vanished. It is offline whenever it is away."
                 )
             self._lose(worker)
-            await asyncio.gather(*streaming, watching, vetting, return_exceptions=True)
+            await asyncio.gather(*streaming, watching, preparing, return_exceptions=True)
 
     async def Exchange(self, request_iterator: AsyncIterator[Chunk], context: Exchange) -> None:  # type: ignore[override]
         opening = await context.read()
@@ -159,7 +159,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         place = (
             REVOKED
             if self._is_revoked(holder)
-            else find_place(hello, holder, address, self.workers, self.boards, self._has_remote_workers)
+            else assign_number(hello, holder, address, self.workers, self.boards, self._has_remote_workers)
         )
         if isinstance(place, str):
             if holder is not None or not place.startswith("the run has"):  # spare containers are usual
@@ -172,9 +172,9 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
                     "its certificate with another machine, as a copied card would."
                 )
             self._lose(previous)
-            previous.tell(ToWorker(dismissal="another worker has attached under the same name"))
+            previous.send(ToWorker(dismissal="another worker has attached under the same name"))
         worker = self.workers[place] = RemoteWorker(place, hello, address, holder, self._dismiss)
-        worker.tell(ToWorker(welcome=self.boards.welcome if self.boards and worker.board else self._welcome))
+        worker.send(ToWorker(welcome=self.boards.welcome if self.boards and worker.board else self._welcome))
         return worker
 
     def _is_revoked(self, holder: Holder | None) -> bool:
@@ -188,9 +188,9 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
 
     async def _prepare_worker(self, worker: RemoteWorker) -> None:
         try:
-            if vet := (self.boards.register if self.boards and worker.board else self.vet):
-                await vet(worker)
-            worker.is_vetted = True
+            if check := (self.boards.register if self.boards and worker.board else self.check_newcomer):
+                await check(worker)
+            worker.is_ready = True
         except FedrigError as error:
             if not (isinstance(error, QuotaError) and await worker.is_lost_soon()):
                 self.failure = error
@@ -200,7 +200,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         if message.HasField("health"):
             worker.note_health(message.health)
             if self.boards and worker.board:
-                self.boards.hear_health(worker)
+                self.boards.check_health(worker)
         elif message.HasField("failure") and worker.board:  # no board's trouble ends a run
             worker.dismiss(f"it failed: {message.failure[:500]}")
         elif worker.listener is not None:
@@ -210,7 +210,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
 
     def _dismiss(self, worker: RemoteWorker, reason: str) -> None:
         if worker.is_attached:
-            worker.tell(ToWorker(dismissal=reason))
+            worker.send(ToWorker(dismissal=reason))
             self._note_refusal(worker.holder, reason)
             self._lose(worker)
 
@@ -224,7 +224,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         if not worker.is_attached:
             return
         worker.is_attached = False
-        if worker.is_vetted:  # or one that fails again and again would keep a dead run waiting
+        if worker.is_ready:  # or one that fails again and again would keep a dead run waiting
             self._last_loss_s = time.monotonic()
         if worker.listener is not None:
             worker.listener(None)

@@ -34,7 +34,7 @@ class RemoteWorker:
         self.address = address
         self.outbox: asyncio.Queue[ToWorker] = asyncio.Queue()
         self.is_attached = True
-        self.is_vetted = self.is_busy = False
+        self.is_ready = self.is_busy = False
         self.health: WorkerHealth | None = None
         # The running turn gets each message from the worker, and None if the worker is lost.
         self.listener: Callable[[FromWorker | None], None] | None = None
@@ -43,7 +43,7 @@ class RemoteWorker:
         self._link_lock = asyncio.Lock()
         self._last_health: tuple[float, float] | None = None
 
-    def tell(self, order: ToWorker) -> None:
+    def send(self, order: ToWorker) -> None:
         self.outbox.put_nowait(order)
 
     def dismiss(self, reason: str) -> None:
@@ -80,10 +80,10 @@ class RemoteWorker:
                 return
             self._is_online = is_online
             if not is_online:
-                self.tell(ToWorker(online=False))
+                self.send(ToWorker(online=False))
             await self._apply()
             if is_online:  # only now: a handshake that met the cut would wait a second to try again
-                self.tell(ToWorker(online=True))
+                self.send(ToWorker(online=True))
 
     async def _apply(self) -> None:
         if self._shaping is not None:

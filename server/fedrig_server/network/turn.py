@@ -127,7 +127,7 @@ class Turn:
                 offer = rig_pb2.Offer(
                     envelope=self._envelope, pace=self._limits.for_worker(), ticket=self._ticket
                 )
-                worker.tell(ToWorker(task_id=self._id, offer=offer))
+                worker.send(ToWorker(task_id=self._id, offer=offer))
                 await self._expect(self._connected)
                 if self._limits.memory_bytes is not None:
                     await self._expect(self._memory.is_known)
@@ -141,7 +141,7 @@ class Turn:
                 self._watcher("arrived" if has_arrived else "stopped", ends_s[-1])
             await self._ask_quota_helper(self._memory.lift(quotas, worker.hello.hostname))
             draft = secrets.token_hex(8) if has_arrived and self._state_dir else ""
-            worker.tell(ToWorker(task_id=self._id, end=rig_pb2.End(state_draft=draft)))
+            worker.send(ToWorker(task_id=self._id, end=rig_pb2.End(state_draft=draft)))
             await self._expect(self._finished)
         finally:
             worker.listener = None
@@ -180,7 +180,7 @@ class Turn:
 
     async def _run_timed(self, worker: RemoteWorker, quotas: QuotaClient | None) -> float:
         """Returns when, on the task's clock, it ended."""
-        worker.tell(ToWorker(task_id=self._id, start=Signal()))
+        worker.send(ToWorker(task_id=self._id, start=Signal()))
         self._started.set()
         self._enter("download", 0.0)
         outages = self._spawn(self._follow_outages(worker))

@@ -31,7 +31,7 @@ from fedrig_server.network.grid import GrpcGrid
 
 
 @dataclass(frozen=True)
-class Start:
+class StartArguments:
     """The arguments that the app's ServerApp gave to `Strategy.start`."""
 
     strategy: Strategy
@@ -49,7 +49,7 @@ class AppAggregator(Aggregator[Message]):
         federation: AppFederation,
         grid: GrpcGrid,
         everyone: Nodes,
-        start: Start,
+        start: StartArguments,
         warn: Callable[[str], None],
     ) -> None:
         self.warn_once = WarnOnce(warn)

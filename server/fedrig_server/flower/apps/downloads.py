@@ -61,8 +61,8 @@ class Downloader:
 class DownloadingNodes(Nodes):
     """All nodes. Messages on which every one of them fails are sent again after a download."""
 
-    def __init__(self, downloader: Downloader, reach: Callable[[], Grid]) -> None:
-        super().__init__(range(downloader.devices), reach)
+    def __init__(self, downloader: Downloader, get_grid: Callable[[], Grid]) -> None:
+        super().__init__(range(downloader.devices), get_grid)
         self._downloader = downloader
 
     def send_and_receive(

@@ -21,8 +21,8 @@ from fedrig_core.net import flower_internals
 from fedrig_core.net.rig_pb2 import Hosting
 from fedrig_core.user_code import app_code
 from fedrig_core.user_code.flower_app import PROJECT_FILE, read_app, run_config
-from fedrig_server.fleets.enforcement import Site
-from fedrig_server.flower.apps.aggregator import AppAggregator, Start, tensors
+from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.flower.apps.aggregator import AppAggregator, StartArguments, tensors
 from fedrig_server.flower.apps.dependencies import install_dependencies
 from fedrig_server.flower.apps.downloads import Downloader, DownloadingNodes
 from fedrig_server.flower.apps.federation import AppFederation, Slowdowns
@@ -30,7 +30,7 @@ from fedrig_server.flower.apps.legacy import LegacyStrategy
 from fedrig_server.flower.apps.timing import AppEmulation, AppProber, TrialError
 from fedrig_server.flower.apps.trainers import AppTrainers
 from fedrig_server.flower.privacy import privacy_wrapper
-from fedrig_server.flower.stock import build_strategy, quietly
+from fedrig_server.flower.stock import build_strategy, flower_info_hidden
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.limits import Limits
 from fedrig_server.run_folder import RunRecord
@@ -48,13 +48,13 @@ class AppRun:
     """Runs the app in a scratch copy of its folder, which server and workers share."""
 
     def __init__(
-        self, federation: AppFederation, record: RunRecord, site: Site, play_rounds: PlayRounds
+        self, federation: AppFederation, record: RunRecord, deployment: Deployment, play_rounds: PlayRounds
     ) -> None:
         self._play_rounds = play_rounds
         self._federation = federation
         self._experiment = federation.experiment
         self._record = record
-        self._site = site
+        self._deployment = deployment
         self._has_started = False
         self._lasting_errors: dict[str, str] = {}
         self._folder = record.work_dir.resolve() / "app"
@@ -75,15 +75,15 @@ class AppRun:
     def run(self, grid: GrpcGrid, wait_for_workers: Callable[[], None]) -> None:
         grid.off_the_clock = _off_the_clock(DEFAULT_TIMEOUT_S)
 
-        def reach() -> GrpcGrid:
+        def get_grid() -> GrpcGrid:
             self._downloader.import_client_app()
             wait_for_workers()
             return grid
 
         def start(strategy: Strategy, *arguments: Any, **named: Any) -> Result:  # only a function binds
-            return self._start(reach, strategy, *arguments, **named)
+            return self._start(get_grid, strategy, *arguments, **named)
 
-        everyone = DownloadingNodes(self._downloader, reach)
+        everyone = DownloadingNodes(self._downloader, get_grid)
         context = Context(
             flower_internals.RUN_ID, flower_internals.SERVER_NODE_ID, {}, RecordDict(), {**self._config}
         )
@@ -91,9 +91,9 @@ class AppRun:
             self._keeping_outputs(),
             app_code.entered(self._folder),
             seeded(seeds.draw_bits(self._experiment.seed, "app")),
-            flower_internals.round_loops_replaced(start, partial(self._start_legacy, reach)),
+            flower_internals.round_loops_replaced(start, partial(self._start_legacy, get_grid)),
             flower_internals.zero_updates_clippable(),
-            quietly(),
+            flower_info_hidden(),
         ):
             server_app = app_code.load(self._folder, self._app.server_reference, ServerApp)
             try:
@@ -114,7 +114,7 @@ class AppRun:
 
     def _start(
         self,
-        reach: Callable[[], GrpcGrid],
+        get_grid: Callable[[], GrpcGrid],
         strategy: Strategy,
         grid: Grid,
         initial_arrays: ArrayRecord,
@@ -140,9 +140,9 @@ class AppRun:
                 f"The app asks for {num_rounds} rounds, and gets the experiment's {experiment.rounds}."
             )
         configs = (ConfigRecord() if each is None else each for each in (train_config, evaluate_config))
-        network = reach()
+        network = get_grid()
         network.off_the_clock = _off_the_clock(timeout or DEFAULT_TIMEOUT_S)
-        start = Start(strategy, initial_arrays, next(configs), next(configs), evaluate_fn)
+        start = StartArguments(strategy, initial_arrays, next(configs), next(configs), evaluate_fn)
         everyone = DownloadingNodes(self._downloader, lambda: network)
         aggregator = AppAggregator(self._federation, network, everyone, start, record.warn)
         record.current_tensors = aggregator.tensors
@@ -154,7 +154,9 @@ class AppRun:
 
     def _probe_and_play(self, grid: GrpcGrid, aggregator: AppAggregator) -> None:
         trainers = AppTrainers(self._federation, aggregator)
-        prober = AppProber(self._federation, grid, self._site, self._record, aggregator.trial_messages())
+        prober = AppProber(
+            self._federation, grid, self._deployment, self._record, aggregator.trial_messages()
+        )
         try:
             probed = prober.probe(trainers)
         except TrialError as error:
@@ -174,7 +176,7 @@ class AppRun:
         self._play_rounds(federation, emulation, trainers, aggregator)
 
     def _start_legacy(
-        self, reach: Callable[[], GrpcGrid], grid: Grid, config: Any, strategy: Any, **others: Any
+        self, get_grid: Callable[[], GrpcGrid], grid: Grid, config: Any, strategy: Any, **others: Any
     ) -> None:
         if any(part is not None for part in others.values()):
             raise InputError(
@@ -186,7 +188,7 @@ class AppRun:
         adapted = LegacyStrategy(strategy or OlderFedAvg())
         arrays = adapted.initial_arrays(grid, DEFAULT_TIMEOUT_S)
         rounds = config.num_rounds if config else self._experiment.rounds
-        self._start(reach, adapted, grid, arrays, rounds, evaluate_fn=adapted.evaluate_centrally)
+        self._start(get_grid, adapted, grid, arrays, rounds, evaluate_fn=adapted.evaluate_centrally)
 
     @contextmanager
     def _keeping_outputs(self) -> Iterator[None]:

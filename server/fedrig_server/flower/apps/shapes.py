@@ -11,7 +11,7 @@ from fedrig_server.flower.privacy import aggregating_function, layers
 Shapes = frozenset[tuple[str, tuple[int, ...]]]  # each array's name and shape
 
 
-def misfits(
+def mismatched_replies(
     strategy: Strategy, model: Shapes, replies: Mapping[str, Shapes], warn: Callable[[str, str], None]
 ) -> list[str]:
     """The keys of the replies to reject. `warn` takes a text and its topic.

@@ -15,7 +15,7 @@ from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.record.events import Phases
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.emulation import Emulation
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.fleets.host import MIN_THROTTLED_CPU_S, MIN_THROTTLED_S, Host
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.network.grid import GrpcGrid, take_reply
@@ -97,9 +97,14 @@ class AppProber(Prober):
     """A trial is a whole task. The first warms the app up, and the second is measured."""
 
     def __init__(
-        self, federation: Federation, grid: GrpcGrid, site: Site, record: RunRecord, trials: Sequence[Message]
+        self,
+        federation: Federation,
+        grid: GrpcGrid,
+        deployment: Deployment,
+        record: RunRecord,
+        trials: Sequence[Message],
     ) -> None:
-        super().__init__(federation, grid, site, record)
+        super().__init__(federation, grid, deployment, record)
         self._trials = [trials[worker % len(trials)] for worker in range(self._workers)]
         self._upload_bytes: list[int] = []
 
@@ -127,7 +132,7 @@ class AppProber(Prober):
             raise InputError(f"The ClientApp ran past its timeout in a trial task as device {device}.")
         if reply.has_error() or result.account is None:
             reason = str(reply.error.reason).rstrip(".")
-            hint = _NO_INTERNET if self._site.shape_links else ""
+            hint = _NO_INTERNET if self._deployment.shape_links else ""
             text = f"The ClientApp failed a trial task as device {device}: {reason}.{hint}"
             raise TrialError(text, message, reply)
         self._upload_bytes.append(result.uploaded_bytes)

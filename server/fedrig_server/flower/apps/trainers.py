@@ -10,7 +10,7 @@ from fedrig_core.devices.task import Report, Task
 from fedrig_server.engine.interfaces import Screening, Trainers
 from fedrig_server.flower.apps.aggregator import AppAggregator, tensors, tensors_in
 from fedrig_server.flower.apps.federation import AppFederation
-from fedrig_server.flower.apps.shapes import Shapes, misfits
+from fedrig_server.flower.apps.shapes import Shapes, mismatched_replies
 from fedrig_server.network.turn import SpooledReply
 from fedrig_server.trainers.replies import ReplyStore
 
@@ -47,7 +47,7 @@ class AppTrainers(Trainers[Message]):
             else:
                 shapes[task.id] = _shapes(reply.content.array_records.values())
         app.note_errors("training", errors, len(arrived))
-        odd = misfits(app.strategy, _shapes([app.arrays]), shapes, app.warn_once)
+        odd = mismatched_replies(app.strategy, _shapes([app.arrays]), shapes, app.warn_once)
         return Screening(rejections | dict.fromkeys(odd, "wrong_shape"))
 
     def update_of(self, task: Task) -> Message:

@@ -7,7 +7,7 @@ from fedrig_core.errors import ExperimentError
 from fedrig_core.net.identity import SECURE_PORT, private_host
 from fedrig_server.boards.roster import Roster
 from fedrig_server.federation import Federation
-from fedrig_server.fleets.enforcement import Site
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.hub import Hub
 from fedrig_server.run_folder import RunRecord
@@ -15,30 +15,34 @@ from fedrig_server.security.authority import Authority
 from fedrig_server.waiting import result_of
 
 
-def open_to_the_outside(
-    federation: Federation, grid: GrpcGrid, record: RunRecord, site: Site, run_config: Mapping[str, str]
+def open_secure_ports(
+    federation: Federation,
+    grid: GrpcGrid,
+    record: RunRecord,
+    deployment: Deployment,
+    run_config: Mapping[str, str],
 ) -> Roster | None:
     """Returns the roster, if the run has boards."""
     experiment, boards, roster = federation.experiment, federation.experiment.fleet.boards, None
-    if not (boards or site.has_remote_workers):
+    if not (boards or deployment.has_remote_workers):
         return None
-    if site.secure is None or (private_host() and not os.environ.get("FEDRIG_AUTHORITY")):
+    if deployment.secure is None or (private_host() and not os.environ.get("FEDRIG_AUTHORITY")):
         raise ExperimentError(
             "fleet.boards have no way in. Use 'fedrig run --listen 0.0.0.0', or give Compose both files: "
             "-f compose.yaml -f deploy/boards.yaml."
         )
-    authority = Authority.open()
+    authority, (host, port) = Authority.open(), deployment.secure
     if boards:
         roster = grid.hub.boards = Roster(federation, grid, run_config, record.work_dir, record.warn)
-    result_of(grid.spawn(grid.hub.open_secure(*site.secure, authority.gate(), site.has_remote_workers)))
-    if site.has_remote_workers and experiment.workers:
+    result_of(grid.spawn(grid.hub.open_secure(host, port, authority.gate(), deployment.has_remote_workers)))
+    if deployment.has_remote_workers and experiment.workers:
         record.inform(
-            f"Workers on other machines attach by mutual TLS, on port {site.secure[1]} and the next: "
+            f"Workers on other machines attach by mutual TLS, on port {port} and the next: "
             "give each 'fedrig cert issue NAME --worker --out DIR' as --identity. Plain workers stay on "
             "loopback, and so do the dashboard and metrics unless --dashboard-listen is given."
         )
     if boards:
-        where = "" if private_host() else f" {where_boards_attach(*site.secure)}"  # Compose publishes others
+        where = "" if private_host() else f" {where_boards_attach(host, port)}"  # Compose publishes others
         record.inform(f"Waiting for the boards: {', '.join(boards)}.{where}")
         valid = authority.holders()
         for name in (name for name in boards if name not in valid):
@@ -55,7 +59,7 @@ def where_boards_attach(host: str, port: int) -> str:
     return f"Boards attach with --server {server}, by mutual TLS on ports {port} and {port + 1}."
 
 
-def who_is_missing(hub: Hub) -> str:
+def explain_absences(hub: Hub) -> str:
     attached = {worker.board for worker in hub.attached}
     absent = [name for name in (hub.boards.places if hub.boards else ()) if name not in attached]
     refused = [f"'{name}' was turned away: {hub.refusals[name]}." for name in absent if name in hub.refusals]
