@@ -80,9 +80,9 @@ def run_networked(
     from fedrig_server.trainers.grid import GridTrainers
 
     if isinstance(federation, AppFederation):
-        app = AppRun(federation, record, deployment, play_rounds=lambda *parts: _run_emulated(record, *parts))
+        app = AppRun(federation, record, play_rounds=lambda *parts: _run_emulated(record, *parts))
         with open_network(federation, record, deployment, start_workers, app.hosting) as network:
-            app.run(network.grid, network.wait_for_workers)
+            app.run(network)
         return
     with open_network(federation, record, deployment, start_workers) as network:
         network.wait_for_workers()
@@ -91,7 +91,7 @@ def run_networked(
         score = Scorer(federation, grid, roster, record.warn) if roster and federation.unseen else None
         aggregator = ModelAggregator(federation, record.work_dir, score)
         trainers = GridTrainers(federation, aggregator.broadcast, record.warn)
-        emulation = emulate(federation, grid, trainers, deployment, record)
+        emulation = emulate(federation, network, trainers)
         _run_emulated(record, federation, emulation, trainers, aggregator, roster)
 
 

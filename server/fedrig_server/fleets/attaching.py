@@ -31,9 +31,11 @@ StartWorkers = Callable[[int], Callable[[], None]]
 
 @dataclass(frozen=True)
 class Network:
-    """The server's end of a networked run."""
+    """Holds the server's end of a networked run."""
 
     grid: GrpcGrid
+    deployment: Deployment
+    record: RunRecord
     roster: Roster | None  # of the boards, if the run has any
     wait_for_workers: Callable[[], None]  # only its first call waits
 
@@ -70,7 +72,7 @@ def open_network(
             if roster is not None and len(grid.hub.attached) < places:
                 record.warn(f"The run goes on, and absent boards are offline. {explain_absences(grid.hub)}")
 
-        yield Network(grid, roster, wait)
+        yield Network(grid, deployment, record, roster, wait)
 
 
 def _bound_messages(federation: Federation, grid: GrpcGrid) -> None:

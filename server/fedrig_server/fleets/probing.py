@@ -16,20 +16,14 @@ from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.net.tc_commands import Shape
 from fedrig_core.record.events import Enforcement
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.attaching import Network
 from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
-from fedrig_server.fleets.enforcement import (
-    Deployment,
-    find_quota_problem,
-    find_shaping_problem,
-    kernel_enforces,
-)
+from fedrig_server.fleets.enforcement import find_quota_problem, find_shaping_problem, kernel_enforces
 from fedrig_server.fleets.host import HOST_SHARE, MAX_WALL_BYTES_PER_S, Host
-from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import TurnResult
 from fedrig_server.quotas.client import QuotaError
-from fedrig_server.run_folder import RunRecord
 from fedrig_server.waiting import result_of, wait_for_futures
 
 MIN_TASK_CPU_S = 1e-3  # Windows counts CPU time in ticks of 16 ms, so a small task reads as none
@@ -40,17 +34,12 @@ _QUOTA_NOT_SHOWN = "Docker took a CPU quota, but the worker's cgroup does not sh
 class Prober(ABC):
     """Runs trial tasks on every worker at once. They warm the workers up, and change no state."""
 
-    def __init__(
-        self, federation: Federation, grid: GrpcGrid, deployment: Deployment, record: RunRecord
-    ) -> None:
+    def __init__(self, federation: Federation, network: Network) -> None:
         self._federation = federation
-        self._grid = grid
-        self._deployment = deployment
-        self._record = record
+        self._grid, self._deployment, self._record = network.grid, network.deployment, network.record
         self._cores = usable_cores(federation.experiment.fleet.cores)
-        self._numbers = [
-            each for each in range(len(grid.hub.workers)) if each not in federation.population.real
-        ]
+        real = federation.population.real
+        self._numbers = [each for each in range(len(self._grid.hub.workers)) if each not in real]
         self._workers = len(self._numbers)
         self._share = min(0.5, HOST_SHARE * self._cores / self._workers)  # of a core, for each worker
         self._quota_problem = ""

@@ -11,41 +11,37 @@ from fedrig_core.net.records import Order
 from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.record.events import Enforcement
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.attaching import Network
 from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
-from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
-from fedrig_server.network.grid import GrpcGrid, take_reply
+from fedrig_server.network.grid import take_reply
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.turn import TurnResult
-from fedrig_server.run_folder import RunRecord
 from fedrig_server.trainers.messages import TaskMessages
 
 _CALIBRATION_WALL_S = 1.5
 _MAX_CALIBRATION_STEPS = 200
 
 
-def emulate(
-    federation: Federation, grid: GrpcGrid, endpoint: TaskEndpoint, deployment: Deployment, record: RunRecord
-) -> Emulation:
+def emulate(federation: Federation, network: Network, endpoint: TaskEndpoint) -> Emulation:
     """Tries the workers out, and returns what holds their tasks to the limits that work here."""
     if federation.experiment.workers:
-        return StepProber(federation, grid, deployment, record).probe(endpoint)
+        return StepProber(federation, network).probe(endpoint)
     # A run of boards alone has nothing to measure.
     is_paced = "link" in federation.experiment.fleet.boards_follow
     enforcement, host = Enforcement("none", "pacing" if is_paced else "none"), Host(0, 0.0, 0.0, 0.0)
-    return Emulation(grid, endpoint, host, enforcement, federation.population.class_of, record.log, {})
+    class_of = federation.population.class_of
+    return Emulation(network.grid, endpoint, host, enforcement, class_of, network.record.log, {})
 
 
 class StepProber(Prober):
     """Finds the CPU cost of a step and of a task, from a trial of one step and a trial of many."""
 
-    def __init__(
-        self, federation: Federation, grid: GrpcGrid, deployment: Deployment, record: RunRecord
-    ) -> None:
-        super().__init__(federation, grid, deployment, record)
+    def __init__(self, federation: Federation, network: Network) -> None:
+        super().__init__(federation, network)
         algorithm, model = federation.algorithm, federation.initial_model
-        self._messages = TaskMessages(algorithm, federation.layout, model, record.warn)
+        self._messages = TaskMessages(algorithm, federation.layout, model, network.record.warn)
         self._broadcast = algorithm.broadcast(model, 1)
         # The largest devices, whose batches are full.
         by_size: list[int] = np.argsort(-federation.population.train_counts).tolist()

@@ -4,7 +4,6 @@ import json
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from fedrig_core.net import flower_internals
 from fedrig_core.net.rig_pb2 import Hosting
 from fedrig_core.user_code import app_code
 from fedrig_core.user_code.flower_app import PROJECT_FILE, read_app, run_config
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.attaching import Network
 from fedrig_server.flower.apps.aggregator import AppAggregator, StartArguments, tensors
 from fedrig_server.flower.apps.dependencies import install_dependencies
 from fedrig_server.flower.apps.downloads import Downloader, DownloadingNodes
@@ -47,14 +46,13 @@ def _off_the_clock(timeout_s: float) -> Limits:
 class AppRun:
     """Runs the app in a scratch copy of its folder, which server and workers share."""
 
-    def __init__(
-        self, federation: AppFederation, record: RunRecord, deployment: Deployment, play_rounds: PlayRounds
-    ) -> None:
+    _network: Network  # from `run` on: it opens only once the workers can be told what to host
+
+    def __init__(self, federation: AppFederation, record: RunRecord, play_rounds: PlayRounds) -> None:
         self._play_rounds = play_rounds
         self._federation = federation
         self._experiment = federation.experiment
         self._record = record
-        self._deployment = deployment
         self._has_started = False
         self._lasting_errors: dict[str, str] = {}
         self._folder = record.work_dir.resolve() / "app"
@@ -72,18 +70,14 @@ class AppRun:
         )
         self._downloader = Downloader(self._app, self._config, self._experiment.data.devices, record.inform)
 
-    def run(self, grid: GrpcGrid, wait_for_workers: Callable[[], None]) -> None:
-        grid.off_the_clock = _off_the_clock(DEFAULT_TIMEOUT_S)
-
-        def get_grid() -> GrpcGrid:
-            self._downloader.import_client_app()
-            wait_for_workers()
-            return grid
+    def run(self, network: Network) -> None:
+        self._network = network
+        network.grid.off_the_clock = _off_the_clock(DEFAULT_TIMEOUT_S)
 
         def start(strategy: Strategy, *arguments: Any, **named: Any) -> Result:  # only a function binds
-            return self._start(get_grid, strategy, *arguments, **named)
+            return self._start(strategy, *arguments, **named)
 
-        everyone = DownloadingNodes(self._downloader, get_grid)
+        everyone = DownloadingNodes(self._downloader, self._ready_grid)
         context = Context(
             flower_internals.RUN_ID, flower_internals.SERVER_NODE_ID, {}, RecordDict(), {**self._config}
         )
@@ -91,7 +85,7 @@ class AppRun:
             self._keeping_outputs(),
             app_code.entered(self._folder),
             seeded(seeds.draw_bits(self._experiment.seed, "app")),
-            flower_internals.round_loops_replaced(start, partial(self._start_legacy, get_grid)),
+            flower_internals.round_loops_replaced(start, self._start_legacy),
             flower_internals.zero_updates_clippable(),
             flower_info_hidden(),
         ):
@@ -112,9 +106,13 @@ class AppRun:
         for stage, reason in self._lasting_errors.items():  # only now, so that the app has saved its results
             raise FedrigError(f"The ClientApp failed on every device in the last {stage}: {reason}.")
 
+    def _ready_grid(self) -> GrpcGrid:
+        self._downloader.import_client_app()
+        self._network.wait_for_workers()
+        return self._network.grid
+
     def _start(
         self,
-        get_grid: Callable[[], GrpcGrid],
         strategy: Strategy,
         grid: Grid,
         initial_arrays: ArrayRecord,
@@ -140,23 +138,21 @@ class AppRun:
                 f"The app asks for {num_rounds} rounds, and gets the experiment's {experiment.rounds}."
             )
         configs = (ConfigRecord() if each is None else each for each in (train_config, evaluate_config))
-        network = get_grid()
-        network.off_the_clock = _off_the_clock(timeout or DEFAULT_TIMEOUT_S)
+        ready = self._ready_grid()
+        ready.off_the_clock = _off_the_clock(timeout or DEFAULT_TIMEOUT_S)
         start = StartArguments(strategy, initial_arrays, next(configs), next(configs), evaluate_fn)
-        everyone = DownloadingNodes(self._downloader, lambda: network)
-        aggregator = AppAggregator(self._federation, network, everyone, start, record.warn)
+        everyone = DownloadingNodes(self._downloader, lambda: ready)
+        aggregator = AppAggregator(self._federation, ready, everyone, start, record.warn)
         record.current_tensors = aggregator.tensors
         aggregator.evaluate_centrally(0)
-        self._probe_and_play(network, aggregator)
+        self._probe_and_play(aggregator)
         self._lasting_errors = aggregator.lasting_errors
         aggregator.result.arrays = aggregator.arrays  # a model to save, even if every round failed
         return aggregator.result
 
-    def _probe_and_play(self, grid: GrpcGrid, aggregator: AppAggregator) -> None:
+    def _probe_and_play(self, aggregator: AppAggregator) -> None:
         trainers = AppTrainers(self._federation, aggregator)
-        prober = AppProber(
-            self._federation, grid, self._deployment, self._record, aggregator.trial_messages()
-        )
+        prober = AppProber(self._federation, self._network, aggregator.trial_messages())
         try:
             probed = prober.probe(trainers)
         except TrialError as error:
@@ -175,9 +171,7 @@ class AppRun:
         )
         self._play_rounds(federation, emulation, trainers, aggregator)
 
-    def _start_legacy(
-        self, get_grid: Callable[[], GrpcGrid], grid: Grid, config: Any, strategy: Any, **others: Any
-    ) -> None:
+    def _start_legacy(self, grid: Grid, config: Any, strategy: Any, **others: Any) -> None:
         if any(part is not None for part in others.values()):
             raise InputError(
                 f"{self._experiment.task}: the app brings its own Server or ClientManager, whose work fedrig "
@@ -188,7 +182,7 @@ class AppRun:
         adapted = LegacyStrategy(strategy or OlderFedAvg())
         arrays = adapted.initial_arrays(grid, DEFAULT_TIMEOUT_S)
         rounds = config.num_rounds if config else self._experiment.rounds
-        self._start(get_grid, adapted, grid, arrays, rounds, evaluate_fn=adapted.evaluate_centrally)
+        self._start(adapted, grid, arrays, rounds, evaluate_fn=adapted.evaluate_centrally)
 
     @contextmanager
     def _keeping_outputs(self) -> Iterator[None]:

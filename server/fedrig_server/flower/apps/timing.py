@@ -14,14 +14,13 @@ from fedrig_core.net import wire
 from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.record.events import Phases
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.attaching import Network
 from fedrig_server.fleets.emulation import Emulation
-from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.fleets.host import MIN_THROTTLED_CPU_S, MIN_THROTTLED_S, Host
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
-from fedrig_server.network.grid import GrpcGrid, take_reply
+from fedrig_server.network.grid import take_reply
 from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.network.turn import TurnResult
-from fedrig_server.run_folder import RunRecord
 
 _QUOTA_HEADROOM = 1.25
 _TRIAL_QUOTA_PERCENT = 90
@@ -96,15 +95,8 @@ class AppEmulation(Emulation):
 class AppProber(Prober):
     """A trial is a whole task. The first warms the app up, and the second is measured."""
 
-    def __init__(
-        self,
-        federation: Federation,
-        grid: GrpcGrid,
-        deployment: Deployment,
-        record: RunRecord,
-        trials: Sequence[Message],
-    ) -> None:
-        super().__init__(federation, grid, deployment, record)
+    def __init__(self, federation: Federation, network: Network, trials: Sequence[Message]) -> None:
+        super().__init__(federation, network)
         self._trials = [trials[worker % len(trials)] for worker in range(self._workers)]
         self._upload_bytes: list[int] = []
 
