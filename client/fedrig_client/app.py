@@ -1,4 +1,4 @@
-"""fedrig's Flower ClientApp. It needs the run config's "experiment" and the node config's "partition-id"."""
+"""Defines fedrig's ClientApp, which reads the run config's "experiment" and the node's "partition-id"."""
 
 from functools import lru_cache
 
@@ -28,7 +28,7 @@ app = ClientApp()
 
 
 class TrainingSetup:
-    """What a worker builds once for a run, and uses for every task."""
+    """Holds what a worker builds once for a run, and uses for every task."""
 
     def __init__(self, experiment: Experiment, module: nn.Module, objective: Objective) -> None:
         self.seed, self.training = experiment.seed, experiment.training

@@ -29,7 +29,7 @@ Forms = dict[str, tuple[str, tuple[int, ...]]]  # each array's type and shape
 
 @dataclass(frozen=True)
 class Order:
-    """What a task says beside its arrays."""
+    """Holds what a task's message says beside its arrays."""
 
     task_id: str
     round_number: int

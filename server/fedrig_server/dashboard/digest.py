@@ -1,4 +1,4 @@
-"""A run's events, boiled down to the messages that static/run.js reads.
+"""Condenses a run's events into the messages that static/run.js reads.
 
 This runs beside the server's timing, so it does a few microseconds for a task, and the rest when a round has
 closed and the clock stands still. It does the same whether or not a page is open.
@@ -24,7 +24,7 @@ HELD_TIMELINE_BYTES = 24e6
 
 @dataclass(slots=True)
 class Tally:
-    """The tasks of one class that ended in one way."""
+    """Sums up the tasks of one class that ended in one way."""
 
     number: int
     device_class: str
@@ -48,7 +48,7 @@ class _Worker:
 
 
 class Digest:
-    """Listens to events."""
+    """Listens to a run's events, and keeps the page's feed up to date."""
 
     def __init__(self, held_timeline_bytes: float = HELD_TIMELINE_BYTES) -> None:
         self.feed = Feed()

@@ -1,1 +1,1 @@
-"""The fleets, which say how long tasks take: the simulated one computes it, and the others measure it."""
+"""Holds the fleets, which say how long tasks take: one computes that, and the others measure it."""

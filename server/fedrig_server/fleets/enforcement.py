@@ -1,4 +1,4 @@
-"""Which limits really work here. Where one does not, fedrig paces in user space, and says so."""
+"""Finds out which limits the kernel can enforce here. fedrig paces the others in user space, and says so."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _PACED = {
 
 @dataclass(frozen=True)
 class Deployment:
-    """Where the server runs, and what it may use there."""
+    """Says on which addresses the server listens, and which means of limiting workers it may use."""
 
     listen: str = "127.0.0.1"  # for plain gRPC: loopback, or Compose's private network
     control_port: int = 0

@@ -1,4 +1,4 @@
-"""What this machine can deliver: how fast device time may run, and which quota slows a task enough."""
+"""Works out from this machine's CPU costs how fast device time may run, and which quota a task needs."""
 
 import math
 import sys
@@ -28,7 +28,7 @@ LIFT_S, LIFT_SHARE = 0.2, 0.08  # the quota goes this long before the due time, 
 
 @dataclass(frozen=True)
 class Host:
-    """CPU seconds, as measured on the workers before the run."""
+    """Holds the CPU seconds that were measured on the workers, and derives speeds and quotas from them."""
 
     cores: int
     task_cpu_s: float  # decoding the model and encoding the reply

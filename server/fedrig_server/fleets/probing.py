@@ -1,4 +1,4 @@
-"""Before a networked run: trial tasks, which show what works here and what a task costs."""
+"""Runs trial tasks before a networked run, to learn which limits work here and what a task costs."""
 
 import statistics
 import time

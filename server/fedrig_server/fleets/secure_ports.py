@@ -1,4 +1,4 @@
-"""Opening a run to boards, and to workers on other machines."""
+"""Opens the mutual-TLS ports on which boards and workers on other machines attach."""
 
 import os
 from collections.abc import Mapping

@@ -8,7 +8,7 @@ from fedrig_server.fleets.queue_fleet import QueueFleet
 
 
 class SimulatedFleet(QueueFleet):
-    """A fleet in which every task takes exactly what it is meant to."""
+    """Lets every task take exactly its planned time."""
 
     def dispatch(self, tasks: Sequence[Task]) -> None:
         for task in tasks:

@@ -1,1 +1,1 @@
-"""Adapters for Flower's stock strategies, for users' Flower apps and for a stock SuperLink."""
+"""Adapts Flower's stock strategies, users' Flower apps and a stock SuperLink to fedrig's rounds."""

@@ -1,4 +1,4 @@
-"""The Grid that a strategy or a user's ServerApp sees."""
+"""Gives a strategy or a user's ServerApp a `Grid` that shows only some of the nodes."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -10,7 +10,7 @@ from fedrig_server.network.plain_grid import PlainGrid
 
 
 class Nodes(PlainGrid):
-    """Only these nodes. `get_grid` gives the grid that carries messages, once one is needed."""
+    """Lists only these nodes. `get_grid` gives the grid that carries messages, once one is needed."""
 
     def __init__(self, nodes: Sequence[int], get_grid: Callable[[], Grid]) -> None:
         self._nodes = nodes

@@ -1,4 +1,4 @@
-"""The noise multiplier that Flower's differential-privacy strategies really deliver.
+"""Computes the noise multiplier that Flower's differential-privacy strategies really deliver.
 
 They add noise of deviation z C / m to the mean, for a multiplier z, a clipping norm C and m sampled clients.
 That gives a multiplier of z only if one device can move the mean by at most C / m. It can move it by C times

@@ -1,4 +1,4 @@
-"""Flower's own strategies by name: for a Flower app, or as the server's half for fedrig's own client."""
+"""Builds Flower's own strategies by name, for a Flower app or to aggregate fedrig's own updates."""
 
 import inspect
 import logging

@@ -32,7 +32,7 @@ from fedrig_server.network.grid import GrpcGrid
 
 @dataclass(frozen=True)
 class StartArguments:
-    """The arguments that the app's ServerApp gave to `Strategy.start`."""
+    """Holds the arguments that the app's ServerApp gave to `Strategy.start`."""
 
     strategy: Strategy
     arrays: ArrayRecord

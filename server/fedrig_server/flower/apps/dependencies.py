@@ -1,4 +1,4 @@
-"""Installing an app's dependencies. A pin gives way only if it cannot go with what a run needs."""
+"""Installs an app's dependencies. It loosens a pin only if that conflicts with what a run needs."""
 
 import importlib.metadata
 

@@ -1,4 +1,4 @@
-"""Downloading an app's data on the server, for workers in containers, which have no internet."""
+"""Downloads an app's data on the server, for workers in containers, which have no internet."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -59,7 +59,7 @@ class Downloader:
 
 
 class DownloadingNodes(Nodes):
-    """All nodes. Messages on which every one of them fails are sent again after a download."""
+    """Lists all nodes, and sends messages again after a download if every node has failed on them."""
 
     def __init__(self, downloader: Downloader, get_grid: Callable[[], Grid]) -> None:
         super().__init__(range(downloader.devices), get_grid)

@@ -1,4 +1,4 @@
-"""The devices of a Flower app's run. Model, data and training are the app's, and known only once it runs."""
+"""Sets up the devices of a Flower app's run, whose model, data and training are known only once it runs."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,7 +27,7 @@ _WORK_SPREAD = 100  # how much more than the trial's devices one may have to do,
 
 
 class Slowdowns(StepTimes):
-    """A task is one step, of the ClientApp's CPU time multiplied by its class's slowdown."""
+    """Treats a task as one step, which lasts the ClientApp's CPU time multiplied by its class's slowdown."""
 
     def __init__(self, experiment: Experiment, population: Population, typical_cpu_s: float) -> None:
         given, known = experiment.flower.slowdown, load_profiles(experiment.population.profiles).classes
@@ -61,7 +61,7 @@ class _AppPlanner(Planner):
 
 @dataclass(frozen=True)
 class AppFederation(Federation):
-    """Its task, module and algorithm are empty. Its plans are forecasts, which tasks' reports correct."""
+    """Holds an app's devices, with an empty task, model and algorithm. Its plans are only forecasts."""
 
     trial_payload: Payload = field(default=Payload(0, 0))
     stated_samples: dict[int, int] = field(default_factory=dict)  # in each device's latest reply

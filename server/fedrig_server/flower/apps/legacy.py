@@ -1,4 +1,4 @@
-"""A strategy from `flwr.server.strategy`, which `server_fn` apps and `NumPyClient`s use, as a current one."""
+"""Adapts the older strategies of `flwr.server.strategy`, which `server_fn` apps use, to the current API."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -30,6 +30,8 @@ class _Clients(SimpleClientManager):
 
 
 class LegacyStrategy(Strategy):
+    """Wraps an older strategy, and translates between its `Parameters` and the current API's messages."""
+
     def __init__(self, strategy: OlderStrategy) -> None:
         self.strategy = strategy
         self._proxies: dict[int, Any] = {}

@@ -1,4 +1,4 @@
-"""fedrig's scores, from whatever metrics an app's replies hold."""
+"""Derives fedrig's scores from whatever metrics an app's replies hold."""
 
 import math
 import re
@@ -23,6 +23,8 @@ def numbers(record: Mapping[str, object] | None, prefix: str = "") -> dict[str, 
 
 
 class Scorer:
+    """Finds accuracy, loss and sample counts among an app's metrics by name, and averages them."""
+
     def __init__(self, accuracy_key: str | None, weight_key: str | None, warn: Callable[[str], None]) -> None:
         self._accuracy_key = accuracy_key
         self._weight_keys = (weight_key, *_SAMPLE_KEYS) if weight_key else _SAMPLE_KEYS

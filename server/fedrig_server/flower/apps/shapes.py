@@ -1,4 +1,4 @@
-"""Finding replies whose arrays do not fit the others', which NumPy would broadcast without a word."""
+"""Finds replies whose arrays differ in shape from the others', which NumPy would broadcast silently."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""A Flower app's tasks cannot be planned step by step. Each is held to a slowdown, and judged afterwards."""
+"""Times a Flower app's tasks. Their steps are unknown, so each is held to a multiple of its CPU time."""
 
 import math
 import statistics
@@ -28,7 +28,7 @@ _NO_INTERNET = " If it needs data, put that in the app's folder: workers in cont
 
 
 class TrialError(InputError):
-    """The ClientApp gave `reply`, an error, to a trial's `message`."""
+    """Says that the ClientApp answered a trial's `message` with `reply`, an error."""
 
     def __init__(self, text: str, message: Message, reply: Message) -> None:
         super().__init__(text)
@@ -37,7 +37,7 @@ class TrialError(InputError):
 
 
 class AppHost(Host):
-    """`step_cpu_s` is the ClientApp's time for a typical task."""
+    """Derives speeds and quotas for an app. `step_cpu_s` is its ClientApp's time for a typical task."""
 
     def quota(self, task: Task, speed: float) -> Quota | None:
         """It stays until the app returns, since nobody knows when that is due."""
@@ -54,6 +54,8 @@ class AppHost(Host):
 
 @dataclass(frozen=True)
 class AppEmulation(Emulation):
+    """Holds each of an app's tasks to a slowdown, and works out its intended times once it has run."""
+
     seed: int
     download_bytes: Callable[[int], int]  # of the round's message for a device
 
@@ -93,7 +95,7 @@ class AppEmulation(Emulation):
 
 
 class AppProber(Prober):
-    """A trial is a whole task. The first warms the app up, and the second is measured."""
+    """Measures an app with two whole tasks on each worker: the first warms it up, and the second is timed."""
 
     def __init__(self, federation: Federation, network: Network, trials: Sequence[Message]) -> None:
         super().__init__(federation, network)
