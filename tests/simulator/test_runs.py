@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from fedrig_core.algorithms import ALGORITHMS
+from fedrig_core.learning.randomness import CPU
 from fedrig_core.learning.training import Trainer
 from fedrig_server import tensor_store
 from fedrig_server.engine.aggregator import ModelAggregator
@@ -117,7 +118,7 @@ def test_timing_only_needs_no_data(tmp_path):
 def test_a_gpu_is_used_and_named_unless_turned_off(tmp_path, monkeypatch):
     asked, build = [], cohort.CohortTrainer.__init__
     monkeypatch.setattr(
-        cohort.CohortTrainer, "__init__", lambda *args: asked.append(args[5].type) or build(*args[:5])
+        cohort.CohortTrainer, "__init__", lambda *args: asked.append(args[2].type) or build(*args[:2], CPU)
     )
     monkeypatch.setattr(processor, "gpu_problem", lambda federation, gpu: None)
     for name, value in {"is_available": True, "current_device": 0, "get_device_name": "Stand-in"}.items():

@@ -5,17 +5,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
-from torch import nn
 
-from fedrig_core.data.federated import Split
 from fedrig_core.devices.corruption import Corruption
-from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.cores import ThreadPool
-from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import CPU, unless_it_draws
 from fedrig_core.learning.training import Job, LocalProblem, Trained, Trainer
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
+from fedrig_server.federation import Federation
 from fedrig_server.simulator.batched import BatchedTrainer
 from fedrig_server.simulator.chain import NotAChain, find_chain
 
@@ -26,27 +23,17 @@ _CPU_STACK_VALUES, _GPU_STACK_VALUES = 500_000, 20_000_000
 class CohortTrainer:
     """Trains many jobs on a pool of threads. No result depends on the number of threads."""
 
-    def __init__(
-        self,
-        module: nn.Module,
-        experiment: Experiment,
-        data: Split,
-        pool: ThreadPool,
-        processor: torch.device = CPU,
-        objective: Objective = CLASSIFICATION,
-        spares: Sequence[nn.Module] = (),
-    ) -> None:
-        """A model that is not plain trains in `module` itself, and in one of `spares` on each other thread.
-
-        For a GPU, `module` is one that nothing else uses.
-        """
-        self._objective = objective
-        self._modules = [module, *spares]
-        self._experiment = experiment
+    def __init__(self, federation: Federation, processor: torch.device) -> None:
+        assert federation.data is not None
+        experiment, data, objective = federation.experiment, federation.data.train, federation.task.objective
+        self._experiment, self._data, self._objective = experiment, data, objective
         self._corruption = Corruption(experiment)
-        self._data = data
         self._processor = processor
-        self._pool = pool if processor == CPU else ThreadPool(1)
+        # A model that is not plain trains in these modules themselves, so a GPU gets one of its own.
+        if processor == CPU:
+            self._pool, self._modules = federation.threads, [federation.module, *federation.spare_modules]
+        else:
+            self._pool, self._modules = ThreadPool(1), [federation.task.build_model(experiment)]
         self._trainers: dict[int, Trainer] = {}  # by thread
         self._batched: BatchedTrainer | None = None
         self._stack_size = 1
@@ -54,11 +41,11 @@ class CohortTrainer:
             self.method = "one by one, as only unclipped cross-entropy is batched"
             return
         try:
-            chain = find_chain(module, tuple(data.take(slice(0, 1))[0].shape[1:]))
+            chain = find_chain(self._modules[0], tuple(data.take(slice(0, 1))[0].shape[1:]))
         except NotAChain as reason:
             self.method = f"one by one, as the model is no plain chain of linear layers ({reason})"
         else:
-            layout, training = Layout(module), experiment.training
+            layout, training = Layout(self._modules[0]), experiment.training
             self._batched = BatchedTrainer(chain, layout, experiment, data, processor)
             batch = min(training.batch_size, training.samples_used(int(data.counts.max())))
             values = sum(shape.numel() + batch * shape[-1] for shape in layout.shapes.values())
