@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.learning.objective import Objective
 from fedrig_core.learning.traits import traits_of
-from fedrig_core.learning.weights import Layout
+from fedrig_core.learning.weights import Layout, borrowing
 
 _TURN_WAIT_S = 10  # the other thread may be waiting for a lock of the user's
 
@@ -32,9 +32,7 @@ def build_with_spares(
         return module, []
     if any(map(parametrize.is_parametrized, module.modules())):  # PyTorch has one cache for all threads
         return module, []
-    assert traits.trial_inputs is not None and objective.probe is not None
-    trial = _Trial(Layout(module), objective, traits.trial_inputs, objective.probe[1])
-    if (spare := trial.spare_that_keeps_apart(module, build)) is None:
+    if (spare := _spare_that_keeps_apart(module, build, objective)) is None:
         return build(), []  # a global variable may name the model that was built last
     spares = [_sharing_frozen(spare, module)]
     return module, spares + [_sharing_frozen(build(), module) for _ in range(threads - 2)]
@@ -49,46 +47,44 @@ def _sharing_frozen(spare: nn.Module, module: nn.Module) -> nn.Module:
     return spare
 
 
-class _Trial:
-    def __init__(self, layout: Layout, objective: Objective, inputs: Tensor, targets: Tensor) -> None:
-        self._layout = layout
-        self._objective = objective
-        self._batches = (inputs[:4], targets[:4]), (inputs[-4:], targets[-4:])
+@one_thread()
+def _spare_that_keeps_apart(
+    module: nn.Module, build: Callable[[], nn.Module], objective: Objective
+) -> nn.Module | None:
+    """Returns a second build, if the two give the same steps when they take turns as `module` does alone."""
+    inputs, layout = traits_of(module).trial_inputs, Layout(module)
+    assert inputs is not None and objective.probe is not None
+    weights, targets = layout.read(module), objective.probe[1]
+    first, last = slice(4), slice(-4, None)
 
-    @one_thread()
-    def spare_that_keeps_apart(self, module: nn.Module, build: Callable[[], nn.Module]) -> nn.Module | None:
-        self._weights = self._layout.read(module)
-        other = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
+    def step(model: nn.Module, rows: slice, turn: _Turn) -> list[Tensor | None]:
+        with torch.enable_grad(), turn:  # a turn that times out may leave gradients off
+            layout.write(model, weights)
+            model.train()
+            loss = objective.loss(model(inputs[rows].clone()), targets[rows])
+            loss.backward()
+        found = [loss.detach(), *(value.grad for value in model.parameters())]
+        model.zero_grad()
+        return found
+
+    other = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
+    with borrowing(module):
         try:
-            self._layout.write(module, self._weights)
-            alone = [self._step(module, *batch, _Turn()) for batch in self._batches]
+            alone = [step(module, rows, _Turn()) for rows in (first, last)]
             spare = build()
             if _trained_tensors(module) & _trained_tensors(spare):
                 return None
-            self._layout.write(spare, self._weights)  # slow the first time, so not while the other waits
+            layout.write(spare, weights)  # slow the first time, so not while the other waits
             ours, theirs = _Turn.pair()
-            second = other.submit(self._step, spare, *self._batches[1], theirs)
-            together = [self._step(module, *self._batches[0], ours), second.result()]
+            second = other.submit(step, spare, last, theirs)
+            together = [step(module, first, ours), second.result()]
             torch.testing.assert_close(together, alone, rtol=1e-4, atol=1e-7, equal_nan=True)
         except Exception:  # copies that disturb each other may fail in any way
             return None
-        else:
-            self._layout.write(spare, self._weights)
-            return spare
         finally:
             other.shutdown(wait=False)  # Ctrl-C must not wait for a model that is stuck
-            module.zero_grad()
-            self._layout.write(module, self._weights)
-
-    def _step(self, module: nn.Module, inputs: Tensor, targets: Tensor, turn: "_Turn") -> list[Tensor | None]:
-        with torch.enable_grad(), turn:  # a turn that times out may leave gradients off
-            self._layout.write(module, self._weights)
-            module.train()
-            loss = self._objective.loss(module(inputs.clone()), targets)
-            loss.backward()
-        found = [loss.detach(), *(value.grad for value in module.parameters())]
-        module.zero_grad()
-        return found
+        layout.write(spare, weights)
+        return spare
 
 
 def _trained_tensors(module: nn.Module) -> set[int]:

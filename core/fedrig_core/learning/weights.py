@@ -3,7 +3,8 @@
 import hashlib
 import math
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,6 +69,18 @@ class Layout:
             # `set_extra_state` may keep the very tensor that it is given.
             tensors |= {name: tensors[name].clone() for name in traits.travelling}
         load_entries(module, tensors)
+
+
+@contextmanager
+def borrowing(module: nn.Module) -> Iterator[None]:
+    """Lets the block run or change `module`, and then puts back its weights and state."""
+    layout = Layout(module)
+    layout.write(module, weights := layout.read(module))  # the first write saves the state to go back to
+    try:
+        yield
+    finally:
+        module.zero_grad()
+        layout.write(module, weights)
 
 
 def load_entries(module: nn.Module, entries: Mapping[str, Any]) -> Any:

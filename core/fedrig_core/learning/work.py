@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fedrig_core.draws import seeded
 from fedrig_core.learning.traits import traits_of
-from fedrig_core.learning.weights import Layout
+from fedrig_core.learning.weights import borrowing
 
 # One training step of the FEMNIST CNN at batch size 10, which is the step that the phones were timed on.
 REFERENCE_STEP_FLOPS = 1_020_170_240
@@ -21,17 +21,14 @@ def flops_per_sample(
     module: nn.Module, sample_shape: tuple[int, ...], dtype: torch.dtype = torch.float32
 ) -> float:
     """Counts the operations of a forward and a backward pass. The module is left as it was."""
-    layout, inputs = Layout(module), traits_of(module).trial_inputs
+    inputs = traits_of(module).trial_inputs
     # Two samples, since BatchNorm refuses a single one.
     inputs = torch.zeros(2, *sample_shape, dtype=dtype) if inputs is None else inputs[:2].clone()
-    layout.write(module, weights := layout.read(module))
-    module.train()
     # oneDNN's fused LSTM is invisible to the counter.
     unfused = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
-    with seeded(0), uncompiled(), unfused, _Counter() as counter:
+    with borrowing(module), seeded(0), uncompiled(), unfused, _Counter() as counter:
+        module.train()
         module(inputs).sum().backward()
-    module.zero_grad()
-    layout.write(module, weights)
     return float(counter.flops / len(inputs))
 
 

@@ -21,7 +21,7 @@ from fedrig_core.learning.forward import backward_graph
 from fedrig_core.learning.model_state import BOOKKEEPING_PREFIX
 from fedrig_core.learning.randomness import global_generator_states
 from fedrig_core.learning.traits import has_hooks, traits_of
-from fedrig_core.learning.weights import Layout
+from fedrig_core.learning.weights import borrowing
 
 
 class NotAChain(Exception):
@@ -65,27 +65,18 @@ _SHAPE, _BATCH = object(), object()  # stand for `x.shape` and `x.shape[0]`
 def find_chain(module: nn.Module, sample_shape: tuple[int, ...]) -> Chain:
     """Returns the model's layers, or raises `NotAChain`. The module is left as it was."""
     _check_parts(module)
-    layout = Layout(module)
-    layout.write(module, weights := layout.read(module))
-    try:
-        # Wrapped, since the tracer would look inside a bare layer.
-        return _checked_chain(nn.Sequential(module), sample_shape)
-    finally:
-        module.zero_grad()
-        layout.write(module, weights)
-
-
-def _checked_chain(wrapped: nn.Module, sample_shape: tuple[int, ...]) -> Chain:
-    before = _attributes(wrapped), global_generator_states()
-    chain = _read(wrapped.train(), sample_shape)
-    if _read(wrapped.eval(), sample_shape) != chain:
-        raise NotAChain("it differs between training and evaluation")
-    if (_attributes(wrapped), global_generator_states()) != before:
-        raise NotAChain("its forward pass keeps state or draws random numbers")
-    used = [place for layer in chain if isinstance(layer, Linear) for place in (layer.weight, layer.bias)]
-    if sorted(place for place in used if place is not None) != list(range(len([*wrapped.parameters()]))):
-        raise NotAChain("a parameter is unused, or used twice")
-    _check_on_probe(wrapped.train(), chain, sample_shape)
+    wrapped = nn.Sequential(module)  # since the tracer would look inside a bare layer
+    with borrowing(module):
+        before = _attributes(wrapped), global_generator_states()
+        chain = _read(wrapped.train(), sample_shape)
+        if _read(wrapped.eval(), sample_shape) != chain:
+            raise NotAChain("it differs between training and evaluation")
+        if (_attributes(wrapped), global_generator_states()) != before:
+            raise NotAChain("its forward pass keeps state or draws random numbers")
+        used = [place for layer in chain if isinstance(layer, Linear) for place in (layer.weight, layer.bias)]
+        if sorted(place for place in used if place is not None) != list(range(len([*wrapped.parameters()]))):
+            raise NotAChain("a parameter is unused, or used twice")
+        _check_on_probe(wrapped.train(), chain, sample_shape)
     return chain
 
 
