@@ -62,7 +62,7 @@ def convert_celeba(draft: Path, source: Path, files: Sequence[Path]) -> list[str
     if tables := with_suffix(files, ".parquet"):
         rows = read_tables(tables, ("celeb_id", "image", _LABEL), _from_row)
     elif pictures and (leaf := find_leaf(files)) and ("train" in leaf or not identities):
-        rows = read_leaf(leaf, partial(_from_names, _by_name(pictures)))
+        rows = read_leaf(leaf, partial(_from_name, _by_name(pictures)))
     elif pictures and identities and attributes:
         rows = _read_lists(identities[0], attributes[0], _by_name(pictures))
     else:
@@ -80,14 +80,10 @@ def _from_row(image: Any, smiling: Any) -> tuple[NDArray[np.uint8], int]:
     return pixels_of(image, "RGB", SIDE), label_of(smiling, 2)
 
 
-def _from_names(
-    pictures: Mapping[str, Path], names: list[Any], labels: list[Any]
-) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    for name in names:
-        if not isinstance(name, str) or name not in pictures:
-            raise ValueError(f"the picture {name!r:.40} is not in img_align_celeba")
-    x, y = zip(*map(_from_row, (pictures[name] for name in names), labels), strict=True)
-    return np.array(x), np.array(y, dtype=np.int64)
+def _from_name(pictures: Mapping[str, Path], name: Any, smiling: Any) -> tuple[NDArray[np.uint8], int]:
+    if not isinstance(name, str) or name not in pictures:
+        raise ValueError(f"the picture {name!r:.40} is not in img_align_celeba")
+    return _from_row(pictures[name], smiling)
 
 
 def _read_lists(identities: Path, attributes: Path, pictures: Mapping[str, Path]) -> Iterator[Rows]:
@@ -99,7 +95,7 @@ def _read_lists(identities: Path, attributes: Path, pictures: Mapping[str, Path]
                 raise ValueError("a line should hold a picture's name and a celebrity's number")
             if words[0] not in smiles:
                 raise ValueError(f"the picture {words[0]!r:.40} is not in {attributes}")
-            yield Rows(words[1], *_from_names(pictures, words[:1], [smiles[words[0]]]))
+            yield Rows.of(words[1], [_from_name(pictures, words[0], smiles[words[0]])])
         except ValueError as error:
             raise InputError(printable(f"{identities}, line {number}: {error}. Fetch it again.")) from error
 

@@ -40,13 +40,12 @@ def _from_row(image: Any, character: Any) -> tuple[NDArray[np.uint8], int]:
     return pixels_of(image, "L", SIDE), label_of(character, len(CHARACTERS))
 
 
-def _from_leaf(x: list[Any], y: list[Any]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+def _from_leaf(x: Any, y: Any) -> tuple[NDArray[np.uint8], int]:
     expected = f"each x should be {SIDE * SIDE} numbers from 0 to 1"
     try:
-        values = np.array(x, dtype=np.float64).reshape(len(x), SIDE, SIDE)
+        values = np.array(x, dtype=np.float64).reshape(SIDE, SIDE)
     except (ValueError, TypeError) as error:
         raise ValueError(expected) from error
     if not ((values >= 0) & (values <= 1)).all():
         raise ValueError(expected)
-    labels = [label_of(label, len(CHARACTERS)) for label in y]
-    return (values * 255).round().astype(np.uint8), np.array(labels, dtype=np.int64)
+    return (values * 255).round().astype(np.uint8), label_of(y, len(CHARACTERS))

@@ -2,20 +2,16 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
-from fedrig.data.owners import Rows, SplitName
+from fedrig.data.owners import Convert, Rows, SplitName
 from fedrig.data.sources import in_one_folder, opened, with_suffix
 from fedrig.terminal import printable
 from fedrig_core.errors import InputError
 
 LeafFiles = Mapping[SplitName | None, Sequence[Path]]
-# From an owner's `x` and `y` to arrays. It raises ValueError with what was expected.
-Convert = Callable[[list[Any], list[Any]], tuple[NDArray[Any], NDArray[Any]]]
 
 
 def find_leaf(files: Iterable[Path]) -> LeafFiles:
@@ -51,8 +47,8 @@ def read_leaf(files: LeafFiles, convert: Convert) -> Iterator[Rows]:
                     )
                 seen_in[owner] = path
                 try:
-                    if all(columns := _columns(data)):
-                        yield Rows(owner, *convert(*columns), split)
+                    if samples := list(map(convert, *_columns(data))):
+                        yield Rows.of(owner, samples, split)
                 except ValueError as error:
                     message = f"{path}, user {owner!r}: {error}. Check that it is this task's data."
                     raise InputError(printable(message)) from error

@@ -2,7 +2,7 @@
 
 import tempfile
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
@@ -17,6 +17,8 @@ from fedrig_core.errors import InputError
 from fedrig_core.tasks.benchmark import Census
 
 SplitName = Literal["train", "test"]
+# From a sample's input and target in a file to what is stored. It raises ValueError with what was expected.
+Convert = Callable[[Any, Any], tuple[Any, Any]]
 _COPY_BYTES = 16_000_000
 
 
@@ -27,6 +29,11 @@ class Rows(NamedTuple):
     x: NDArray[Any]
     y: NDArray[Any]
     split: SplitName | None = None
+
+    @classmethod
+    def of(cls, owner: str, samples: Sequence[tuple[Any, Any]], split: SplitName | None = None) -> "Rows":
+        x, y = zip(*samples, strict=True)
+        return cls(owner, np.array(x), np.array(y), split)
 
 
 class _Spool:

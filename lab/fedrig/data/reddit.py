@@ -45,10 +45,9 @@ def _vocabulary(leaf: LeafFiles) -> list[str]:
     """Returns the commonest words of the training comments, with ties in alphabetical order, as in LEAF."""
     counts = Counter[str]()
 
-    def count(x: list[Any], y: list[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        for comment in x:
-            counts.update(word for word in _tokens(comment) if word not in RESERVED)
-        return np.empty(0), np.empty(0)
+    def count(comment: Any, answer: Any) -> tuple[int, int]:
+        counts.update(word for word in _tokens(comment) if word not in RESERVED)
+        return 0, 0  # nothing is stored in this pass
 
     for _ in read_leaf({"train": leaf["train"]}, count):
         pass
@@ -56,20 +55,18 @@ def _vocabulary(leaf: LeafFiles) -> list[str]:
 
 
 def _encode(
-    numbers: Mapping[str, int], is_cut: Counter[bool], x: list[Any], y: list[Any]
+    numbers: Mapping[str, int], is_cut: Counter[bool], comment: Any, answer: Any
 ) -> tuple[NDArray[np.int16], NDArray[np.int16]]:
-    """Turns comments into word numbers. An input whose target is padding becomes padding too."""
-    inputs, targets = np.full((2, len(x), MAX_TOKENS), PADDING, dtype=np.int16)
-    for row, (comment, answer) in enumerate(zip(x, y, strict=True)):
-        words = _tokens(comment)
-        following = _tokens(answer.get("target_tokens") if isinstance(answer, dict) else None)
-        if len(words) != len(following) or following[0] == _PAD:
-            raise ValueError("a comment's target_tokens should be its tokens, shifted by one")
-        is_cut[any(word != _PAD for word in following[MAX_TOKENS:])] += 1
-        for place, (word, target) in enumerate(zip(words, following[:MAX_TOKENS], strict=False)):
-            if target != _PAD:
-                inputs[row, place] = numbers.get(word, UNKNOWN)
-                targets[row, place] = numbers.get(target, UNKNOWN)
+    """Turns a comment into word numbers. An input whose target is padding becomes padding too."""
+    words = _tokens(comment)
+    following = _tokens(answer.get("target_tokens") if isinstance(answer, dict) else None)
+    if len(words) != len(following) or following[0] == _PAD:
+        raise ValueError("a comment's target_tokens should be its tokens, shifted by one")
+    is_cut[any(word != _PAD for word in following[MAX_TOKENS:])] += 1
+    inputs, targets = np.full((2, MAX_TOKENS), PADDING, dtype=np.int16)
+    for place, (word, target) in enumerate(zip(words, following[:MAX_TOKENS], strict=False)):
+        if target != _PAD:
+            inputs[place], targets[place] = numbers.get(word, UNKNOWN), numbers.get(target, UNKNOWN)
     return inputs, targets
 
 

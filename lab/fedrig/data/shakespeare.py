@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedrig.data.download import addresses_of, download, tell
 from fedrig.data.leaf import find_leaf, read_leaf
@@ -67,7 +66,7 @@ def convert_shakespeare(draft: Path, source: Path, files: Sequence[Path]) -> lis
     elif tables := with_suffix(files, ".csv") or with_suffix(files, ".parquet"):
         rows = read_tables(tables, ("character_id", "x", "y"), text.add_window)
     elif leaf := find_leaf(files):
-        rows = read_leaf(leaf, text.add_windows)
+        rows = read_leaf(leaf, text.add_window)
     else:
         raise nothing_in(source, _EXPECTED)
     names = write_owners(draft, source, rows, SHAKESPEARE.census)
@@ -117,7 +116,3 @@ class _Text:
             shared -= 1
         self.codes += codes[shared:]
         return np.int32(len(self.codes) - len(codes)), codes[-1]
-
-    def add_windows(self, x: list[Any], y: list[Any]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        starts, labels = zip(*map(self.add_window, x, y), strict=True)
-        return np.array(starts), np.array(labels, dtype=np.int64)

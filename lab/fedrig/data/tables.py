@@ -1,7 +1,7 @@
 """Reads the Parquet and CSV files of Hugging Face's data sets, a batch at a time."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
@@ -9,13 +9,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.data.owners import Rows
+from fedrig.data.owners import Convert, Rows
 from fedrig.data.sources import in_one_folder, opened
 from fedrig.terminal import printable
 from fedrig_core.errors import InputError
 
-# From a row's two values to a sample and its label. It raises ValueError with what was expected.
-Convert = Callable[[Any, Any], tuple[Any, int]]
 _BATCH_ROWS, _BUFFER_BYTES = 100, 1_000_000  # a row may hold a picture of 100 kB
 
 
@@ -40,8 +38,7 @@ def read_tables(paths: Sequence[Path], columns: tuple[str, str, str], convert: C
                     message = f"{place}: {error}. Check that it is this task's data."
                     raise InputError(printable(message)) from error
                 rows_done += len(samples)
-                inputs, labels = zip(*samples, strict=True)
-                yield Rows(str(owner), np.array(inputs), np.array(labels, dtype=np.int64))
+                yield Rows.of(str(owner), samples)
 
 
 def _batches(path: Path, columns: Sequence[str]) -> Iterator[list[list[Any]]]:
