@@ -51,7 +51,7 @@ class TimeCells:
     def add_duration(self, line: int, column: str, cell: str) -> None:
         value = self._number(line, column, cell) if cell else math.nan
         if value is None and not is_missing(cell):
-            raise line_error(self._path, line, f"{column} is {quoted(cell)}. Write seconds, like 1234.5.")
+            raise self._error(line, column, cell, ". Write seconds, like 1234.5.")
         if value is not None:
             self._check_range(line, column, cell, value)
         self._values.append(math.nan if value is None else value)
@@ -84,24 +84,17 @@ class TimeCells:
         """Returns all cells in seconds, in the order added. Call it once, after the last cell."""
         for place, line, column, cell in self._unordered:
             if self._day_first is None:
-                raise line_error(
-                    self._path,
-                    line,
-                    f"{column} is {quoted(cell)}, and no date in the file shows whether days or months come "
-                    "first. Write dates with the year first, like 2024-01-31 18:30:00.",
-                )
+                cause = ", and no date in the file shows whether days or months come first."
+                mend = "Write dates with the year first, like 2024-01-31 18:30:00."
+                raise self._error(line, column, cell, f"{cause} {mend}")
             self._values[place] = self._date_s(line, column, cell)
         values_s = np.frombuffer(self._values, dtype=np.float64)
         decimal = decimal_mark(self._shown_marks, self._first_unsettled, self._delimiter)
         for mark, (line, column, cell) in self._first_unsettled.items():
             if decimal is None:
                 whole, fraction = cell.split(mark)
-                raise line_error(
-                    self._path,
-                    line,
-                    f"{column} is {quoted(cell)}, and the file does not show whether '{mark}' marks decimals "
-                    f"or thousands. Write {whole}{fraction} or {cell}0.",
-                )
+                cause = f", and the file does not show whether '{mark}' marks decimals or thousands."
+                raise self._error(line, column, cell, f"{cause} Write {whole}{fraction} or {cell}0.")
             if mark != decimal:
                 thousands = np.frombuffer(self._unsettled[mark], dtype=np.int64)
                 values_s[thousands] = (values_s[thousands] * 1000).round()
@@ -110,6 +103,9 @@ class TimeCells:
             dates = np.frombuffer(self._dates, dtype=np.int64)
             values_s[dates] = (values_s[dates] - _since_epoch_s(midnight)).round(6)
         return values_s
+
+    def _error(self, line: int, column: str, cell: str, cause: str) -> InputError:
+        return line_error(self._path, line, f"{column} is {quoted(cell)}{cause}")
 
     def _number(self, line: int, column: str, cell: str) -> float | None:
         if (reading := read_number(cell)) is None:
@@ -126,15 +122,13 @@ class TimeCells:
         if self._any_range:
             return
         if value < 0:
-            message = f"{column} is {quoted(cell)}, which is negative. Count from 0. {OR_IMPORT}"
-            raise line_error(self._path, line, message)
+            raise self._error(line, column, cell, f", which is negative. Count from 0. {OR_IMPORT}")
         if value > MAX_TIME_S:
-            raise line_error(
-                self._path,
-                line,
-                f"{column} is {quoted(cell)}, which is over ten years. Count seconds from the trace's start, "
-                f"not from 1970, or write dates like 2024-01-31 18:30:00. {OR_IMPORT}",
+            mend = (
+                "Count seconds from the trace's start, not from 1970, or write dates like "
+                "2024-01-31 18:30:00."
             )
+            raise self._error(line, column, cell, f", which is over ten years. {mend} {OR_IMPORT}")
 
     def _add_date(self, line: int, column: str, cell: str) -> None:
         self._dates.append(len(self._values))
@@ -150,12 +144,11 @@ class TimeCells:
         try:
             moment = read_date(cell, bool(self._day_first))
         except ValueError:
-            raise line_error(
-                self._path,
-                line,
-                f"{column} is {quoted(cell)}. Write seconds, like 1234.5, or a date with the year first, "
-                "like 2024-01-31 18:30:00. For a device that is never online, leave both times empty.",
-            ) from None
+            mend = (
+                "Write seconds, like 1234.5, or a date with the year first, like 2024-01-31 18:30:00. For a "
+                "device that is never online, leave both times empty."
+            )
+            raise self._error(line, column, cell, f". {mend}") from None
         self._check_kind(line, column, f"a date {'with' if moment.tzinfo else 'without'} a time zone")
         self._earliest = min(moment, self._earliest or moment)
         return _since_epoch_s(moment)
