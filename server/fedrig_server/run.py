@@ -125,7 +125,9 @@ def _run_emulated(
 ) -> None:
     from fedrig_server.fleets.starting import start_fleet
 
-    rules = federation.experiment.round.model_copy(update={"selection": "uniform"})  # which needs no losses
+    # A selector may need losses, and the rehearsal needs tasks even if the first rounds find too few online.
+    rules = federation.experiment.round
+    rules = rules.model_copy(update={"selection": "uniform", "min_select": rules.least_min_select})
     uniform = replace(federation, experiment=federation.experiment.model_copy(update={"round": rules}))
     rehearsal, schedule = Rehearsal(uniform), schedule_for(federation)
     with suppress(RehearsalIsOverError):

@@ -78,6 +78,18 @@ def test_work_is_fitted_from_measured_times(workers, source, tmp_path):
     assert_agrees_with_simulator(tmp_path / "run", tmp_path / "sim")
 
 
+def test_a_run_whose_only_round_finds_too_few_online_still_gets_a_speed(workers, tmp_path):
+    rules = (
+        "data.devices=12",
+        "rounds=1",
+        "round.select=12",
+        "round.min_select=12",
+        "round.adapt_min_select=true",
+    )
+    summary = workers.run(tmp_path / "run", *rules, "population.scenario=H", "population.trace=lively")
+    assert summary["round_failures"] == {"too_few_online": 1}
+
+
 def run_with_a_stop(workers, source, tmp_path, *settings):
     """Stops after the first round, resumes, and checks the result against the simulator's."""
     folder, deployment = tmp_path / "run", Deployment(control_port=workers.port)

@@ -149,3 +149,13 @@ def test_a_replay_gives_the_same_model(rig):
 def test_what_cannot_work_is_refused(rig, override, words):
     with pytest.raises(InputError, match=words):
         rig.run(FEDBUFF, "algorithm.buffer=2", "round.select=2", override)
+
+
+def test_a_replay_takes_the_second_update_of_a_device_whose_first_was_rejected(rig):
+    settings = FEDBUFF, "algorithm.buffer=2", "seed=32", "data.devices=6", "round.select=4", "rounds=10"
+    settings += "round.min_select=1", "population.scenario=DH", "round.deadline_s=30", "round.window_s=1"
+    settings += "training.max_samples=40", "corruption.share=0.3", "corruption.kind=not_finite"
+    original = rig.run(*settings, source="synthetic")
+    replayed = rig.run(*settings, source="synthetic", script=script_of(original.history))
+    assert any(len(set(each.devices)) < len(each.devices) for each in original.cohorts)
+    assert replayed.verdicts == original.verdicts

@@ -12,6 +12,7 @@ from fedrig.launch.simulated import run_simulated
 from fedrig_core.errors import InputError
 from fedrig_core.learning.training import Job, LocalProblem, Trainer
 from fedrig_core.learning.weights import Weights
+from fedrig_server.schedules.choosing import schedule_for
 from fedrig_server.schedules.replay import script_of
 from tests.rounds.rig import ALWAYS, mix
 
@@ -71,6 +72,35 @@ def test_a_deadline_that_nobody_meets_is_no_reason_to_refuse(rig):
 def test_an_update_beyond_the_cap_is_discarded(rig):
     run = rig.run(*PAIR, "rounds=2", "algorithm.max_staleness=0")
     assert (2, 1, "slow", "discarded", "stale") in rows(run)
+
+
+def test_an_update_that_is_too_stale_does_not_end_the_wait(rig):
+    settings = KEEP, mix(0.5), "round.window_s=0", "round.deadline_s=20", "round.min_select=3", "rounds=2"
+    assert rig.run(*settings).rounds[1].end_s == approx(40)  # two late updates come, and it wants three
+    assert rig.run(*settings, mix(0.75)).rounds[1].end_s == approx(35)
+    assert rig.run(*settings, mix(0.75), "algorithm.max_staleness=0").rounds[1].end_s == approx(40)
+
+
+def test_fitted_work_is_halved_after_a_drop_in_a_later_round(rig):
+    away = *rig.trace(ALWAYS, [(0, 25), (30, 1000)]), "population.on_offline=drop"
+    run = rig.run(KEEP, *away, mix(1), "round.fit_work=true", "round.deadline_s=10", "rounds=2")
+    assert (2, 1, "slow", "offline", "dropped") in rows(run)
+    run = rig.run(KEEP, *away, mix(1), "round.fit_work=true", "round.deadline_s=10", "rounds=6")
+    assert [task.steps for task in run.tasks if task.device == 1][:3] == [10, 10, 1]
+
+
+def test_the_disk_is_planned_for_tasks_that_last_many_rounds(rig):
+    settings = (
+        KEEP,
+        "task=synthetic",
+        "fleet.timing_only=false",
+        "data.devices=99",
+        "round.select=2",
+        "rounds=99",
+    )
+    settings += mix(1), f"population.profiles={rig.profiles_for('synthetic')}", "training.epochs=9"
+    short, long = (schedule_for(rig.federation(*settings, f"round.deadline_s={each}")) for each in (1, 999))
+    assert short.disk_bytes > 3 * long.disk_bytes
 
 
 def test_over_selection_closes_early_and_keeps_the_rest(rig):

@@ -77,7 +77,7 @@ def test_stacks_and_single_devices_and_the_disk_give_one_model(tmp_path, algorit
     monkeypatch.setattr(tensor_store, "MEMORY_BYTES", 4000)
     spilled = run(tmp_path, *settings)
     assert spilled.summary["model_sha256"] == stacked.summary["model_sha256"]
-    assert 0 < max(files) <= 3 * DEVICES  # a state, a pending state and an update each
+    assert 0 < max(files) <= 4 * DEVICES  # an update, and a pending, a committed and a saved state each
 
 
 def test_buffers_survive_the_disk(tmp_path, monkeypatch):

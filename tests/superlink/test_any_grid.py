@@ -79,6 +79,13 @@ def fails(federation, message, reply):
     return Message(Error(5, "the node is gone"), reply_to=message)
 
 
+def is_unavailable(federation, message, reply):
+    """The SuperLink answers in the node's place."""
+    reply = fails(federation, message, reply)
+    vars(reply.metadata)["_src_node_id"] = 1
+    return reply
+
+
 def has_other_data(federation, message, reply):
     reply.content["metrics"]["num-examples"] += 1
     return reply
@@ -90,7 +97,13 @@ def leaves(federation, message, reply):
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [(fails, "the node is gone"), (has_other_data, "the same data"), (leaves, "has left")]
+    ("fault", "words"),
+    [
+        (fails, "the node is gone"),
+        (is_unavailable, "the node is gone"),
+        (has_other_data, "the same data"),
+        (leaves, "has left"),
+    ],
 )
 def test_a_faulty_node_ends_the_run_and_no_device_is_blamed(tmp_path, fault, words):
     federation = Federation(tmp_path, 5, *SMALL)

@@ -54,12 +54,9 @@ class NodeTrainers(GridTrainers):
         for task in (task for node, task in task_of.items() if node not in present):
             raise FedrigError(f"The SuperNode of device {task.job.device} has left. Its own log may say why.")
         for reply in self._grid.send_and_receive([self._addressed(*pair) for pair in task_of.items()]):
-            task = task_of[reply.metadata.src_node_id]
             if reply.has_error() and reply.error.code != records.WRONG_REPLY_CODE:
-                raise FedrigError(
-                    f"A SuperNode failed in round {task.job.round_number}: {reply.error.reason}"
-                )
-            self._received[task.id] = reply
+                raise FedrigError(f"A SuperNode failed: {reply.error.reason}")
+            self._received[task_of[reply.metadata.src_node_id].id] = reply
         screening = super().collect(arrived)
         for task in (task for task in arrived if screening.rejections.get(task.id) == "wrong_weight"):
             stated, device = self._received[task.id].content["metrics"]["num-examples"], task.job.device

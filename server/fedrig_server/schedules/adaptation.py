@@ -25,7 +25,7 @@ class WorkFitter:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._times_s: dict[int, tuple[float, float]] = {}  # of a step, and of both transfers
-        self._assigned: dict[int, int] = {}  # in the latest round
+        self._assigned: dict[tuple[int, int], int] = {}  # of the unjudged tasks, by round and device
         self._missed: dict[int, int] = {}  # the assignment, of the devices that last missed theirs
 
     def assign(self, cohort: Sequence[int], deadline_s: float) -> list[int]:
@@ -44,11 +44,14 @@ class WorkFitter:
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.CohortSelected():
-                self._assigned = dict(zip(event.devices, event.assigned_steps, strict=False))
-            case events.TaskEnded(stopped_in=None):
-                self._time(event)
-            case events.TaskEnded(outcome="late" | "offline") if event.device in self._assigned:
-                self._missed[event.device] = self._assigned[event.device]
+                tasks = ((event.round, device) for device in event.devices)
+                self._assigned.update(zip(tasks, event.assigned_steps, strict=False))
+            case events.TaskEnded():
+                assigned = self._assigned.pop((event.started_round or event.round, event.device), None)
+                if event.stopped_in is None:
+                    self._time(event)
+                elif assigned and event.outcome in ("late", "offline"):
+                    self._missed[event.device] = assigned
 
     def _time(self, task: events.TaskEnded) -> None:
         step_s = task.measured.training_s / (task.steps + self._planner.head_steps(task.device))

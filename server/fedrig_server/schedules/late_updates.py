@@ -5,13 +5,10 @@ but late updates count toward its update fraction. A round that fails discards e
 """
 
 import math
-from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
-from fedrig_core.devices.task import Ending, Origin, Report, Task
-from fedrig_core.record.events import CohortSelected
+from fedrig_core.devices.task import Origin, Report, Task
 from fedrig_server.checkpoint import SavedState
 from fedrig_server.engine.dispatcher import Dispatcher
 from fedrig_server.engine.schedule import RoundResult
@@ -20,6 +17,7 @@ from fedrig_server.schedules import verdicts
 from fedrig_server.schedules.cohorts import Cohorts
 
 _ROUNDING = 1e-12  # work that is planned to end at the deadline can add up to this share more
+_SAMPLED_DEVICES = 500
 
 
 class CohortsKeepingLateUpdates(Cohorts):
@@ -31,39 +29,49 @@ class CohortsKeepingLateUpdates(Cohorts):
     def __init__(self, federation: Federation) -> None:
         super().__init__(federation)
         self._running: dict[str, Task] = {}
-        self._cohorts: dict[int, CohortSelected] = {}  # of the rounds that have running tasks
-        self._to_repeat: list[dict[str, Any]] = []
+        self._to_repeat: list[tuple[int, float, int, int, bool, int]] = []
 
     @property
     def disk_bytes(self) -> int:
-        invited = self._experiment.invited  # as many again may be late
-        return self._federation.disk_bytes(updates=2 * invited, versions=invited)
+        """An estimate, from the rounds that the slowest of some devices takes. Outages add to those."""
+        experiment, payload = self._experiment, self._federation.first_payload()
+        devices, round_s = experiment.data.devices, experiment.round.window_s + (experiment.cutoff_s(1) or 0)
+        sample = range(0, devices, math.ceil(devices / _SAMPLED_DEVICES))
+        times_s = [self._federation.planner.luckiest_s(device, payload) for device in sample]
+        rounds = min(experiment.rounds, 1 + math.ceil(max(times_s) / max(round_s, min(times_s))))
+        return self._federation.disk_bytes(min(devices, experiment.invited * rounds), min(devices, rounds))
 
     def restore(self, saved: SavedState) -> None:
         self._to_repeat = saved.facts["late_tasks"]
 
     def run_round(self, dispatcher: Dispatcher) -> RoundResult:
-        self._repeat_saved_tasks(dispatcher)
+        # From their own start times and models, so they end as they would have.
+        for number, start_s, version, device, is_straggler, steps in self._to_repeat:
+            origin, stragglers = Origin(number, start_s, version), [device] if is_straggler else []
+            (task,) = dispatcher.start(origin, [device], stragglers, {device: steps}, runs_on=True)
+            self._running[task.id] = task
+        self._to_repeat = []
+
         result, window_ends_s = RoundResult(), self._window_ends_s(dispatcher)
         while self._running and self._receive_next(dispatcher, result, window_ends_s):
             pass
         dispatcher.wait_until(window_ends_s)
         online = dispatcher.online()
-        busy = [
-            task.job.device for task in (*self._running.values(), *(each.task for each in result.updates))
-        ]
+        unjudged = *self._running.values(), *(report.task for report in result.updates)
+        busy = [task.job.device for task in unjudged]
         cohort = self._select(dispatcher, len(online), online[~np.isin(online, busy)])
         dispatcher.announce(cohort)
 
         assert cohort.min_select is not None
         wanted = cohort.closes_on or cohort.min_select
         if cohort.devices:
-            tasks = self._start_running(dispatcher, dispatcher.origin, cohort.devices, cohort)
-            self._wait(dispatcher, result, {task.id for task in tasks}, wanted, cohort.deadline_s)
-        elif len(online) >= wanted:  # too few are free, so the round waits for the busy ones instead
-            self._wait(
-                dispatcher, result, set(self._running), wanted - len(result.updates), cohort.deadline_s
-            )
+            tasks = {
+                task.id: task for task in self.start(dispatcher, dispatcher.origin, cohort.devices, cohort)
+            }
+            self._running |= tasks
+            self._wait(dispatcher, result, set(tasks), wanted)
+        elif len(online) >= wanted and self._running:  # too few are free, so it waits for the busy ones
+            self._wait(dispatcher, result, set(self._running), wanted - len(result.updates))
 
         if dispatcher.round_number == self.last_round:
             verdicts.cut_off_at_the_end(dispatcher, result, set(self._running))
@@ -71,35 +79,21 @@ class CohortsKeepingLateUpdates(Cohorts):
         result.failure = self._screen(dispatcher, result, wanted)
         if result.failure == "too_few_updates" and not cohort.devices:
             result.failure = "too_few_online"
-        self._note_running_tasks(result)
+        result.unjudged = [task.origin for task in self._running.values()]
+        result.facts["late_tasks"] = [
+            (*task.origin, task.job.device, task.straggler, task.job.steps) for task in self._running.values()
+        ]
         return result
 
-    def _start_running(
-        self, dispatcher: Dispatcher, origin: Origin, devices: list[int], cohort: CohortSelected
-    ) -> list[Task]:
-        tasks = self.start(dispatcher, origin, devices, cohort)
-        self._running |= {task.id: task for task in tasks}
-        self._cohorts[origin.round_number] = cohort
-        return tasks
-
-    def _wait(
-        self,
-        dispatcher: Dispatcher,
-        result: RoundResult,
-        awaited: set[str],
-        wanted: int,
-        cutoff_s: float | None,
-    ) -> None:
+    def _wait(self, dispatcher: Dispatcher, result: RoundResult, awaited: set[str], wanted: int) -> None:
         """Lets time pass until `wanted` of the awaited updates have arrived, or else until the deadline."""
-        if not awaited:
-            return
-        closed_s = dispatcher.now_s
+        closed_s, cutoff_s = dispatcher.now_s, self._experiment.cutoff_s(dispatcher.round_number)
         deadline_s = math.inf if cutoff_s is None else closed_s + cutoff_s
         until_s = None if cutoff_s is None else closed_s + cutoff_s * (1 + _ROUNDING)
         while awaited and wanted > 0 and (report := self._receive_next(dispatcher, result, until_s)):
             if report.task.id in awaited:
                 awaited.remove(report.task.id)
-                wanted -= report.ending is Ending.ARRIVED
+                wanted -= bool(result.updates) and result.updates[-1] is report  # unless it was too stale
                 closed_s = max(closed_s, report.ends_s)
         if wanted > 0 and cutoff_s is not None:  # a server cannot know that a silent device will never answer
             closed_s = deadline_s
@@ -114,34 +108,3 @@ class CohortsKeepingLateUpdates(Cohorts):
             del self._running[report.task.id]
             verdicts.receive(dispatcher, result, report)
         return report
-
-    def _note_running_tasks(self, result: RoundResult) -> None:
-        devices: defaultdict[Origin, list[int]] = defaultdict(list)
-        for task in self._running.values():
-            devices[task.origin].append(task.job.device)
-        self._cohorts = {origin.round_number: self._cohorts[origin.round_number] for origin in devices}
-        result.unjudged = list(devices)
-        result.facts["late_tasks"] = [
-            {
-                "origin": origin,
-                "late": late,
-                "devices": cohort.devices,
-                "assigned_steps": cohort.assigned_steps,
-            }
-            for (origin, late), cohort in zip(devices.items(), self._cohorts.values(), strict=True)
-        ]
-
-    def _repeat_saved_tasks(self, dispatcher: Dispatcher) -> None:
-        """Starts a checkpoint's tasks again from their own origins, so they end as they would have."""
-        for saved in self._to_repeat:
-            origin = Origin(*saved["origin"])
-            cohort = CohortSelected(
-                round=origin.round_number,
-                time_s=origin.start_s,
-                online=0,
-                devices=saved["devices"],
-                deadline_s=None,
-                assigned_steps=saved["assigned_steps"],
-            )
-            self._start_running(dispatcher, origin, saved["late"], cohort)
-        self._to_repeat = []

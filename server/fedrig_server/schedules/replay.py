@@ -98,7 +98,8 @@ class TaskReplay(Schedule):
             together[origin][ended.device] = ended
         for origin, by_device in sorted(together.items()):
             self._repeat(dispatcher, result, origin, by_device)
-        if past.ending.failure is None or any(each.outcome == "rejected" for each in past.tasks):
+        was_screened = any(each.outcome == "rejected" or each.loss_rms is not None for each in past.tasks)
+        if past.ending.failure is None or was_screened:
             verdicts.screen(dispatcher, result)
         result.failure = past.ending.failure or (None if result.updates else "too_few_updates")
         if isinstance(self._original, Buffer):
@@ -112,9 +113,10 @@ class TaskReplay(Schedule):
     def _repeat(
         self, dispatcher: Dispatcher, result: RoundResult, origin: Origin, past: dict[int, events.TaskEnded]
     ) -> None:
-        tasks = self._original.start(
-            dispatcher, origin, list(past), self._script[origin.round_number].selection
-        )
+        cohort = self._script[origin.round_number].selection
+        tasks = self._original.start(dispatcher, origin, list(past), cohort)
+        if any(report.task.job.device in past for report in result.updates):
+            verdicts.screen(dispatcher, result)  # a device may start again once its update is rejected
         waiting = {report.task.job.device for report in result.updates}
         for report in dispatcher.cancel({task.id for task in tasks}):
             ended = past[report.task.job.device]
