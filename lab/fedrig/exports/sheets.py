@@ -28,7 +28,7 @@ def write_sheets(runs: Mapping[str, Run], folder: Path) -> list[Path]:
     }
     for file_name, tables in sheets.items():
         table = pd.concat(tables, names=["run"]).reset_index("run")
-        write_csv(folder / file_name, table.columns, table.to_numpy(object, na_value=None))
+        write_csv(folder / file_name, table.columns, table.to_numpy(object, na_value=""))
     return [folder / file_name for file_name in sheets]
 
 
