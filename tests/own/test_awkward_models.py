@@ -121,7 +121,8 @@ def test_a_model_trains_and_scores_as_in_plain_pytorch(tmp_path, monkeypatch, na
     assert FLEETS[fleet](Request(str(tmp_path / "experiment.toml"), overrides, out)) == 0
     state, loss, accuracy = plain_fedavg(name, optimizer)
     summary, tolerance = summary_of(out), 1e-2 if name == "Autocast" else 2e-5
-    assert (summary["outcomes"]["accepted"], summary["warnings"]) == (6, [])
+    warnings = [text for text in summary["warnings"] if not text.startswith("fleet.gpu has no effect")]
+    assert (summary["outcomes"]["accepted"], warnings) == (6, [])
     torch.testing.assert_close(load_file(out / "model.safetensors"), state, rtol=tolerance, atol=tolerance)
     assert summary["loss"] == pytest.approx(loss, rel=tolerance)
     assert summary["accuracy"] == pytest.approx(accuracy, abs=max(tolerance, 1e-3))

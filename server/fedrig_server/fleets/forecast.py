@@ -33,7 +33,7 @@ def forecast(federation: Federation, rehearsal: Rehearsal, host: Host, is_live: 
             lambda task: 1.0, 1.0, float(f"{host.speed_together(emulated):.2g}") if emulated else None, None
         )
     tasks = [task for batch in batches for task in batch]
-    turns_at_once = min(workers, experiment.invited)
+    turns_at_once = min(workers, max(experiment.invited, *map(len, batches)))  # late tasks add to a cohort
     pool_speeds = sorted(host.speed_in_pool(task, turns_at_once) for task in tasks)
     sustainable = float(f"{host.speed_together(batches) if is_live else pool_speeds[len(tasks) // 20]:.2g}")
 
