@@ -18,6 +18,7 @@ from torch import Tensor
 from fedrig_core.algorithms.robust import BufferMedian, robust_move
 from fedrig_core.context import Context, named_views
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.in_place import allows_in_place
 from fedrig_core.learning.training import LocalProblem, Trained
 from fedrig_core.learning.weights import Weights
 
@@ -34,6 +35,7 @@ class Broadcast:
     context: Context | None = None  # set for a device's hooks
 
 
+@allows_in_place
 @dataclass(frozen=True)
 class Reply:
     """Holds what a device uploads: usually its trained model, and any vectors that the algorithm adds."""

@@ -16,6 +16,7 @@ from fedrig_core.experiment.schema import Experiment, Training
 from fedrig_core.learning.convolution import fast_convolutions
 from fedrig_core.learning.descent import Descent
 from fedrig_core.learning.forward import Forward, lone_sample, seeded_throughout
+from fedrig_core.learning.in_place import allows_in_place
 from fedrig_core.learning.loss_total import LossTotal
 from fedrig_core.learning.objective import CLASSIFICATION, Objective
 from fedrig_core.learning.randomness import RandomStream
@@ -26,6 +27,7 @@ from fedrig_core.learning.weights import Layout, Weights
 FORWARD_SHARE = 1 / 3  # of a step's work: the backward pass costs about twice the forward pass
 
 
+@allows_in_place
 @dataclass(frozen=True)
 class LocalProblem:
     """Says how to train: from `start`, adding `pull * (y - anchor) + shift` to each gradient."""
@@ -47,6 +49,7 @@ class Job:
     steps: int
 
 
+@allows_in_place
 @dataclass(frozen=True)
 class Trained:
     """Holds the weights after local training, and whatever else was measured on the way."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fedrig_core.errors import InputError
+from fedrig_core.learning.in_place import allows_in_place
 from fedrig_core.learning.model_state import BOOKKEEPING_PREFIX, SavedModelState
 from fedrig_core.learning.traits import traits_of
 
@@ -19,6 +20,7 @@ _SAMPLED_VALUES = 4_096
 _RESET = BOOKKEEPING_PREFIX + "reset"
 
 
+@allows_in_place
 @dataclass(frozen=True)
 class Weights:
     """Holds a model as it is sent: its trainable parameters as one vector, and its buffers by name."""
