@@ -220,10 +220,13 @@ class RunRecord:
             reason = explain(self.figures()["fidelity"])
             self._warn_once("fidelity", f"By round {event.round} the run is not trustworthy: {reason}.")
         if self._summary.diverged:
+            rates = "training.learning_rate"
+            if self._federation.experiment.algorithm.server_optimizer:
+                rates += " or algorithm.server_learning_rate"
             self._warn_once(
                 "divergence",
                 f"By round {event.round} the run has diverged: its loss has blown up, or its updates are not "
-                "finite. A lower training.learning_rate may help.",
+                f"finite. A lower {rates} may help.",
             )
 
     def _warn_of_ignored_keys(self, started: events.RunStarted) -> None:
