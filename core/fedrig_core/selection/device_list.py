@@ -1,14 +1,15 @@
 """Gives a user's selector the online devices in a form that suits plain Python and NumPy alike."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
-def _elementwise(name: str) -> Callable[[Any, Any], Any]:
+def _elementwise(act: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """With a number, an operator acts as an array's. With anything else, it acts as a list's."""
-    return lambda self, other: getattr(np.array(self) if np.isscalar(other) else list(self), name)(other)
+    return lambda self, other: act(np.array(self) if np.isscalar(other) else list(self), other)
 
 
 class DeviceList(list[int]):
@@ -29,5 +30,9 @@ class DeviceList(list[int]):
             raise AttributeError(name)
         return getattr(np.array(self, dtype=np.int64), name)
 
-    __eq__, __ne__, __lt__, __le__ = map(_elementwise, ("__eq__", "__ne__", "__lt__", "__le__"))
-    __gt__, __ge__, __mod__ = map(_elementwise, ("__gt__", "__ge__", "__mod__"))
+    __eq__, __ne__, __lt__, __le__ = map(_elementwise, (operator.eq, operator.ne, operator.lt, operator.le))
+    __gt__, __ge__, __mod__ = map(_elementwise, (operator.gt, operator.ge, operator.mod))
+    # `*` stays a list's, since `online * 2` is how one goes round the devices twice.
+    __add__, __sub__, __floordiv__ = map(_elementwise, (operator.add, operator.sub, operator.floordiv))
+    __truediv__, __pow__ = map(_elementwise, (operator.truediv, operator.pow))
+    __radd__, __rsub__ = map(_elementwise, (lambda own, other: other + own, lambda own, other: other - own))
