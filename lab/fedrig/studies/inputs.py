@@ -14,7 +14,7 @@ from fedrig_core.loading.compatibility import Candidate
 from fedrig_core.loading.files import input_digests, save_experiment, without_folders
 from fedrig_core.loading.resolve import resolve
 from fedrig_core.user_code.data_manifest import digests
-from fedrig_core.user_code.lookup import find_algorithm
+from fedrig_core.user_code.lookup import build_algorithm, find_algorithm
 
 _ID_DIGITS = 16
 _SAME_EVERYWHERE = ("digits", "mnist", "synthetic")  # the others are made from whatever files the user has
@@ -36,7 +36,7 @@ class Inputs:
             (
                 [value_of(experiment, key) for key in FILE_KEYS],
                 (experiment.model, experiment.table, experiment.population.follows_trace),
-                (experiment.data.devices, experiment.fleet.timing_only, sorted(experiment.algorithm.options)),
+                (experiment.data.devices, experiment.fleet.timing_only, experiment.algorithm.options),
             )
         )
         if shared not in self._digests:
@@ -63,6 +63,8 @@ def refused_id(values: dict[str, Any]) -> str:
 
 
 def _contents(experiment: Experiment) -> dict[str, Any]:
+    if experiment.has_own_algorithm:
+        build_algorithm(experiment)  # so that the files which its constructor reads count
     with tempfile.TemporaryDirectory() as scratch:
         save_experiment(experiment, Path(scratch))
         contents: dict[str, Any] = {**input_digests(Path(scratch))}
