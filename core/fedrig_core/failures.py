@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fedrig_core.errors import FedrigError, InputError
-from fedrig_core.frames import failing_line
+from fedrig_core.frames import failing_line, is_users_module
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _MAX_TEXT_CHARACTERS = 1000
@@ -65,6 +65,8 @@ def summarise(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"it tried to exit with {error.code or 0!r}, and should return or raise an error"
     text = " ".join(str(error).split())[:_MAX_TEXT_CHARACTERS].rstrip(".")
+    if isinstance(error, ModuleNotFoundError) and error.name and is_users_module(error.name):
+        text += ". Import a module of your own at the top of the file, and not inside a function"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

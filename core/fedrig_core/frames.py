@@ -30,6 +30,22 @@ def running_line(frame: FrameType | None) -> str | None:
     return _first_user_line(traceback.walk_stack(frame)) if frame else None
 
 
+def is_users_doing(frame: FrameType) -> bool:
+    """Returns whether the user's code has led to `frame`, with no other module of fedrig's between."""
+    for each, _ in traceback.walk_stack(frame):
+        if _is_users(each):
+            return True
+        if _package_of(each) in _FEDRIG_PACKAGES and each.f_globals is not frame.f_globals:
+            break
+    return False
+
+
+def is_users_module(name: str) -> bool:
+    """Returns whether a module of this name lies beside one of the user's files."""
+    stems = [folder.joinpath(*name.split(".")) for folder in list(_folders)]
+    return any(stem.with_suffix(".py").is_file() or any(stem.glob("*.py")) for stem in stems)
+
+
 def _first_user_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
     return next((f"{each.f_code.co_filename}, line {line}" for each, line in frames if _is_users(each)), None)
 

@@ -8,6 +8,7 @@ from fedrig_core import __version__
 from fedrig_core.data.prepared import data_root
 from fedrig_core.devices.corruption import Corruption
 from fedrig_core.loading.files import FILE_NAME, input_digests, save_experiment
+from fedrig_core.loading.part_warnings import part_warnings
 from fedrig_core.record import events
 from fedrig_core.record.environment import changes_since, describe_environment
 from fedrig_core.selection.lookup import missing_loss_warnings
@@ -57,6 +58,7 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
         )
     objective = federation.task.objective if federation.data else None
     texts = *federation.task.warnings, *missing_loss_warnings(federation.experiment, objective)
+    texts += tuple(part_warnings(federation.experiment))
     warnings = [events.Notice(level="warning", text=text) for text in texts]
     return [*(events.Notice(level="info", text=note) for note in notes), *warnings]
 

@@ -127,7 +127,7 @@ def test_a_fault_names_the_part(work, key, monkeypatch):
     monkeypatch.chdir(work)
     for name, told in {
         "gone.py": "gone.py",
-        "code/parts.py:Plain": "called 'Plain'",
+        "code/parts.py:Absent": "called 'Absent'",
         "a/b": "Python",
     }.items():
         with pytest.raises(InputError, match=f"^{key} = .*{told}"):

@@ -73,6 +73,58 @@ def test_a_part_that_remembers_and_draws_resumes_to_the_same_bits(tmp_path, key,
     assert second.play(update) == first.play(update)
 
 
+KINDS = "{'i': 1, 'f': 0.1, 'b': True, 'n': None, 's': numpy.float32(2), 'a/b': numpy.ones(2)[::-1]}"
+
+
+@pytest.mark.parametrize(
+    ("key", "line"),
+    [
+        ("combiner", "n = check(self.state); self.state.update(KINDS); return numpy.zeros(2) + n"),
+        ("server_optimizer", "return x.numpy() + check(state), KINDS"),
+    ],
+)
+def test_numbers_and_arrays_come_back_as_they_were_also_after_a_resume(tmp_path, key, line):
+    head = f"KINDS = {KINDS}\ncheck = lambda state: sum(repr(state[k]) == repr(KINDS[k]) for k in state)"
+    name = write_part(tmp_path, key, line, head=head)
+    first, second = Server(**{key: name}), Server(**{key: name})
+    assert first.play([1.0, 1.0]) == [0, 0]
+    second.rule.restore(safetensors.torch.load(safetensors.torch.save(first.rule.save())))
+    assert first.play([1.0, 1.0]) == second.play([1.0, 1.0]) == [6, 6]
+
+
+def test_a_state_on_the_class_is_where_each_instance_starts(tmp_path):
+    line = "self.state['k'] *= 2; each = next(moves); each.move *= self.state['k']; return each.move"
+    name = write_part(tmp_path, "combiner", line, "state = {'k': torch.ones(1)}")
+    assert Server(combiner=name).play([1.0, 2.0]) == Server(combiner=name).play([1.0, 2.0]) == [2, 4]
+
+
+@pytest.mark.parametrize("base", ["fedrig.ServerOptimizer", "object"])
+@pytest.mark.parametrize("form", ["frozen=True", "slots=True", "frozen=True, slots=True"])
+def test_a_dataclass_is_a_part_like_any_other(tmp_path, base, form):
+    def server(line):
+        head = f"from dataclasses import dataclass, field\n@dataclass({form})"
+        fields = "seen: list = field(default_factory=list)\ndraws: object = random.Random(1)"
+        body = f"{fields}\n{METHODS['server_optimizer']}\n    {line}"
+        return Server(server_optimizer=write_class(tmp_path, base, body, head), options={"k": 3})
+
+    assert server("return x + self.settings.options['k'] * move, None").play([1.0, 2.0]) == [3, 6]
+    with pytest.raises(InputError, match=r"^In round 21, .*step changes self\.seen"):
+        server("self.seen.append(1); return x, None").play([1.0, 2.0])
+
+
+def test_a_part_may_be_a_neighbours_class_without_a_base(tmp_path):
+    (tmp_path / "rules.py").write_text("class Half:\n    def factor(self, staleness, context): return 0.5")
+    (tmp_path / "mine.py").write_text("from rules import Half")
+    assert Server(staleness=f"{tmp_path}/mine.py:Half").play(Sent([2.0, 4.0], staleness=1)) == [1, 2]
+
+
+@pytest.mark.parametrize("key", BASES)
+def test_a_fault_in_the_run_names_the_round(tmp_path, key):
+    server = Server(**{key: write_part(tmp_path, key, "return 1 / 0")})
+    with pytest.raises(InputError, match=f"^In round 21, algorithm.{key} = "):
+        server.play(Sent([1.0, 1.0], staleness=1))
+
+
 def refusal(key, name):
     with pytest.raises(InputError) as caught:
         Server(**{key: name}).rehearse()
@@ -90,12 +142,14 @@ def refusal(key, name):
         ("combiner", "return torch.zeros(2) / 0", "holds NaN or infinity"),
         ("combiner", "list(moves); return sum(each.move for each in moves)", "reads its moves twice"),
         ("combiner", "self.v = next(moves).move; return self.v", "holds. Keep that in self.state"),
-        ("combiner", "self.state['n'] = 1; return next(moves).move", "self.state should hold tensors only"),
+        ("combiner", "self.state['n'] = []; return next(moves).move", "'n' in self.state should be a tensor"),
+        ("combiner", "return len(moves)", "Start combine with: moves = list(moves)"),
+        ("combiner", "return moves[0]", "Start combine with: moves = list(moves)"),
         ("combiner", "context.named(torch.zeros(3))", "named takes a vector of 2 values"),
         ("server_optimizer", "return x + move", "should return the next x and the next state"),
-        ("server_optimizer", "return x.numpy(), state", "should be a tensor, not ndarray"),
-        ("server_optimizer", "return x, None", "the state that step returns should be a dict"),
-        ("server_optimizer", "return x, {'t': 1}", "Wrap a number in torch.tensor"),
+        ("server_optimizer", "return x.tolist(), state", "should be a tensor, not list"),
+        ("server_optimizer", "return x, x", "the state that step returns should be a dict"),
+        ("server_optimizer", "return x, {'t': 2**70}", "should be a tensor, a NumPy array or a number"),
         ("server_optimizer", "return x / 0, state", "holds NaN or infinity"),
         ("server_optimizer", "return x + state['v'] if state else x, {'m': move}", "KeyError: 'v'"),
         ("server_optimizer", "SEEN.append(move); return x, state", "step changes SEEN, which no checkpoint"),
@@ -115,8 +169,10 @@ def test_a_mistake_shows_before_the_run_and_names_the_part(tmp_path, key, line, 
 @pytest.mark.parametrize("key", BASES)
 def test_a_class_that_cannot_be_a_part_is_named(tmp_path, key):
     base = f"fedrig.{BASES[key]}"
-    assert f"subclass of {base}" in refusal(key, write_class(tmp_path, "object", "pass"))
-    assert f"needs the method {METHODS[key][4:-1]}" in refusal(key, write_class(tmp_path, base, "pass"))
+    unnamed = write_class(tmp_path, "object", "pass").removesuffix(":Mine")
+    assert f"subclass of {base}. The manual's page 'Your own parts'" in refusal(key, unnamed)
+    for parent in base, "object":
+        assert f"needs the method {METHODS[key][4:-1]}" in refusal(key, write_class(tmp_path, parent, "pass"))
     for constructor, message in [
         ("def __init__(self, rate): pass", "constructor should take no arguments"),
         ("def __init__(self): raise OSError('no')", "line 4: OSError: no."),

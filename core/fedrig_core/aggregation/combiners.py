@@ -3,17 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
 from fedrig_core.algorithms.fedavg import Reply, model_of
 from fedrig_core.context import Context
 from fedrig_core.experiment.schema import AlgorithmSettings, Experiment
-from fedrig_core.user_code.hook_values import ReadOnce, checked_vector, copy_tensors
+from fedrig_core.user_code.hook_values import ReadOnce, checked_vector
+from fedrig_core.user_code.part_state import pack, unpack
 from fedrig_core.user_code.parts import UserPart
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class WeightedMove:
     """Holds one device's change to the trainable parameters, as a combiner sees it."""
 
@@ -28,7 +30,7 @@ class Combiner(ABC):
     """Turns a round's moves into one. Subclass it, and name your class in `algorithm.combiner`."""
 
     settings: AlgorithmSettings
-    state: dict[str, Tensor]  # what it remembers between rounds, which checkpoints hold
+    state: dict[str, Any]  # what it remembers between rounds, which checkpoints hold
 
     @abstractmethod
     def combine(self, moves: Iterable[WeightedMove], context: Context) -> Tensor:
@@ -39,10 +41,8 @@ class UserCombiner:
     """Calls the class that `algorithm.combiner` names, and checks what it returns."""
 
     def __init__(self, experiment: Experiment) -> None:
-        advice = "Keep that in self.state, a dict of tensors"
-        self._part = UserPart(
-            experiment, "algorithm.combiner", Combiner, advice, settings=experiment.algorithm, state={}
-        )
+        advice = "Keep that in self.state, a dict of tensors and numbers"
+        self._part = UserPart(experiment, "algorithm.combiner", Combiner, advice, state={})
 
     def combine(self, now: Context, x: Tensor, replies: Iterable[tuple[float, Reply]]) -> Tensor:
         def moves() -> Iterator[WeightedMove]:
@@ -58,8 +58,12 @@ class UserCombiner:
 
     def save(self) -> dict[str, Tensor]:
         with self._part.blamed():
-            return copy_tensors(self._part.instance.state, "self.state")
+            return pack(self._part.instance.state, "self.state")
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self._part.instance.state.clear()
-        self._part.instance.state.update(state)
+        instance = self._part.instance
+        if instance.state is not None:  # in place, since another attribute may hold the dict too
+            instance.state.clear()
+            instance.state.update(unpack(state))
+        elif state:
+            instance.state = unpack(state)

@@ -1,6 +1,7 @@
 """Steps the server's model along the move that the algorithm proposes, with a server optimiser."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,7 +9,8 @@ from torch import Tensor
 from fedrig_core.algorithms.fedavg import State
 from fedrig_core.context import Context
 from fedrig_core.experiment.schema import AlgorithmSettings, Experiment
-from fedrig_core.user_code.hook_values import checked_vector, copy_tensors
+from fedrig_core.user_code.hook_values import checked_vector
+from fedrig_core.user_code.part_state import pack, unpack
 from fedrig_core.user_code.parts import UserPart
 
 
@@ -19,7 +21,7 @@ class ServerOptimizer(ABC):
     context: Context  # of the round, during `step`
 
     @abstractmethod
-    def step(self, x: Tensor, move: Tensor, state: State) -> tuple[Tensor, State]:
+    def step(self, x: Tensor, move: Tensor, state: dict[str, Any]) -> tuple[Tensor, dict[str, Any] | None]:
         """Returns the next parameters and the next state. `x` is in float64, and `state` starts empty."""
 
 
@@ -27,12 +29,12 @@ class Stepper:
     """Runs the optimiser that `algorithm.server_optimizer` names, and holds its state."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._settings = settings = experiment.algorithm
+        self._settings = experiment.algorithm
         self._state: State = {}
         self._part: UserPart[ServerOptimizer] | None = None
         if (key := "algorithm.server_optimizer") in experiment.own_parts:
             advice = "Keep that in the state that step returns"
-            self._part = UserPart(experiment, key, ServerOptimizer, advice, settings=settings, context=None)
+            self._part = UserPart(experiment, key, ServerOptimizer, advice, context=None)
 
     def step(self, x: Tensor, move: Tensor, now: Context) -> Tensor:
         if (part := self._part) is None:
@@ -40,12 +42,12 @@ class Stepper:
             return x
         if not move.isfinite().all():  # the algorithm has diverged, which is no fault of the optimiser's
             return x + move
-        part.instance.context = now
-        returned = part.call("step", now, x.clone(), move, self.save())
+        vars(part.instance)["context"] = now  # it may be a frozen dataclass
+        returned = part.call("step", now, x.clone(), move, unpack(self._state))
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             part.refuse("step should return the next x and the next state")
         with part.blamed():
-            self._state = copy_tensors(returned[1], "the state that step returns")
+            self._state = pack(returned[1], "the state that step returns")
             return checked_vector(returned[0], x, "the x that step returns")
 
     def save(self) -> dict[str, Tensor]:

@@ -13,6 +13,7 @@ from fedrig_core.algorithms.fedavg import FedAvg, Update
 from fedrig_core.algorithms.robust import ROBUST_COMBINERS, krum_faults, trimmed_count
 from fedrig_core.context import Context
 from fedrig_core.learning.weights import Weights
+from fedrig_core.user_code.parts import in_round
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,10 @@ class ServerRule:
 
     def is_too_stale(self, task: Context, now: Context) -> bool:
         """Returns whether an update that arrives `now` is to be discarded."""
-        return now.model_version > task.model_version and self._staleness.drops(_as_of(now, task))
+        if now.model_version <= task.model_version:
+            return False
+        with in_round(now.round):
+            return self._staleness.drops(_as_of(now, task))
 
     def aggregate(self, model: Weights, contributions: Iterable[Contribution], now: Context) -> Weights:
         """Returns the next model. `contributions` is read once, in device order, so it may come from disk."""
@@ -57,7 +61,8 @@ class ServerRule:
             algorithm.user_combiner = partial(self._combiner.combine, now)
         # An algorithm answers in the type that it is given, and an optimiser should not see rounding.
         given = Weights(model.parameters.double(), model.buffers) if self._optimizer else model
-        proposed = algorithm.aggregate(given, updates(), self._population_weight)
+        with in_round(now.round):
+            proposed = algorithm.aggregate(given, updates(), self._population_weight)
         if self._settings.combiner == "trimmed_mean":
             algorithm.diagnostics["trimmed"] = float(trimmed_count(count, self._settings))
         if self._settings.combiner == "krum":
@@ -66,7 +71,8 @@ class ServerRule:
             return proposed
         x = given.parameters
         if proposed.parameters is not x:  # which is how an algorithm skips a round
-            x = self._optimizer.step(x, proposed.parameters - x, now)
+            with in_round(now.round):
+                x = self._optimizer.step(x, proposed.parameters - x, now)
         return Weights(x.to(model.parameters.dtype), proposed.buffers)
 
     def save(self) -> dict[str, Tensor]:

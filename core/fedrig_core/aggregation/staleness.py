@@ -29,11 +29,11 @@ class Staleness:
     """Applies `algorithm.staleness` and `algorithm.max_staleness` to the tasks of stale updates."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._settings = settings = experiment.algorithm
+        self._settings = experiment.algorithm
         self._part: UserPart[StalenessRule] | None = None
         if (key := "algorithm.staleness") in experiment.own_parts:
             advice = "Work the factor out from the arguments alone"
-            self._part = UserPart(experiment, key, StalenessRule, advice, settings=settings)
+            self._part = UserPart(experiment, key, StalenessRule, advice)
 
     def drops(self, task: Context) -> bool:
         cap = self._settings.max_staleness

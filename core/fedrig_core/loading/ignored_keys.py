@@ -205,7 +205,7 @@ RULES = (
     Rule(
         ("algorithm.options",),
         lambda run: not run.experiment.has_own_algorithm,
-        "it is for an algorithm of your own, and {run.algorithm.label} is built in",
+        "it is for an algorithm of your own, or a part that reads it, and {run.algorithm.label} is built in",
     ),
     Rule(
         ("training.momentum",),

@@ -8,11 +8,11 @@ from typing import Any
 
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.devices.profiles import Profiles, default_links, load_profiles
+from fedrig_core.experiment.choices import PART_KEYS
 from fedrig_core.experiment.schema import Experiment, changed_values
 from fedrig_core.loading.compatibility import Platform
 from fedrig_core.user_code.lookup import data_manifest_of, find_algorithm, path_of
-from fedrig_core.user_code.source import MAX_SOURCE_BYTES, load_source
-from fedrig_core.userfiles import read_text
+from fedrig_core.user_code.source import load_source
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,9 @@ class RunSetup:
 
     def own_part_reads(self, key: str) -> bool:
         """Returns whether a user's algorithm or other part names `key`, which may then count."""
-        names = self.experiment.own_parts.values()
-        files = [path for name in names for path in load_source(path_of(name)).files]
-        code = "\n".join(read_text(path, MAX_SOURCE_BYTES) for path in files if path.suffix.lower() == ".py")
+        if key in PART_KEYS:  # `context.staleness` is no use of the key
+            return False
+        code = "\n".join(load_source(path_of(name)).code for name in self.experiment.own_parts.values())
         by_name = rf"(?<!\bself)\.{key.rpartition('.')[2]}\b"
         in_bulk = r"\b(getattr|vars|dict)\([\w.]*\b(settings|experiment)\b|\bmodel_dump"
         return re.search(f"{by_name}|{in_bulk}", code) is not None

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from fedrig_core.context import Context
+from fedrig_core.experiment.schema import AlgorithmSettings
 from fedrig_core.record.events import Outcome
 
 
@@ -47,6 +48,8 @@ class SelectionContext(Context):
 
 class Selector(ABC):
     """Chooses the devices that get a task. A subclass's constructor takes no arguments."""
+
+    settings: AlgorithmSettings  # in a user's selector, whose parameters are in `settings.options`
 
     def observe(self, seen: Observation) -> None:  # noqa: B027 (a selector need not learn)
         """Learns from one task. It is called once for each, when the round that judged it closes."""

@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fedrig_core import seeds
-from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.errors import FedrigError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.failures import summarise
 from fedrig_core.selection.device_list import DeviceList
 from fedrig_core.selection.selector import Observation, SelectionContext, Selector
-from fedrig_core.user_code.parts import UserPart
+from fedrig_core.user_code.parts import UserPart, in_round
 
 
 class UserSelector(Selector):
@@ -27,7 +27,8 @@ class UserSelector(Selector):
         self._part = UserPart(experiment, "round.selection", Selector)
 
     def observe(self, seen: Observation) -> None:
-        self._part.instance.observe(seen)
+        if hasattr(self._part.instance, "observe"):  # a class without a base need not have it
+            self._part.instance.observe(seen)
 
     def select(self, online: Sequence[int], count: int, context: SelectionContext) -> list[int]:
         own = replace(
@@ -45,7 +46,7 @@ class UserSelector(Selector):
         return sorted(devices)
 
     def refuse(self, round_number: int, fault: str) -> NoReturn:
-        with _in_round(round_number):
+        with in_round(round_number):
             self._part.refuse(fault)
 
     def _find_fault(self, devices: list[Any], online: Sequence[int], count: int) -> str | None:
@@ -68,19 +69,11 @@ class UserSelector(Selector):
     def running(self, purpose: str, round_number: int, call: int = 0) -> Iterator[None]:
         """Seeds the global generators, which is slow. So all of a round's observations go in one block."""
         bits = seeds.draw_bits(self._seed, f"own selector's {purpose}", round_number, call)
-        with _in_round(round_number), self._part.guarded(bits):
+        with in_round(round_number), self._part.running(bits):
             try:
                 yield
             except FedrigError as error:  # which the guard would let through without the part's name
                 self._part.refuse(summarise(error))
-
-
-@contextmanager
-def _in_round(round_number: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In round {round_number}, {error}") from error
 
 
 def _plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ import copy
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from types import FunctionType, SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
@@ -29,8 +30,17 @@ from fedrig_core.user_code.hook_values import (
     copy_diagnostics,
     copy_tensors,
 )
-from fedrig_core.user_code.hook_variables import DEVICE_HOOKS, SERVER_HOOKS, SERVER_MEMBERS, Variable
-from fedrig_core.user_code.lookup import path_of
+from fedrig_core.user_code.hook_variables import (
+    DEVICE_HOOKS,
+    PART_METHODS,
+    SERVER_HOOKS,
+    SERVER_MEMBERS,
+    SHARING_ADVICE,
+    HookVariables,
+    Variable,
+)
+from fedrig_core.user_code.lookup import parts_beside_algorithm, path_of
+from fedrig_core.user_code.source import load_source
 
 _DECLARATIONS = (
     *("name", "label", "reply_vectors", "state_vectors"),
@@ -62,13 +72,17 @@ class CheckedAlgorithm(FedAvg):
         self._own, self._model = own, model
         self._file = Culprit(path_of(own.settings.name))
         self._values = HookValues(self, model)
-        self.memory = HookMemory(own, own.settings.name, _SET_BY_FEDRIG)
+        self._source = source = load_source(path_of(own.settings.name))
+        self.memory = HookMemory(own, source, _SET_BY_FEDRIG)
+        parts = SimpleNamespace(classes=parts_beside_algorithm(own.experiment))
+        self._parts = HookVariables(parts, source.packages, ())
         # Where only the server's half differs from FedAvg's, tasks need no checks, which are slow.
         self._has_plain_devices = not own.reply_vectors and all(map(self._is_inherited, DEVICE_HOOKS))
         self._round_number = self._device = 0
         self._changed: set[Variable] = set()  # by any hook so far
         self._devices_remember: set[Variable] = set()  # those of them that devices change or use
         self._warn: Callable[[str], None] | None = None
+        self._warned: set[str] = set()  # topics
         self._commit()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "CheckedAlgorithm":
@@ -138,6 +152,9 @@ class CheckedAlgorithm(FedAvg):
         copies = [*map(copy_argument, arguments)] if remembered else []
         returned, changed = self._call(hook, *arguments)
         self._check_halves_are_apart(hook, changed, SERVER_HOOKS)
+        for each in changed:
+            if each in self._parts.read() and (readers := self._parts.functions_using(each, PART_METHODS)):
+                self._refuse_sharing(hook, each, readers)
         self._devices_remember.update(changed)
         if remembered:
             try:
@@ -221,15 +238,20 @@ class CheckedAlgorithm(FedAvg):
         self._check_halves_are_apart(hook, changed, DEVICE_HOOKS)
         functions_using = self.memory.variables.functions_using
         self._devices_remember.update(each for each in changed if functions_using(each, DEVICE_HOOKS))
-        if changed and self._warn:
-            self._warn(
-                self._file.message(
-                    f"the server's hooks change {changed[0].label}, which no checkpoint holds. If the model "
-                    "depends on that, keep it in self.server_state, or a resumed run will give another result"
-                )
+        if changed:
+            self._warn_once(
+                "variable",
+                f"the server's hooks change {changed[0].label}, which no checkpoint holds. If the model "
+                "depends on that, keep it in self.server_state, or a resumed run will give another result",
             )
-            self._warn = None
+        if self._source.read_late:  # by either half, perhaps in the rehearsal
+            self._warn_once("file", self._source.late_read_fault(self._source.read_late))
         return returned, changed
+
+    def _warn_once(self, topic: str, fault: str) -> None:
+        if self._warn and topic not in self._warned:
+            self._warned.add(topic)
+            self._warn(self._file.message(fault))
 
     def _commit(self, is_final: bool = False) -> None:
         """Until the first `combine`, the state and the diagnostics may hold placeholders, such as None."""
@@ -280,6 +302,7 @@ class CheckedAlgorithm(FedAvg):
             seeded(self._seed(hook)),
             nullcontext() if is_once_a_round else own_generators,
             self.memory.watching(ignored) as changed,
+            self._source.noting_late_reads(),
         ):
             returned = getattr(self._own, hook)(*arguments)
         self._changed.update(changed)
@@ -294,11 +317,11 @@ class CheckedAlgorithm(FedAvg):
         for each in changed:
             is_shared = len(functions_using(each, (*DEVICE_HOOKS, *SERVER_HOOKS))) > 1
             if is_shared and (readers := functions_using(each, others)):
-                self._file.refuse(
-                    f"{'combine' if hook == 'aggregate' else hook} changes {each.label}, which "
-                    f"{min(reader.__name__ for reader in readers)} uses. On a network the server and the "
-                    "devices share no variable, so send that as a vector"
-                )
+                self._refuse_sharing("combine" if hook == "aggregate" else hook, each, readers)
+
+    def _refuse_sharing(self, hook: str, variable: Variable, readers: Iterable[FunctionType]) -> NoReturn:
+        reader = min(each.__name__ for each in readers)
+        self._file.refuse(f"{hook} changes {variable.label}, which {reader} uses. {SHARING_ADVICE}")
 
     def _seed(self, purpose: str) -> int:
         return seeds.draw_bits(

@@ -12,19 +12,15 @@ from torch import Tensor
 
 from fedrig_core.user_code import hook_draws
 from fedrig_core.user_code.hook_variables import HookVariables, Variable
-from fedrig_core.user_code.lookup import path_of
-from fedrig_core.user_code.source import load_source
+from fedrig_core.user_code.source import Source
 
 
 class HookMemory:
     """Watches the variables of a user's object. It copies their first values, so make it before any call."""
 
-    def __init__(self, owner: object, name: str, unwatched: Set[str]) -> None:
-        """`name` is the "FILE.py:Name" of `owner`'s class. fedrig itself sets the attributes `unwatched`."""
-        source = load_source(path_of(name))
-        neighbours = [path for path in source.files if path.suffix == ".py" and path != source.path]
-        packages = {path.relative_to(source.folder).parts[0].removesuffix(".py") for path in neighbours}
-        self.variables = HookVariables(owner, {type(owner).__module__, *packages}, unwatched)
+    def __init__(self, owner: object, source: Source, unwatched: Set[str]) -> None:
+        """`source` defines or imports `owner`'s class. fedrig itself sets the attributes `unwatched`."""
+        self.variables = HookVariables(owner, source.packages, unwatched)
         settings = [value for value in vars(owner).values() if isinstance(value, BaseModel)]
         self._shared = {id(each): each for each in (owner, *settings)}
         values = self.variables.read()
@@ -38,9 +34,10 @@ class HookMemory:
         }
 
     @contextmanager
-    def watching(self, ignored: Set[Variable]) -> Iterator[list[Variable]]:
+    def watching(self, ignored: Set[Variable], with_draws: bool = False) -> Iterator[list[Variable]]:
         """Gives a list that, after the block, holds the variables that the block has changed."""
         changed: list[Variable] = []
+        ignored = ignored if with_draws else {*ignored, *self._generators}
         before = self._fingerprints(ignored)
         yield changed
         after = self._fingerprints(ignored)
@@ -88,7 +85,7 @@ class HookMemory:
 
     def _fingerprints(self, ignored: Set[Variable]) -> dict[Variable, object]:
         values = self.variables.read()
-        return {each: self.fingerprint(values[each]) for each in values.keys() - self._generators - ignored}
+        return {each: self.fingerprint(values[each]) for each in values.keys() - ignored}
 
     def _copies(self, values: Mapping[Variable, object]) -> dict[Variable, object]:
         memo = dict(self._shared)  # one for all, so that variables that share an object go on sharing it

@@ -6,8 +6,9 @@ gradient. A value that could not travel as planned raises ValueError, with a mes
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,12 +28,21 @@ class ReadOnce(Generic[T]):
 
     def __init__(self, items: Iterable[T], name: str) -> None:
         self._items, self._name, self._is_spent = iter(items), name, False
+        self._advice = f"Start combine with: {name} = list({name})"
 
     def __iter__(self) -> Self:
         if self._is_spent:
-            name = self._name
-            raise ValueError(f"combine reads its {name} twice. Start it with: {name} = list({name})")
+            raise ValueError(f"combine reads its {self._name} twice. {self._advice}")
         return self
+
+    def __len__(self, *index: object) -> NoReturn:
+        """It has to raise a TypeError, which tells `list` to do without a length."""
+        raise TypeError(f"the {self._name} come one at a time, with no length or index. {self._advice}")
+
+    __getitem__ = __len__
+
+    def __bool__(self) -> bool:
+        return True
 
     def __next__(self) -> T:
         try:
@@ -43,7 +53,9 @@ class ReadOnce(Generic[T]):
 
 
 def checked_vector(value: object, like: Tensor, what: str) -> Tensor:
-    """Returns a copy of a finite vector of floats, in the type of `like`."""
+    """Returns a copy of a finite tensor or NumPy array of floats, in the type of `like`."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
+        value = torch.from_numpy(value.astype(np.float64 if value.dtype.kind == "f" else np.int64))
     vector = _fitted(value, like.shape, like.dtype, what)
     if not vector.isfinite().all():
         raise ValueError(f"{what} holds NaN or infinity, although its input was finite")

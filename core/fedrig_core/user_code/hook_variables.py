@@ -8,7 +8,7 @@ import dis
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from pydantic import BaseModel
@@ -16,6 +16,8 @@ from torch import nn, optim
 
 DEVICE_HOOKS = ("local_problem", "reply", "state_as_sent")
 SERVER_HOOKS = ("broadcast", "aggregate", "combine", "weight", "skip_aggregation", "reset_state")
+PART_METHODS = ("__init__", "__post_init__", "select", "observe", "factor", "combine", "step")
+SHARING_ADVICE = "On a network the server and the devices share no variable, so send that as a vector"
 SERVER_MEMBERS = ("server_state", "diagnostics")
 _ABSENT = object()
 
@@ -30,7 +32,7 @@ class Variable:
     owner: Any = field(compare=False)  # a dict of globals, or an object with that attribute
 
     def get(self) -> object:
-        if isinstance(self.owner, CellType | FunctionType):
+        if isinstance(self.owner, CellType | FunctionType) or _is_slot(self.owner, self.name):
             return getattr(self.owner, self.name, _ABSENT)
         return (self.owner if isinstance(self.owner, dict) else vars(self.owner)).get(self.name, _ABSENT)
 
@@ -41,8 +43,10 @@ class Variable:
                 del self.owner[self.name]
         elif value is _ABSENT:
             delattr(self.owner, self.name)
-        else:
+        elif isinstance(self.owner, type):
             setattr(self.owner, self.name, value)
+        else:
+            object.__setattr__(self.owner, self.name, value)  # it may be a frozen dataclass
 
 
 class HookVariables:
@@ -51,7 +55,8 @@ class HookVariables:
     def __init__(self, algorithm: object, packages: Collection[str], unwatched: Collection[str]) -> None:
         self._algorithm, self._packages, self._unwatched = algorithm, packages, unwatched
         self._owners: list[tuple[str, object]] = [("self", algorithm)]  # all their attributes count
-        self._fixed: set[Variable] = set()
+        slots = (name for name in dir(algorithm) if _is_slot(algorithm, name) and name not in unwatched)
+        self._fixed = {Variable(f"self.{name}", name, id(algorithm), algorithm) for name in slots}
         self._names_used: dict[FunctionType, set[str]] = {}
         waiting: list[object] = [type(algorithm), *self.read().values()]
         seen: dict[int, object] = {}
@@ -133,6 +138,10 @@ class HookVariables:
 
     def _is_users(self, module_name: object) -> bool:
         return str(module_name).partition(".")[0] in self._packages
+
+
+def _is_slot(owner: object, name: str) -> bool:
+    return isinstance(getattr(type(owner), name, None), MemberDescriptorType)
 
 
 def _is_filled(cell: CellType) -> bool:

@@ -1,6 +1,7 @@
 """Finds the task, the algorithm or the class that an experiment names, and copies the user's files."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,14 +11,14 @@ from fedrig_core import seeds
 from fedrig_core.algorithms import ALGORITHMS, Algorithm
 from fedrig_core.draws import seeded
 from fedrig_core.errors import ExperimentError, suggest
-from fedrig_core.experiment.choices import names_a_file
+from fedrig_core.experiment.choices import PART_WORDS, names_a_file
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.user_code.data_manifest import NOTE_NAME, DataManifest, copy_files
 from fedrig_core.user_code.python_task import python_task
-from fedrig_core.user_code.source import load_source
+from fedrig_core.user_code.source import Source, load_source
 from fedrig_core.user_code.table_task import table_task
 
 T = TypeVar("T")
@@ -34,17 +35,38 @@ def find_task(experiment: Experiment) -> LearningTask:
     return TASKS[experiment.task]
 
 
-def find_class(name: str, base: type[T]) -> type[T]:
-    """Returns the subclass of `base` that "FILE.py:Name" names. A file with only one needs no name."""
+def find_class(
+    name: str, base: Callable[..., T], page: str, source: Source | None = None, may_be_bare: bool = False
+) -> type[T]:
+    """Returns the subclass of `base` that "FILE.py:Name" names. A file with only one needs no name.
+
+    If it `may_be_bare`, any class will do that has the name in the file. The manual's `page` shows one.
+    """
     if not (spec := _IN_PYTHON.fullmatch(name)):
         raise ExperimentError(f"'{name}' should name a class in a Python file, as in mine.py:Name.")
-    source = load_source(Path(spec[1]))
+    source = source or load_source(Path(spec[1]))
+    if may_be_bare and spec[2] in source.classes:
+        return source.classes[spec[2]]
     kind: type[T] = source.find(
         spec[2] or "",
         f"subclass of fedrig.{base.__name__}",
-        lambda value: isinstance(value, type) and issubclass(value, base) and source.owns(value),
+        lambda value: isinstance(value, type) and base in value.__mro__ and source.owns(value),
+        page,
     )
     return kind
+
+
+def parts_beside_algorithm(experiment: Experiment) -> list[type]:
+    """Returns the classes in the file of the user's algorithm that may be other parts of this run."""
+    source = load_source(path_of(experiment.algorithm.name))
+    specs = map(_IN_PYTHON.fullmatch, _server_parts(experiment))
+    names = {spec[2] or "" for spec in specs if spec and Path(spec[1]) == source.path}
+    named = (kind for name, kind in source.classes.items() if names & {name, ""})
+    return [kind for kind in named if not issubclass(kind, Algorithm)]
+
+
+def _server_parts(experiment: Experiment) -> list[str]:
+    return [name for key, name in experiment.own_parts.items() if key in PART_WORDS]
 
 
 def find_algorithm(experiment: Experiment) -> type[Algorithm]:
@@ -53,9 +75,12 @@ def find_algorithm(experiment: Experiment) -> type[Algorithm]:
         if name not in ALGORITHMS:
             raise ExperimentError(f"algorithm.name = '{name}' is unknown. {suggest(name, ALGORITHMS)}")
         return ALGORITHMS[name]
-    kind = find_class(name, Algorithm)
+    kind = find_class(name, Algorithm, "Your own work")
     for option, value in experiment.algorithm.options.items():
         if option not in kind.defaults:
+            codes = (load_source(path_of(part)).code for part in _server_parts(experiment))
+            if any(f'"{option}"' in code.replace("'", '"') for code in codes):
+                continue  # it is another part's
             mend = suggest(option, kind.defaults) if kind.defaults else "Add it to the class's defaults."
             raise ExperimentError(f"algorithm.options.{option} is no option of {kind.label}. {mend}")
         if isinstance(value, str) != isinstance(kind.defaults[option], str):

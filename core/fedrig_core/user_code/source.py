@@ -3,9 +3,10 @@
 import os
 import re
 import sys
+import time
 import types
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import chdir, contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -24,7 +25,7 @@ from fedrig_core.userfiles import parse_toml, read_text
 
 MAX_SOURCE_BYTES = 10_000_000
 _SCRIPT_BLOCK = re.compile(r"^# /// script\n((?:#.*\n)*?)# ///$", re.MULTILINE)  # PEP 723
-_opened: ContextVar[set[Path] | None] = ContextVar("opened", default=None)
+_on_read: ContextVar[Callable[[Path], None] | None] = ContextVar("on_read", default=None)
 
 
 class Source:
@@ -32,7 +33,8 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, path.parent
-        self._needed = {path}
+        self._needed, self._loaded_s = {path}, time.time()
+        self.read_late: set[Path] = set()  # by a hook or a part's method, and not before
         self._neighbours: dict[str, types.ModuleType] = {}
         text = read_text(path, MAX_SOURCE_BYTES).replace("\r\n", "\n")
         provide(self._requirements(text), str(path))
@@ -46,26 +48,44 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        """Lists this file, the modules beside it that it imports, and what `running` blocks have read.
+        """Lists this file, the modules beside it that it imports, and what its code has read."""
+        return self._to_copy(self._needed | self.read_late)
 
-        Hidden files stay behind: below a home folder, they are libraries' caches and tokens.
-        """
+    @property
+    def packages(self) -> set[str]:
+        """The top-level names of this file's module, and of those beside it that it imports."""
+        neighbours = [path for path in self.files if path.suffix == ".py" and path != self.path]
+        tops = {path.relative_to(self.folder).parts[0].removesuffix(".py") for path in neighbours}
+        return {self._module.__name__, *tops}
+
+    @property
+    def code(self) -> str:
+        """The text of the Python files among `files`."""
+        paths = (path for path in self.files if path.suffix.lower() == ".py")
+        return "\n".join(read_text(path, MAX_SOURCE_BYTES) for path in paths)
+
+    @property
+    def classes(self) -> dict[str, type]:
+        return {name: value for name, value in vars(self._module).items() if isinstance(value, type)}
+
+    def _to_copy(self, paths: Iterable[Path]) -> list[Path]:
+        """Hidden files stay behind: below a home folder, they are libraries' caches and tokens."""
         ours = [Path(sys.prefix), Path(sys.base_prefix), data_root()]
         strangers = [folder for folder in ours if not self.folder.is_relative_to(folder)]
         return sorted(
             path
-            for path in self._needed
+            for path in paths
             if path.is_relative_to(self.folder)
             and path.is_file()
             and not any(map(path.is_relative_to, strangers))
             and (path == self.path or not _is_hidden(path.relative_to(self.folder)))
         )
 
-    def find(self, name: str, kind: str, is_one: Callable[[object], bool]) -> Any:
+    def find(self, name: str, kind: str, is_one: Callable[[Any], bool], page: str = "Your own work") -> Any:
         """Returns what the file calls `name`; without a name, the only `kind` that it defines."""
         found = {key: value for key, value in vars(self._module).items() if is_one(value)}
         if not found:
-            raise InputError(f"{self.path} defines no {kind}. The manual's page 'Your own work' shows one.")
+            raise InputError(f"{self.path} defines no {kind}. The manual's page '{page}' shows one.")
         if not name and len(set(map(id, found.values()))) > 1:
             raise InputError(
                 f"{self.path} defines {', '.join(found)}. "
@@ -82,7 +102,7 @@ class Source:
     def running(self, keep_what_it_reads: bool = True) -> Iterator[None]:
         """Wraps a call of the user's code, and turns its error into one message that gives the line."""
         _watch_opens()
-        token = _opened.set(self._needed if keep_what_it_reads else None)
+        token = _on_read.set(self._needed.add if keep_what_it_reads else None)
         before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
         sys.modules.update(self._neighbours)
         sys.path.insert(0, str(self.folder))
@@ -91,10 +111,37 @@ class Source:
             with explained(lambda error: InputError(self._describe(error))), chdir(self.folder):
                 yield
         finally:
-            _opened.reset(token)
+            _on_read.reset(token)
             sys.path.remove(str(self.folder))
             sys.dont_write_bytecode = wrote_bytecode
             self._set_neighbours_aside(before)
+
+    @contextmanager
+    def noting_late_reads(self) -> Iterator[set[Path]]:
+        """Gives a set of the files beside this one that the block's user code reads, and no `running` did.
+
+        A file that has changed since this one was loaded is the code's own output, and does not count.
+        """
+        late: set[Path] = set()
+
+        def note(path: Path) -> None:
+            is_new = path not in self._needed and frames.is_users_doing(sys._getframe())
+            if is_new and self._to_copy([path]) and path.stat().st_mtime < self._loaded_s:
+                late.add(path)
+                self.read_late.add(path)
+
+        token = _on_read.set(note)
+        try:
+            yield late
+        finally:
+            _on_read.reset(token)
+
+    def late_read_fault(self, paths: set[Path]) -> str:
+        return (
+            f"it reads {min(paths).relative_to(self.folder)} only during the run, so the run's folder may "
+            "lack that file, and a study would miss a change to it. Read it at the top of the file, or in "
+            "the constructor"
+        )
 
     def _set_neighbours_aside(self, imported_before: set[str]) -> None:
         """Takes the file's own imports out of `sys.modules`. Another task may have a `model.py` too."""
@@ -145,12 +192,12 @@ def load_source(path: Path) -> Source:
 @cache
 def _watch_opens() -> None:
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (opened := _opened.get()) is not None:
+        if event == "open" and (on_read := _on_read.get()) is not None:
             name, _, flags = arguments
             if isinstance(name, str | os.PathLike) and not flags & (os.O_WRONLY | os.O_RDWR):
                 path = Path(os.path.abspath(name))  # noqa: PTH100 (resolve() would follow links)
                 if path.suffix not in (".py", ".pyc"):  # other libraries' modules may lie below the folder
-                    opened.add(path)
+                    on_read(path)
 
     def heard(open_natively: Callable[..., Any]) -> Callable[..., Any]:
         def safe_open(filename: Any, *arguments: Any, **options: Any) -> Any:
