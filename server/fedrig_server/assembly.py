@@ -71,8 +71,7 @@ def _assemble_own(experiment: Experiment, data_root: Path) -> Federation:
         spare_modules=spares,
     )
     schedule = schedule_for(federation)
-    classes = population.class_of[: schedule.buffer_size or experiment.select]
-    rehearse(experiment, initial_model, layout.shapes, classes)
+    rehearse(experiment, initial_model, layout.shapes, population.class_of[: schedule.updates_per_round])
     if federation.compressor:
         check_compression(algorithm, federation.compressor, federation.initial_model)
     if needs_loss_rms(experiment):

@@ -17,6 +17,7 @@ from fedrig_core.user_code.data_manifest import DataManifest
 from fedrig_core.user_code.lookup import data_manifest_of
 from fedrig_core.userfiles import read_toml
 from fedrig_server.federation import Federation
+from fedrig_server.schedules.choosing import schedule_for
 
 MAX_COPIED_DATA_BYTES = 100_000_000
 
@@ -58,7 +59,7 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
         )
     objective = federation.task.objective if federation.data else None
     texts = *federation.task.warnings, *missing_loss_warnings(federation.experiment, objective)
-    texts += tuple(part_warnings(federation.experiment))
+    texts += tuple(part_warnings(federation.experiment, schedule_for(federation).updates_per_round))
     warnings = [events.Notice(level="warning", text=text) for text in texts]
     return [*(events.Notice(level="info", text=note) for note in notes), *warnings]
 

@@ -152,10 +152,8 @@ class FedAvg:
     def _combine_moves(self, x: Tensor, replies: Iterable[tuple[float, Reply]], rate: float = 1.0) -> Tensor:
         """Reads every reply, and returns `rate` times the combiner's move: by default Σ r_i (y_i − x)."""
         if (name := self._combiner_name()) == "mean":
-            moves = MoveSum(x)
-            for weight, reply in replies:
-                moves.add(model_of(reply).parameters, weight)
-            return rate * moves.total() / moves.weight
+            moved, accepted_weight = summed_moves(x, replies)
+            return rate * moved / accepted_weight
         if self.user_combiner is None:
             models = (model_of(reply).parameters for _, reply in replies)
             return rate * robust_move(name, x, models, self.settings, self.scratch_dir)
@@ -182,6 +180,14 @@ def model_of(message: Broadcast | Reply) -> Weights:
     if message.model is None:
         raise ValueError("the message carries no model")
     return message.model
+
+
+def summed_moves(x: Tensor, replies: Iterable[tuple[float, Reply]]) -> tuple[Tensor, float]:
+    """Returns Σ a_i (y_i − x), and Σ a_i. Users' copies of SCAFFOLD's file import it."""
+    moves = MoveSum(x)
+    for weight, reply in replies:
+        moves.add(model_of(reply).parameters, weight)
+    return moves.total(), moves.weight
 
 
 def unscaled_model(x: Tensor, reply: Reply) -> Tensor:

@@ -22,9 +22,9 @@ _BASES: dict[str, Callable[[], object]] = {
 }
 
 
-def part_warnings(experiment: Experiment) -> Iterator[str]:
+def part_warnings(experiment: Experiment, updates: int) -> Iterator[str]:
+    """Returns the warnings for a run whose rounds have so many `updates`."""
     settings = experiment.algorithm
-    updates = settings.buffer if experiment.schedule == "buffer" else experiment.select
     is_to_trim = settings.combiner == "trimmed_mean" and settings.trim_share > 0
     if is_to_trim and not experiment.fleet.timing_only and not trimmed_count(updates, settings):
         yield (

@@ -40,6 +40,7 @@ class Schedule(Resumable, ABC):
     def __init__(self, federation: Federation) -> None:
         self._federation, self._experiment = federation, federation.experiment
         self.last_round = self._experiment.rounds
+        self.updates_per_round = self._experiment.select  # if none is lost
         self.listeners: Sequence[Listener] = ()  # they hear a resumed run's earlier events too
         self.facts: dict[str, Any] = {}  # of the last round that closed
 

@@ -33,7 +33,7 @@ class Buffer(Schedule):
 
     def __init__(self, federation: Federation) -> None:
         super().__init__(federation)
-        self.buffer_size = self._size = self._experiment.algorithm.buffer
+        self.buffer_size = self.updates_per_round = self._size = self._experiment.algorithm.buffer
         self._places = Places.at_the_start(self._experiment)
         self._running: dict[str, Task] = {}
         self._carried = RoundResult()  # the buffer of a round that failed
