@@ -36,7 +36,8 @@ def assert_only_small_ran_out(folder, rounds):
 
 def test_the_example_app_is_throttled_and_shaped(rig):
     few = "data.devices=4", "round.select=3", "rounds=2", "population.scenario=U", "fleet.workers=3"
-    slow = "flower.config.local-epochs=20", "flower.slowdown.m=10", "fleet.speed=1.5"
+    # Enough work that training outlasts the shortest phase that gets a quota, even on a fast machine.
+    slow = "flower.config.local-epochs=60", "flower.slowdown.m=10", "fleet.speed=1.5"
     folder, _ = rig.serve("examples/flower_app/experiment.toml", *few, *slow)
     summary = summary_of(folder)
     assert summary["enforcement"] == {"cpu": "cgroup", "link": "tc"}
