@@ -16,7 +16,7 @@ from fedrig_core.learning.weights import Weights
 from fedrig_core.user_code.parts import in_round
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Contribution:
     """Holds an accepted update, with where it came from."""
 

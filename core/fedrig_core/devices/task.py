@@ -26,7 +26,8 @@ class Origin(NamedTuple):
     model_version: int
 
 
-@dataclass(frozen=True, slots=True)
+# Tasks and reports are never changed. Freezing them would make a simulated round some percent slower.
+@dataclass(slots=True)
 class Task:
     """One device's download, training and upload, with the times that they are meant to take."""
 
@@ -72,7 +73,7 @@ class Ending(Enum):
     OUT_OF_MEMORY = auto()  # under its class's limit
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Report:
     """How a task really went, as its fleet measured or computed it."""
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -22,6 +22,8 @@ FILE_NAME = "events.jsonl"
 
 Listener = Callable[[Event], None]
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+# Each kind's own serializer is twice as fast as the union's.
+_WRITERS = {kind: TypeAdapter(kind).serializer.to_json for kind in get_args(Event)}
 
 
 class EventLog:
@@ -44,7 +46,7 @@ class EventLog:
             wall_s = round(time.monotonic() - self._opened_s, 4)
             for event in events:
                 event.wall_s = wall_s
-            lines = b"".join([_EVENT.serializer.to_json(event) + b"\n" for event in events])
+            lines = b"".join([_WRITERS[type(event)](event) + b"\n" for event in events])
             if self._file.write(lines) < len(lines):
                 self._file.truncate(self.size_bytes)  # or a later line would join the torn one
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._file.name)
