@@ -73,8 +73,11 @@ class DeviceClass(Table):
 class Link(Table):
     """Describes a network link by its rates, set-up time, latency and loss."""
 
-    downlink_mbps: Varying
-    uplink_mbps: Varying
+    downlink_mbps: Varying | None = None  # each direction has either a rate or a trace
+    uplink_mbps: Varying | None = None
+    downlink_trace: str | None = None  # a shipped name, or a file's absolute path
+    uplink_trace: str | None = None
+    trace_start_s: NonNegative | None = None
     setup_s: NonNegative = 0.0
     latency_ms: NonNegative = 0.0
     loss: ProperShare = 0.0

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from fedrig_core.experiment.bottlenecks import Bottleneck
 from fedrig_core.experiment.choices import PART_KEYS, Choice, names_a_file, value_of
 from fedrig_core.experiment.flower import FlowerSettings
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share, Words
@@ -150,6 +151,7 @@ class FleetSettings(Table):
     speed: float | Literal["auto"] = "auto"
     cpu: Literal["auto", "cgroup", "pacing"] = "auto"
     link: Literal["auto", "tc", "pacing"] = "auto"
+    congestion_control: Literal["cubic", "bbr"] = "cubic"
     cores: Count | None = None
     gpu: bool = True
     timing_only: bool = False
@@ -197,6 +199,7 @@ class Experiment(Table):
     training: Training = Training()
     round: RoundRules = RoundRules()
     population: PopulationSettings = PopulationSettings()
+    bottlenecks: dict[str, Bottleneck] = Field(default={})
     compression: CompressionSettings = CompressionSettings()
     corruption: CorruptionSettings = CorruptionSettings()
     fleet: FleetSettings = FleetSettings()

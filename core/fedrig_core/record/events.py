@@ -56,6 +56,52 @@ class Enforcement:
 
 
 @dataclass(frozen=True, slots=True)
+class NetworkMeans:
+    """Says by which means a run's links are shared and delayed. None stands for what a run does not have."""
+
+    sharing: Literal["queue", "computed"] | None = None  # real flows in one queue, or max-min fair shares
+    delay: Literal["netem", "delay_line", "computed"] | None = None  # and loss; "computed" by the TCP model
+    congestion_control: str | None = None  # of the real connections under tc, or else of the TCP model
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """Gives the bytes that one transfer delivered in each step of device time, while it lasted.
+
+    Steps lie on a grid from device time 0, which all of a run's transfers share. Only a very long transfer
+    has a longer step, by a power of two.
+    """
+
+    step_s: float
+    first_step: int  # the transfer's first step begins at `first_step * step_s`
+    moved_bytes: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class LinkCheck:
+    """Sets what a real link delivered during one task beside what it was meant to deliver."""
+
+    intended_bytes: float  # over the steps in which a rate was meant to be the limit, and not TCP; may be 0
+    delivered_bytes: float  # in the same steps
+    intended_round_trip_s: float
+    round_trip_s: float | None  # as TCP measured it
+    intended_loss: float
+    sent_packets: int  # those with data, in both directions
+    lost_packets: int
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkUse:
+    """Says how a task's transfers went, where its link varies, is shared, or has latency or loss."""
+
+    download: Traffic | None  # None if it never began
+    upload: Traffic | None
+    unshared: Phases | None = None  # what `intended` would be without the bottlenecks, if there are any
+    bottleneck: str | None = None  # the name of the one that held it back longest
+    check: LinkCheck | None = None  # where TCP decided its times
+
+
+@dataclass(frozen=True, slots=True)
 class Board:
     """Describes a real board, as it registered."""
 
@@ -119,6 +165,7 @@ class RunStarted(Stamped):
     worker_environments: list[dict[str, str]] = field(default_factory=list)
     buffer_size: int | None = None  # this many updates close a round, which only then records its cohort
     keeps_late_updates: bool = False  # a deadline closes a round, and stops no task
+    network: NetworkMeans = NetworkMeans()
 
 
 @dataclass(slots=True, kw_only=True)
@@ -198,7 +245,7 @@ class TaskEnded(Stamped):
     meant_to_arrive: bool
     downloaded_bytes: int
     uploaded_bytes: int
-    transfers_are_modelled: bool = True  # not under real latency or loss
+    transfers_are_modelled: bool = True  # otherwise real TCP decided them, and `intended` is a prediction
     speed: float | None = None
     worker: int | None = None
     cpu: CpuUse | None = None
@@ -207,6 +254,7 @@ class TaskEnded(Stamped):
     loss_rms: float | None = None  # over the samples that it trained on, where selection goes by that
     started_round: int | None = None  # where tasks outlast rounds, and `round` is the one that judged it
     missed_round: bool = False  # its cohort's round closed without it, and it ran on
+    network: NetworkUse | None = None  # None on a link of its own that has a constant rate and nothing else
 
     @property
     def accepted_late(self) -> bool:
