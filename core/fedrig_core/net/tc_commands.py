@@ -8,6 +8,8 @@ are not used, since it passes 64 KB segments whole.
 from dataclasses import dataclass
 from typing import Literal
 
+from fedrig_core.links.rates import Rates
+
 _ETHERNET_BYTES = 14
 _TCP_IP_BYTES = 52  # with timestamps
 _BURST_S = 0.004  # a transfer gets this much for free, and a late timer is forgiven as much
@@ -21,9 +23,20 @@ _TBF, _CUT, _NETEM = 0x1000, 0x2000, 0x3000  # handles, to which the class's num
 class Shape:
     """Gives the rate, latency and loss to impose on one direction of a link."""
 
-    bytes_per_s: float  # of payload; 0 for no limit
+    bytes_per_s: float  # of payload; 0 for no limit. With `rates` it is only typical, and sizes the chunks.
     latency_s: float = 0.0
     loss: float = 0.0
+    rates: Rates | None = None  # by online time from the task's start
+    from_transfer_start: bool = False  # `rates` count from the start of the transfer, its set-up included
+
+
+@dataclass(frozen=True)
+class SharedLink:
+    """Names one queue that several devices' packets cross, and gives its payload rates."""
+
+    key: str
+    downlink_bytes_per_s: float  # 0 for no limit
+    uplink_bytes_per_s: float
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from flwr.app import Message
 
 from fedrig_core.devices.task import Report, Task
 from fedrig_core.net.tc_commands import Shape
-from fedrig_core.record.events import CpuUse, Enforcement, Progress, TaskProgressed
+from fedrig_core.record.events import CpuUse, Enforcement, NetworkMeans, Progress, TaskProgressed
 from fedrig_core.record.log import EventLog
 from fedrig_server.fleets.host import Host
 from fedrig_server.network.grid import GrpcGrid
@@ -37,6 +37,7 @@ class Emulation:
     class_of: Sequence[str]
     log: EventLog
     memory_bytes: Mapping[str, int]  # by class, where a limit can be enforced
+    means: NetworkMeans
 
     def limits(self, task: Task, speed: float, longest_outage_s: float) -> Limits:
         link = task.link

@@ -14,7 +14,7 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.learning.cores import usable_cores
 from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.net.tc_commands import Shape
-from fedrig_core.record.events import Enforcement
+from fedrig_core.record.events import Enforcement, NetworkMeans
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.attaching import Network
 from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
@@ -74,7 +74,9 @@ class Prober(ABC):
         grid.hub.check_newcomer = partial(self._check_newcomer, by_tc, not helper_problem, trials)
         enforcement = Enforcement("cgroup" if by_cgroup else "pacing", "tc" if by_tc else "pacing")
         class_of = federation.population.class_of
-        return Emulation(grid, endpoint, host, enforcement, class_of, self._record.log, memory_bytes)
+        return Emulation(
+            grid, endpoint, host, enforcement, class_of, self._record.log, memory_bytes, NetworkMeans()
+        )
 
     def _enforceable_memory(self, problem: str, by_tc: bool) -> dict[str, int]:
         if not (memory_bytes := self._federation.memory_bytes):

@@ -9,7 +9,7 @@ from flwr.app import Message, MessageType, RecordDict
 from fedrig_core.errors import FedrigError
 from fedrig_core.net.records import Order
 from fedrig_core.net.rig_pb2 import Finished
-from fedrig_core.record.events import Enforcement
+from fedrig_core.record.events import Enforcement, NetworkMeans
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.attaching import Network
 from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
@@ -32,7 +32,9 @@ def emulate(federation: Federation, network: Network, endpoint: TaskEndpoint) ->
     is_paced = "link" in federation.experiment.fleet.boards_follow
     enforcement, host = Enforcement("none", "pacing" if is_paced else "none"), Host(0, 0.0, 0.0, 0.0)
     class_of = federation.population.class_of
-    return Emulation(network.grid, endpoint, host, enforcement, class_of, network.record.log, {})
+    return Emulation(
+        network.grid, endpoint, host, enforcement, class_of, network.record.log, {}, NetworkMeans()
+    )
 
 
 class StepProber(Prober):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fedrig_core.devices.outages import Outages
 from fedrig_core.net import rig_pb2
 from fedrig_core.net.tc_commands import Shape
+from fedrig_core.net.tc_commands import SharedLink as SharedLink
 
 BOARD_PATIENCE_S = 60  # longer than keepalive needs to notice a board that has lost its power
 
@@ -34,6 +35,8 @@ class Limits:
     slowdown: float = 0.0  # if not 0, training lasts this many times the ClientApp's CPU time
     seed: int = 0
     patience_s: float = 120  # for the untimed steps, beyond which a worker is given up
+    bottlenecks: tuple[SharedLink, ...] = ()  # outermost first; a worker's never change once it has any
+    observes: bool = False  # whether the result is to hold the transfers' progress and TCP's counters
 
     def for_worker(self) -> rig_pb2.Pace:
         return rig_pb2.Pace(

@@ -10,7 +10,7 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.net import flower_internals, rig_pb2, wire
 from fedrig_core.net.rig_pb2 import Chunk, Envelope, FromWorker, Signal, ToWorker
 from fedrig_core.net.shaper import Shaper
+from fedrig_core.net.sockets import TcpCounters
 from fedrig_core.net.state_files import draft_path, state_path
 from fedrig_core.net.transfer import Sender, TaskClock
 from fedrig_core.record import flower_warnings
@@ -70,6 +71,10 @@ class TurnResult:
     account: rig_pb2.Finished | None = None
     reply: SpooledReply | None = None
     reply_bytes: int | None = None  # that it had to upload, if its reply was made
+    # These three only under `Limits.observes`. A point is online wall time, and the bytes received by then.
+    download_progress: Sequence[tuple[float, int]] = ()
+    upload_progress: Sequence[tuple[float, int]] = ()
+    tcp: TcpCounters | None = None
 
 
 class Turn:
