@@ -92,6 +92,11 @@ def expand_home(name: str) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on "~nobody")
 
 
+def anchored(name: str, folder: Path) -> str:
+    """Returns the path `name` as seen from `folder`. A Windows path may be read in a Linux container."""
+    return str(folder / expand_home(name.replace("\\", "/")))
+
+
 def read_bytes(path: Path, max_bytes: int, first: int | None = None) -> bytes:
     """Returns the whole file, or its `first` bytes."""
     try:

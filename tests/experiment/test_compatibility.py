@@ -66,6 +66,7 @@ KEYS = {
     'round.partial_work = "accept"': "round.partial_work=accept",
     "scenario U without stragglers": "population.scenario=U",
     "population.stragglers": "population.stragglers=0.5 training.epochs=2",
+    "[bottlenecks]": "bottlenecks.wifi.uplink_mbps=20",
     "[corruption]": "corruption.share=0.5",
     "[compression]": "compression.kind=sparse",
     "compression.bits = 1": "compression.kind=quantised compression.bits=1",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedrig_core.algorithms import ALGORITHMS
 from fedrig_core.devices.profiles import DeviceClass, Link, Profiles
+from fedrig_core.experiment.bottlenecks import Bottleneck
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.resources import shipped
 from fedrig_core.tasks import TASKS
@@ -28,6 +29,7 @@ def test_every_experiment_key_is_documented_with_its_default():
     for name, value in Experiment(task="digits").model_dump().items():
         inner = value if isinstance(value, dict) else {"": value}
         defaults |= {f"{name}.{key}".rstrip("."): each for key, each in inner.items()}
+    defaults |= {f"bottlenecks.NAME.{key}": each for key, each in Bottleneck()}
     tables = page("experiments").partition("\n## Keys\n")[2].partition("\n## ")[0]
     documented = dict(re.findall(r"^\| `([\w.]+)` \| (.+?) \|", tables, re.MULTILINE))
     for name, table in (("tables", "table"), ("flower", "flower"), ("compression", "compression")):

@@ -112,6 +112,7 @@ IGNORED = [
     ("", "corruption.scale=3 population.trace=lively population.start_s=500 population.on_offline=drop"),
     ("", "corruption.share=0.05"),
     ("", "fleet.workers=2 fleet.speed=3 fleet.cpu=pacing fleet.link=tc fleet.boards_follow=link"),
+    ("bottlenecks.wifi.uplink_mbps=1", "fleet.congestion_control=bbr"),
     (TABLE, "table.test_share=0.5"),
     *(
         (f"{UNEQUAL} flower.strategy={name}", "algorithm.weighting=uniform")
@@ -294,6 +295,7 @@ def test_the_terminal_shows_the_reason_once(simulate, capsys):
         ("fleet.gpu=false fleet.workers=2 fleet.speed=2 fleet.cpu=pacing", "network", ["fleet.gpu"]),
         ("fleet.gpu=false fleet.workers=2", "superlink", ["fleet.workers", "fleet.gpu"]),
         ("fleet.gpu=false", "simulator", []),
+        ("fleet.congestion_control=bbr", "network", []),
         ("round.min_select=3", "network", []),  # a live fleet may lose workers
         ("round.min_select=3 fleet.workers=2", "network", ["round.min_select"]),
         ("data.devices=1 fleet.boards=a fleet.boards_follow=link fleet.cpu=pacing", "network", ["fleet.cpu"]),

@@ -78,7 +78,8 @@ def test_the_commands_shown_have_real_flags_and_keys():
     for name, rest in shown:
         assert set(re.findall(r"--[\w-]+", rest)) <= flags[name], f"fedrig {name}{rest}"
     for table, key in re.findall(r"--set ['\"]?([a-z_]+)\.?(\w*)", text):
-        assert table in defaults and (not key or key in defaults[table]), f"--set {table}.{key}"
+        is_fixed = key and table != "bottlenecks"  # whose names are the user's
+        assert table in defaults and (not is_fixed or key in defaults[table]), f"--set {table}.{key}"
 
 
 def test_every_path_on_the_architecture_page_exists():

@@ -1,16 +1,21 @@
 """Reads device classes and links from the files in `device_profiles/`, and from the user's own."""
 
+import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+import tomli_w
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from fedrig_core.errors import InputError
+from fedrig_core.errors import InputError, suggest
+from fedrig_core.experiment.choices import Choice, names_a_file
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Words
+from fedrig_core.links.generator import GENERATED
 from fedrig_core.record.events import PHASES, Phases
 from fedrig_core.resources import shipped
-from fedrig_core.userfiles import Format, Table, read_toml, validate
+from fedrig_core.userfiles import Format, Table, anchored, read_toml, validate
 
 
 class Normal(Table):
@@ -70,13 +75,25 @@ class DeviceClass(Table):
         return self
 
 
+def _is_shipped_or_a_path(name: str) -> str:
+    if not names_a_file(name) and name not in GENERATED:
+        raise ValueError(
+            f"no shipped trace has that name. {suggest(name, GENERATED)} "
+            "For a file of your own, give its path, such as ./mine.csv"
+        )
+    return name
+
+
+TraceName = Annotated[Choice, AfterValidator(_is_shipped_or_a_path)]
+
+
 class Link(Table):
     """Describes a network link by its rates, set-up time, latency and loss."""
 
-    downlink_mbps: Varying | None = None  # each direction has either a rate or a trace
+    downlink_mbps: Varying | None = None
     uplink_mbps: Varying | None = None
-    downlink_trace: str | None = None  # a shipped name, or a file's absolute path
-    uplink_trace: str | None = None
+    downlink_trace: TraceName | None = None  # `read_profiles` makes a file's path absolute
+    uplink_trace: TraceName | None = None
     trace_start_s: NonNegative | None = None
     setup_s: NonNegative = 0.0
     latency_ms: NonNegative = 0.0
@@ -85,6 +102,28 @@ class Link(Table):
     @property
     def needs_netem(self) -> bool:
         return self.latency_ms > 0 or self.loss > 0
+
+    @property
+    def trace_files(self) -> dict[str, str]:
+        """The path in each key that names a trace file, and not a shipped trace."""
+        named = {"downlink_trace": self.downlink_trace, "uplink_trace": self.uplink_trace}
+        return {key: name for key, name in named.items() if name and names_a_file(name)}
+
+    @model_validator(mode="after")
+    def _has_a_rate_or_a_trace(self) -> Self:
+        for direction, rate, trace in (
+            ("downlink", self.downlink_mbps, self.downlink_trace),
+            ("uplink", self.uplink_mbps, self.uplink_trace),
+        ):
+            if rate and trace:
+                raise ValueError(f"it has both {direction}_mbps and {direction}_trace. Remove one")
+            if not rate and not trace:
+                raise ValueError(
+                    f"it has no {direction}. Add a line `{direction}_mbps = ...` or `{direction}_trace = ...`"
+                )
+        if self.trace_start_s is not None and not (self.downlink_trace or self.uplink_trace):
+            raise ValueError("trace_start_s is a place in a trace, and this link follows none. Remove it")
+        return self
 
 
 class Profiles(Table):
@@ -99,7 +138,35 @@ def read_profiles(path: Path) -> Profiles:
     profiles = validate(Profiles, read_toml(path, Profiles), lambda key: str(path))
     if not profiles.classes and not profiles.links:
         raise InputError(f"{path} defines nothing. Add a [classes.NAME] or a [links.NAME] table.")
-    return profiles
+    links = {name: _with_absolute_paths(link, name, path) for name, link in profiles.links.items()}
+    return profiles.model_copy(update={"links": links})
+
+
+def _with_absolute_paths(link: Link, name: str, profile: Path) -> Link:
+    files = {key: anchored(file, profile.parent.absolute()) for key, file in link.trace_files.items()}
+    for key, file in files.items():
+        if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+            raise InputError(
+                f"{profile}: links.{name}.{key} names {file}, and there is no such file. "
+                "A trace's path starts from the profile's folder."
+            )
+    return link.model_copy(update=files) if files else link
+
+
+def copy_profiles(source: Path, target: Path) -> None:
+    """Copies a profile file, and beside it the trace files that it names. A copy's copy is the same."""
+    links = read_profiles(source).links
+    if not any(link.trace_files for link in links.values()):
+        shutil.copyfile(source, target)
+        return
+    values, copies = read_toml(source, Profiles), dict[str, str]()
+    for name, link in links.items():
+        for key, file in link.trace_files.items():
+            if file not in copies:
+                copies[file] = f"{target.stem}-trace-{len(copies) + 1}.csv"
+                shutil.copyfile(file, target.with_name(copies[file]))
+            values["links"][name][key] = copies[file]
+    target.write_bytes(tomli_w.dumps(values).encode())
 
 
 def load_profiles(own_files: Sequence[str]) -> Profiles:

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedrig_core.experiment.bottlenecks import Bottleneck
+from fedrig_core.experiment.bottlenecks import Bottlenecks, check_nesting
 from fedrig_core.experiment.choices import PART_KEYS, Choice, names_a_file, value_of
 from fedrig_core.experiment.flower import FlowerSettings
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Share, Words
@@ -199,7 +199,7 @@ class Experiment(Table):
     training: Training = Training()
     round: RoundRules = RoundRules()
     population: PopulationSettings = PopulationSettings()
-    bottlenecks: dict[str, Bottleneck] = Field(default={})
+    bottlenecks: Bottlenecks = Field(default={})
     compression: CompressionSettings = CompressionSettings()
     corruption: CorruptionSettings = CorruptionSettings()
     fleet: FleetSettings = FleetSettings()
@@ -303,6 +303,7 @@ class Experiment(Table):
     def _check_counts(self) -> None:
         """Checks the keys whose range depends on the number of devices."""
         rules, fleet, devices, emulated = self.round, self.fleet, self.data.devices, self.emulated_devices
+        check_nesting(self.bottlenecks, devices)
         if self.select > devices:
             raise ValueError(
                 f"round.select = {self.select} is more than the {devices} devices that exist. "
@@ -343,9 +344,11 @@ class UncheckedExperiment(Experiment):
 
 
 def values_by_key(experiment: Experiment) -> dict[str, Any]:
-    """Returns every value by its dotted key, such as `round.deadline_s`."""
+    """Returns every value by its dotted key, such as `round.deadline_s` or `bottlenecks.wifi.devices`."""
+    sections = {name: value for name, value in experiment if name != "bottlenecks"}
+    sections |= {f"bottlenecks.{name}": each for name, each in experiment.bottlenecks.items()}
     found: dict[str, Any] = {}
-    for name, value in experiment:
+    for name, value in sections.items():
         found |= {f"{name}.{key}": each for key, each in value} if isinstance(value, Table) else {name: value}
     return found
 
@@ -355,4 +358,4 @@ _DEFAULTS = values_by_key(Experiment(task=""))
 
 def changed_values(experiment: Experiment) -> dict[str, Any]:
     """Returns the values that differ from their defaults. A saved experiment sets every key."""
-    return {key: value for key, value in values_by_key(experiment).items() if value != _DEFAULTS[key]}
+    return {key: value for key, value in values_by_key(experiment).items() if value != _DEFAULTS.get(key)}

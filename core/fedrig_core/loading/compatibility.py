@@ -155,6 +155,7 @@ NO_DEADLINE = _key("scenario U without stragglers", lambda it: it.cutoff_s(1) is
 
 # Devices
 STRAGGLERS = _key("population.stragglers", lambda it: it.population.stragglers)
+BOTTLENECKS = _key("[bottlenecks]", lambda it: it.bottlenecks)
 CORRUPTION = _key("[corruption]", lambda it: it.corruption.share)
 COMPRESSION = _key("[compression]", lambda it: it.compression.kind != "none")
 ONE_BIT = _key(
@@ -290,6 +291,9 @@ CONFLICTS = (
         "fleet.boards are real, and cannot be simulated",
         "To draw those devices like the others, add --set fleet.boards=none"),
     Conflict(BOARDS, (SCALED_TIME,), "fleet.boards are real, and so is their time", "Set fleet.speed = 1"),
+    Conflict(BOARDS, (BOTTLENECKS,),
+        "fleet.boards send over a real network, which shares no queue with the emulated devices",
+        "Remove one"),
     Conflict(TIMING_ONLY, (WORKERS, SUPERLINK), "fleet.timing_only is for the simulator", "Add --on sim"),
     Conflict(DEADLINE_SEARCH, (APP,),
         "a Flower app's times are known only by running it, so they cannot be simulated",

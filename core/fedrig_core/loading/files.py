@@ -11,6 +11,7 @@ from typing import Any
 
 import tomli_w
 
+from fedrig_core.devices.profiles import copy_profiles
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError, suggest
 from fedrig_core.experiment.choices import PART_KEYS, replace_paths
@@ -20,7 +21,7 @@ from fedrig_core.resources import shipped
 from fedrig_core.user_code.data_manifest import digests
 from fedrig_core.user_code.flower_app import copy_app
 from fedrig_core.user_code.lookup import copy_code, copy_task, path_of
-from fedrig_core.userfiles import MAX_TOML_DEPTH, expand_home, parse_toml, read_toml, validate
+from fedrig_core.userfiles import MAX_TOML_DEPTH, anchored, expand_home, parse_toml, read_toml, validate
 
 FILE_NAME = "experiment.toml"
 
@@ -75,7 +76,8 @@ def save_experiment(experiment: Experiment, folder: Path) -> dict[str, Any]:
         else:
             return name
         inputs.mkdir(exist_ok=True)
-        shutil.copyfile(name, inputs / copy_name)
+        copy_file = copy_profiles if key == "population.profiles" else shutil.copyfile
+        copy_file(Path(name), inputs / copy_name)
         return f"inputs/{copy_name}"
 
     replace_paths(values, copy_input)
@@ -147,8 +149,8 @@ def _parse(text: str, override: str) -> Any:
 
 
 def anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    """Makes the paths among `values` start at `folder`. A Windows path may be read in a Linux container."""
-    replace_paths(values, lambda key, name: str(folder / expand_home(name.replace("\\", "/"))))
+    """Makes the paths among `values` start at `folder`."""
+    replace_paths(values, lambda key, name: anchored(name, folder))
 
 
 def without_folders(values: dict[str, Any]) -> dict[str, Any]:

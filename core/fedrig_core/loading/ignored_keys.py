@@ -1,7 +1,8 @@
 """Finds the keys that an experiment sets and its run does not use, and says why.
 
-`RULES` and `ALWAYS_USED` together name every key. A rule holds only where the key cannot change a result, so
-a limit that a run happens not to reach, such as a generous `training.max_samples`, is not reported.
+`RULES` and `ALWAYS_USED` together name every fixed key. A rule holds only where the key cannot change a
+result, so a limit that a run happens not to reach, such as a generous `training.max_samples` or a wide
+bottleneck, is not reported.
 """
 
 import math
@@ -352,6 +353,11 @@ RULES = (
         _keys("fleet", "cpu", "link"),
         lambda run: not run.experiment.emulated_devices,
         "every device is a board",
+    ),
+    Rule(
+        ("fleet.congestion_control",),
+        lambda run: run.platform != "network" and not run.has_latency_or_loss,
+        "this run's times are computed, and no link has latency or loss",
     ),
     Rule(("fleet.gpu",), lambda run: run.platform != "simulator", "only the simulator can train on a GPU"),
     Rule(("fleet.boards_follow",), lambda run: not run.experiment.fleet.boards, "the run has no boards"),

@@ -80,14 +80,24 @@ class RunSetup:
     @property
     def uses_own_profiles(self) -> bool:
         """Whether any class or link in use differs from the shipped one of its name."""
-        population, ours, usual = self.experiment.population, self.profiles, load_profiles([])
+        ours, usual = self.profiles, load_profiles([])
         if any(ours.classes.get(name) != usual.classes.get(name) for name in self.class_names):
             return True
+        return any(ours.links.get(name) != usual.links.get(name) for name in self._link_names)
+
+    @property
+    def has_latency_or_loss(self) -> bool:
+        links = filter(None, map(self.profiles.links.get, self._link_names))
+        return any(link.latency_ms or link.loss for link in links)
+
+    @property
+    def _link_names(self) -> list[str]:
+        """The links that a device may have."""
+        population = self.experiment.population
         links = (
             (population.links or default_links()) if population.devices_differ else [population.uniform_link]
         )
-        links = [*links, *(link for name in self.class_names for link in self._links_of(name))]
-        return any(ours.links.get(name) != usual.links.get(name) for name in links)
+        return [*links, *(link for name in self.class_names for link in self._links_of(name))]
 
     def _links_of(self, class_name: str) -> list[str]:
         return each.links if (each := self.profiles.classes.get(class_name)) else []

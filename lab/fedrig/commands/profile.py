@@ -106,7 +106,7 @@ def _described(name: str, measured: "Measured") -> "Measured":
         f"a step of {measured.steps.task} ({timed.model}, {timed.batch_size} samples) takes "
         f"{step.mean:,.4g} ± {step.sd:,.2g} ms, and a task {timed.task_fixed_ms:,.1f} ms besides.",
     )
-    if link := measured.link:
+    if (link := measured.link) and link.downlink_mbps and link.uplink_mbps:
         say_about(
             name,
             f"SSH carries {link.downlink_mbps.mean:,.4g} Mbit/s to it and "

@@ -13,11 +13,12 @@ from fedrig_core.loading.resolve import resolve
 
 Settings = dict[str, Any]
 _OPTIONS = ("algorithm.options", "flower.config", "flower.options", "flower.slowdown")  # named by the user
+_BOTTLENECKS = "bottlenecks"
 _LEFT_TO_OWN_FILES = ("data.devices", "round.select", "rounds")  # where an experiment does not set them
 
 
 def dotted(written: Mapping[str, Any], where: str) -> Settings:
-    """Flattens sections and tables of options into dotted keys. Any other table stays one value."""
+    """Flattens sections, bottlenecks and options into dotted keys. Any other table stays one value."""
     found: Settings = {}
     for key, value in _pairs(written, ""):
         if key in found:
@@ -27,9 +28,10 @@ def dotted(written: Mapping[str, Any], where: str) -> Settings:
 
 
 def in_known_case(key: str) -> str:
-    """Lowers the case of a key's first two names. Any further names are the user's own."""
+    """Lowers the case of a key's own names. A bottleneck's name and any option's are the user's."""
     names = key.strip().split(".")
-    return ".".join([*map(str.lower, names[:2]), *names[2:]])
+    own = (0, 2) if names[0].lower() == _BOTTLENECKS else (0, 1)
+    return ".".join(name.lower() if at in own else name for at, name in enumerate(names))
 
 
 def absolute(settings: Settings, base: Experiment, where: str) -> Settings:
@@ -74,7 +76,8 @@ def _pairs(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
         key = in_known_case(prefix + name)
         is_table = isinstance(value, dict) and "." not in name and not is_multiple(value)
-        if is_table and (not prefix or (value and any(lies_in(key, each) for each in _OPTIONS))):
+        holds_keys = any(lies_in(key, each) for each in (*_OPTIONS, _BOTTLENECKS))
+        if is_table and (not prefix or (value and holds_keys)):
             yield from _pairs(value, f"{key}.")
         else:
             yield key, value
