@@ -129,20 +129,6 @@ def _check_enough_come_online(federation: Federation) -> None:
     )
 
 
-def check_links(federation: Federation, networked: bool) -> None:
-    """Refuses latency or loss where times are computed, and loss where real packets go in scaled time."""
-    for name, link in federation.population.links.items():
-        if not networked and link.needs_netem:
-            raise ExperimentError(
-                f"the link '{name}' has latency or loss, which only real packets can show. "
-                "Run it --on docker, or let setup_s stand in for them."
-            )
-        if link.loss and federation.experiment.fleet.speed not in ("auto", 1):
-            raise ExperimentError(
-                f"the link '{name}' loses packets, and TCP's timers do not scale. Set fleet.speed = 1."
-            )
-
-
 def check_fits(federation: Federation, folder: Path) -> None:
     existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     needed, free = schedule_for(federation).disk_bytes, shutil.disk_usage(existing).free

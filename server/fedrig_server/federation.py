@@ -140,6 +140,11 @@ class Federation:
         return self.payload(self.algorithm.broadcast(self.initial_model, 1))
 
     @cached_property
+    def traffic_step_s(self) -> float:
+        """The step of device time by which transfers are recorded, where tasks have routes."""
+        return self.planner.router.traffic_step_s(*self.first_payload().in_order)
+
+    @cached_property
     def seen_test(self) -> Split | None:
         if self.data is None:
             return None

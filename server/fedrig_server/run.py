@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.net.garbage import short_collections
-from fedrig_core.record.events import Enforcement, RunStarted
+from fedrig_core.record.events import Enforcement, NetworkMeans, RunStarted
 from fedrig_core.record.log import Listener, UnwrittenLog
 from fedrig_server.engine.aggregator import ModelAggregator
 from fedrig_server.engine.dispatcher import Parts
@@ -21,6 +21,7 @@ from fedrig_server.engine.schedule import Schedule
 from fedrig_server.engine.selection import Selection
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.rehearsal import FixedPayload, Rehearsal, RehearsalIsOverError
+from fedrig_server.fleets.sharing import with_bottlenecks
 from fedrig_server.fleets.simulated import SimulatedFleet
 from fedrig_server.resuming import Checkpoints
 from fedrig_server.run_folder import RunRecord
@@ -49,7 +50,15 @@ def simulate(federation: Federation, record: RunRecord, script: Script | None = 
     else:
         trainer = build_trainer(federation, record.inform, record.warn)
         trainers = InProcessTrainers(federation, trainer, aggregator.broadcast, record.work_dir, record.warn)
-    _run(federation, record, schedule, fleet, trainers, aggregator, _computed(0, schedule.disk_bytes))
+    _run(
+        federation,
+        record,
+        schedule,
+        fleet,
+        trainers,
+        aggregator,
+        _computed(federation, 0, schedule.disk_bytes),
+    )
 
 
 @one_thread()
@@ -62,7 +71,15 @@ def run_on_superlink(federation: Federation, record: RunRecord, grid: "Grid") ->
     record.inform(f"Devices train on {len(nodes)} Flower nodes. Their times are computed, not measured.")
     record.checkpoints.is_on = False  # the devices' state is on the nodes, and goes with Flower's run
     trainers = NodeTrainers(federation, aggregator.broadcast, record.warn, grid, nodes)
-    _run(federation, record, schedule_for(federation), fleet, trainers, aggregator, _computed(len(nodes)))
+    _run(
+        federation,
+        record,
+        schedule_for(federation),
+        fleet,
+        trainers,
+        aggregator,
+        _computed(federation, len(nodes)),
+    )
 
 
 def run_networked(
@@ -111,8 +128,8 @@ def play_unrecorded(
         )
         with closing(UnwrittenLog(folder, [listener])) as log:
             checkpoints = Checkpoints(folder, log, resumed=None, is_on=False)
-            parts = Parts(federation, selection, fleet, Trainers(), aggregator, log, checkpoints)
-            play(schedule_for(federation), parts)
+            fleet = with_bottlenecks(fleet, federation, schedule := schedule_for(federation), log)
+            play(schedule, Parts(federation, selection, fleet, Trainers(), aggregator, log, checkpoints))
 
 
 def _run_emulated(
@@ -146,6 +163,7 @@ def _run(
     started: RunStarted,
 ) -> None:
     selection = Selection(federation, record.work_dir)
+    fleet = with_bottlenecks(fleet, federation, schedule, record.log)
     parts = Parts(federation, selection, fleet, trainers, aggregator, record.log, record.checkpoints)
     record.checkpoints.attach([aggregator, trainers, schedule, selection], started.fleet == "simulated")
     record.current_tensors = aggregator.tensors
@@ -161,8 +179,18 @@ def _simulated_fleet(federation: Federation, record: RunRecord) -> Fleet:
     return SimulatedFleet(federation)
 
 
-def _computed(nodes: int, disk_bytes: int = 0) -> RunStarted:
-    enforcement = Enforcement("none", "none")
+def _computed(federation: Federation, nodes: int, disk_bytes: int = 0) -> RunStarted:
+    experiment = federation.experiment
+    uses_tcp_model = any(link.has_latency_or_loss for link in federation.population.links.values())
     return RunStarted(
-        fleet="simulated", workers=nodes, enforcement=enforcement, speed=None, expected_disk_bytes=disk_bytes
+        fleet="simulated",
+        workers=nodes,
+        enforcement=Enforcement("none", "none"),
+        speed=None,
+        expected_disk_bytes=disk_bytes,
+        network=NetworkMeans(
+            sharing="computed" if experiment.bottlenecks else None,
+            delay="computed" if uses_tcp_model else None,
+            congestion_control=experiment.fleet.congestion_control if uses_tcp_model else None,
+        ),
     )

@@ -33,7 +33,7 @@ def test_the_shipped_links_are_flashs(shared_data):
         expected = [row[key] * 1024 * 8e-6 for key in ("down_u", "down_sigma")]
         expected += [row[key] * 1000 * 8e-6 for key in ("up_u", "up_sigma")]
         assert [down.mean, down.sd, up.mean, up.sd] == approx(expected, abs=6e-4)
-        assert (links[name].setup_s, links[name].needs_netem) == (0, False)
+        assert (links[name].setup_s, links[name].has_latency_or_loss) == (0, False)
 
 
 @pytest.mark.parametrize("direction", ["downlink_mbps", "uplink_mbps"])

@@ -29,6 +29,10 @@ class Outages:
             offline_s += returns_s - leaves_s
         return until_s - offline_s
 
+    def after(self, time_s: float) -> "Outages":
+        """Returns the outages that end after `time_s`."""
+        return Outages(tuple(span for span in self.spans if span[1] > time_s)) if self.spans else self
+
     def on_the_wall(self, speed: float, longest_s: float) -> "Outages":
         """Returns the same outages in wall seconds, each cut short at `longest_s`."""
         spans, device_s, wall_s = [], 0.0, 0.0

@@ -10,14 +10,15 @@ import numpy as np
 from fedrig_core import seeds
 from fedrig_core.devices.outages import Outages
 from fedrig_core.devices.population import Population
+from fedrig_core.devices.route import DOWN, UP, Route
+from fedrig_core.devices.routing import Router
 from fedrig_core.devices.step_time import StepTimes
-from fedrig_core.devices.task import Origin, Payload, Task
+from fedrig_core.devices.task import Origin, Payload, Task, Transfers
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.training import Job, loss_pass_steps
 from fedrig_core.record.events import Phases
 
-BYTES_PER_MEGABIT = 125_000
 LUCKY_QUANTILE = 0.99
 _NO_OUTAGES = Outages()
 _DRAWN = ("step", "downlink", "uplink")
@@ -35,6 +36,7 @@ class Planner:
     ) -> None:
         self._experiment = experiment
         self._population = population
+        self.router = Router(experiment, population)
         self._mean_and_sd_s = cache(step_times.mean_and_sd_s)
         self._steps_per_epoch = cache(experiment.training.steps_per_epoch)
         self._cutoff_s = lru_cache(1)(experiment.cutoff_s)
@@ -79,7 +81,8 @@ class Planner:
 
     def luckiest_s(self, device: int, payload: Payload) -> float:
         """Returns the time of the least work that counts as an update, with good draws and no outage."""
-        step_s, *rates = self._draw(device, 1 - LUCKY_QUANTILE, LUCKY_QUANTILE, LUCKY_QUANTILE)
+        step_s = self._step_s(device, 1 - LUCKY_QUANTILE)
+        rates = self.router.luckiest_bytes_per_s(device, LUCKY_QUANTILE)
         rules = self._experiment.round
         steps = 1 if rules.partial_work == "accept" or rules.fit_work else self.full_steps(device)
         return sum(self._transfers_s(device, payload, *rates)) + (self.head_steps(device) + steps) * step_s
@@ -106,8 +109,11 @@ class Planner:
     ) -> Task:
         round_number, start_s, version = origin
         experiment, rules = self._experiment, self._experiment.round
-        step_s, down_rate, up_rate = self._draw(device, *quantiles)
-        download_s, upload_s = self._transfers_s(device, payload, down_rate, up_rate)
+        step_s = self._step_s(device, quantiles[0])
+        down_rate, up_rate = self.router.bytes_per_s(device, quantiles[1], quantiles[2])
+        download_s, upload_s = plain_s = self._transfers_s(device, payload, down_rate, up_rate)
+        if route := self.router.route(device, round_number, start_s, down_rate, up_rate):
+            download_s, upload_s = _allowed_for_s(route, payload)
         head, full_steps = self.head_steps(device), self.full_steps(device)
         steps = min(assigned_steps or full_steps, full_steps)
         if straggler:
@@ -130,6 +136,13 @@ class Planner:
         if rules.partial_work == "accept" and not is_real and asked_s > outages.online_s(due_s):
             spare_s = outages.online_s(due_s * (1 - rules.safety_margin)) - download_s - upload_s
             steps = max(1, math.floor(spare_s / step_s - head + 1e-9))
+        intended, transfers = Phases(plain_s[DOWN], (head + steps) * step_s, plain_s[UP]), None
+        if outages.spans and outages.spans[-1][1] == math.inf:  # it is never online, so it moves nothing
+            route = None
+        if is_real:
+            intended = Phases(0.0, 0.0, 0.0)
+        elif route and not route.link.is_plain:
+            intended, transfers = time_alone(route, payload, intended.training_s, outages)
         return Task(
             id=f"{self._id_prefix}-{round_number}-{device}",
             job=Job(device, round_number, steps),
@@ -142,30 +155,21 @@ class Planner:
             link=self._population.links[self._population.link_of[device]],
             downlink_bytes_per_s=down_rate,
             uplink_bytes_per_s=up_rate,
-            intended=Phases(0.0, 0.0, 0.0)
-            if is_real
-            else Phases(download_s, (head + steps) * step_s, upload_s),
+            intended=intended,
             outages=outages,
             stop_s=min(stop_s, dropped_s),
             drops=dropped_s < stop_s,
             is_real=is_real,
+            route=route,
+            transfers=transfers,
         )
 
-    def _draw(self, device: int, step: float, down: float, up: float) -> tuple[float, float, float]:
-        """Returns the seconds for a step, and bytes a second down and up, at these quantiles."""
+    def _step_s(self, device: int, quantile: float) -> float:
         population = self._population
-        link = population.links[population.link_of[device]]
-        step_s = 0.0  # on a board, as far as anyone knows
-        if device not in population.real:
-            mean_s, sd_s = self._mean_and_sd_s(
-                population.class_of[device], population.train_counts.item(device)
-            )
-            step_s = seeds.positive_normal(mean_s, sd_s, step)
-        return (
-            step_s,
-            seeds.positive_normal(link.downlink_mbps.mean, link.downlink_mbps.sd, down) * BYTES_PER_MEGABIT,
-            seeds.positive_normal(link.uplink_mbps.mean, link.uplink_mbps.sd, up) * BYTES_PER_MEGABIT,
-        )
+        if device in population.real:
+            return 0.0  # as far as anyone knows
+        mean_s, sd_s = self._mean_and_sd_s(population.class_of[device], population.train_counts.item(device))
+        return seeds.positive_normal(mean_s, sd_s, quantile)
 
     def _transfers_s(self, device: int, payload: Payload, down: float, up: float) -> tuple[float, float]:
         setup_s = self._population.links[self._population.link_of[device]].setup_s
@@ -191,3 +195,23 @@ class Planner:
                     "training.epochs, or use a trace with longer sessions."
                 )
         return Outages(tuple(spans)) if spans else _NO_OUTAGES
+
+
+def time_alone(
+    route: Route, payload: Payload, training_s: float, outages: Outages
+) -> tuple[Phases, Transfers]:
+    """Returns a task's online times and its transfers, as they go with no other task on their way."""
+    download = route.deliver_alone(DOWN, payload.download_bytes, 0.0, outages)
+    trained_s = outages.finish_s(download.end_s, training_s)
+    upload = route.deliver_alone(UP, payload.upload_bytes, trained_s, outages.after(download.end_s))
+    transfers = Transfers(download, upload)
+    return transfers.phases(training_s, outages), transfers
+
+
+def _allowed_for_s(route: Route, payload: Payload) -> tuple[float, float]:
+    """Returns the transfers' times that a device fits its work to. By then it has seen its download's."""
+    download_s = route.expected_s(DOWN, payload.download_bytes)
+    if (lane := route.lanes[DOWN]).trace:
+        alone_s = route.deliver_alone(DOWN, payload.download_bytes, 0.0, _NO_OUTAGES).end_s
+        download_s = max(alone_s, payload.download_bytes / lane.fair_bytes_per_s)
+    return download_s, route.expected_s(UP, payload.upload_bytes)

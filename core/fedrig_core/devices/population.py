@@ -120,10 +120,10 @@ class Population:
             self.class_of[device] = BOARD_CLASS
             if not follow_links:
                 self.link_of[device] = REAL_LINK
-            elif self.links[self.link_of[device]].needs_netem:
+            elif self.links[self.link_of[device]].has_latency_or_loss:
                 raise ExperimentError(
                     f"the board '{name}' would follow the link '{self.link_of[device]}', whose latency or "
-                    'loss needs netem, and fedrig never touches a board\'s interface. Take "link" out of '
+                    'loss needs tc, and fedrig never touches a board\'s interface. Take "link" out of '
                     "fleet.boards_follow, or let setup_s stand in for them."
                 )
         classes = {**self.classes, BOARD_CLASS: DeviceClass(step_ms={})}

@@ -100,7 +100,7 @@ class Link(Table):
     loss: ProperShare = 0.0
 
     @property
-    def needs_netem(self) -> bool:
+    def has_latency_or_loss(self) -> bool:
         return self.latency_ms > 0 or self.loss > 0
 
     @property
@@ -124,6 +124,15 @@ class Link(Table):
         if self.trace_start_s is not None and not (self.downlink_trace or self.uplink_trace):
             raise ValueError("trace_start_s is a place in a trace, and this link follows none. Remove it")
         return self
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a transfer that has the link to itself takes `setup_s` and its bytes over one rate."""
+        return not (self.downlink_trace or self.uplink_trace or self.has_latency_or_loss)
+
+    @property
+    def round_trip_s(self) -> float:
+        return 2 * self.latency_ms / 1e3
 
 
 class Profiles(Table):

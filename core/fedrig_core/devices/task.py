@@ -1,13 +1,16 @@
 """Describes a task, which is one device's part in one round: what it is meant to take, and how it went."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 from fedrig_core.devices.outages import Outages
 from fedrig_core.devices.profiles import Link
+from fedrig_core.devices.route import Route
 from fedrig_core.learning.training import Job
-from fedrig_core.record.events import PHASES, CpuUse, PhaseName, Phases
+from fedrig_core.links.delivery import Delivery
+from fedrig_core.record.events import PHASES, CpuUse, LinkCheck, PhaseName, Phases
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +19,24 @@ class Payload:
 
     download_bytes: int
     upload_bytes: int
+
+    @property
+    def in_order(self) -> tuple[int, int]:
+        return self.download_bytes, self.upload_bytes
+
+
+class Transfers(NamedTuple):
+    """How the network model has a task's transfers go, to their ends even if the task is stopped."""
+
+    download: Delivery
+    upload: Delivery
+    unshared: Phases | None = None  # what the task would take without the bottlenecks, if there are any
+    bottleneck: str | None = None  # the one that held it back longest
+
+    def phases(self, training_s: float, outages: Outages) -> Phases:
+        """Returns the task's online times."""
+        upload_s = outages.online_s(self.upload.end_s) - outages.online_s(self.upload.start_s)
+        return Phases(outages.online_s(self.download.end_s), training_s, upload_s)
 
 
 class Origin(NamedTuple):
@@ -48,6 +69,8 @@ class Task:
     drops: bool  # whether an outage is what stops it
     attempt: int = 1
     is_real: bool = False  # a board's, of which no time is intended
+    route: Route | None = None  # unless its link is its own, keeps the drawn rates, and has no delay
+    transfers: Transfers | None = None  # with a route, once they are known
 
     @property
     def origin(self) -> Origin:
@@ -86,6 +109,9 @@ class Report:
     worker: int | None = None
     cpu: CpuUse | None = None
     cut_s: float | None = None
+    deliveries: tuple[Delivery, ...] = ()  # of the transfers that began, if the task has a route
+    is_timed_by_tcp: bool = False  # real packets met delay, loss or a shared queue
+    link_check: LinkCheck | None = None
 
     @property
     def elapsed_s(self) -> float:
@@ -111,7 +137,7 @@ class Report:
         return Phases(download_s, training_s - download_s, upload_s - training_s)
 
     def cut_off(self, elapsed_s: float) -> "Report":
-        """The task as it stood after `elapsed_s`. A transfer is taken to have moved at an even rate."""
+        """The task as it stood after `elapsed_s`. Without a route, a transfer moved at an even rate."""
         ends_s = self.phase_ends_s
         reached_s = min(self.task.outages.online_s(elapsed_s), ends_s[-1])
 
@@ -123,12 +149,28 @@ class Report:
 
         so_far_s = (*(end_s for end_s in ends_s[:-1] if end_s <= reached_s), reached_s)
         is_uploading = len(so_far_s) == 3
+        deliveries = deliveries_until(self.deliveries, elapsed_s)
+        down, up = arrived_bytes(deliveries)
+        if not self.deliveries:
+            down = moved(self.downloaded_bytes, 0.0, ends_s[0])
+            up = moved(self.uploaded_bytes, *ends_s[1:]) if is_uploading else 0
         return replace(
             self,
             ending=Ending.CUT_OFF,
             cut_s=elapsed_s,
             phase_ends_s=so_far_s,
-            downloaded_bytes=moved(self.downloaded_bytes, 0.0, ends_s[0]),
-            uploaded_bytes=moved(self.uploaded_bytes, *ends_s[1:]) if is_uploading else 0,
+            downloaded_bytes=down,
+            uploaded_bytes=up,
+            deliveries=deliveries,
             cpu=self.cpu if is_uploading else None,  # its counters cover more training than is left
         )
+
+
+def deliveries_until(deliveries: Iterable[Delivery], elapsed_s: float) -> tuple[Delivery, ...]:
+    return tuple(so_far for each in deliveries if (so_far := each.until(elapsed_s)))
+
+
+def arrived_bytes(deliveries: Sequence[Delivery]) -> tuple[int, int]:
+    """Returns the bytes that were downloaded and uploaded."""
+    down, up, *_ = *(int(each.moved_bytes[-1]) for each in deliveries), 0, 0
+    return down, up

@@ -96,6 +96,7 @@ class NetworkUse:
 
     download: Traffic | None  # None if it never began
     upload: Traffic | None
+    payload_bytes: tuple[int, int] = (0, 0)  # that it had to download and to upload
     unshared: Phases | None = None  # what `intended` would be without the bottlenecks, if there are any
     bottleneck: str | None = None  # the name of the one that held it back longest
     check: LinkCheck | None = None  # where TCP decided its times

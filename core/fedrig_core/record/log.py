@@ -57,9 +57,12 @@ class EventLog:
     def follow(self, listener: Listener) -> None:
         """Adds a listener, which first hears the events so far, so a resumed run tells it the same."""
         with self._lock:
-            for event in EventReader(self._folder).new_events():
+            for event in self.earlier_events():
                 listener(event)
             self._listeners = [*self._listeners, listener]
+
+    def earlier_events(self) -> Iterator[Event]:
+        return EventReader(self._folder).new_events()
 
     def flush(self) -> None:
         flush_descriptor(self._file.fileno())

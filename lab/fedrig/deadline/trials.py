@@ -36,7 +36,7 @@ class Trials:
 
     def __init__(self, experiment: Experiment) -> None:
         experiment = _with_deadline(experiment, LONGEST_S)
-        self._federation = federation = prepare_federation(experiment, networked=False)
+        self._federation = federation = prepare_federation(experiment)
         self.step_time_is_estimate = federation.step_times.is_estimate
         self.update_fraction = (
             1.0 if federation.algorithm.needs_everyone else experiment.round.update_fraction

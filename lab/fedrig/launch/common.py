@@ -15,7 +15,7 @@ from fedrig_core.failures import explained
 from fedrig_core.loading.compatibility import Candidate, IncompatibleError
 from fedrig_core.loading.files import load_experiment
 from fedrig_core.loading.resolve import resolve
-from fedrig_server.assembly import assemble, check_fits, check_links
+from fedrig_server.assembly import assemble, check_fits
 from fedrig_server.claiming import check_unused, claim_folder
 from fedrig_server.federation import Federation
 from fedrig_server.resuming import is_finished
@@ -56,7 +56,7 @@ class Request:
         ):
             check_unused(self.out)
         Candidate(experiment, "network" if networked else "simulator").check()
-        federation = prepare_federation(experiment, networked)
+        federation = prepare_federation(experiment)
         if experiment.has_flower_app:
             return federation
         if self.begun:
@@ -86,10 +86,8 @@ class Request:
             raise InputError(f"{self.source}: {error}") from error
 
 
-def prepare_federation(experiment: Experiment, networked: bool) -> Federation:
-    """Prepares any built-in data that the run needs, assembles the run, and checks its links."""
+def prepare_federation(experiment: Experiment) -> Federation:
+    """Prepares any built-in data that the run needs, and assembles the run."""
     if not (experiment.has_flower_app or experiment.has_own_task or experiment.fleet.timing_only):
         prepare(experiment.task, experiment.data.devices)
-    federation = assemble(experiment, data_root())
-    check_links(federation, networked)
-    return federation
+    return assemble(experiment, data_root())

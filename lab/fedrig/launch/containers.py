@@ -25,6 +25,7 @@ from fedrig_core.record import log
 from fedrig_core.record.summary import Summary
 from fedrig_server import resuming
 from fedrig_server.dashboard import report
+from fedrig_server.fleets.forecast import check_speed_under_loss
 from fedrig_server.fleets.secure_ports import where_boards_attach
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 from fedrig_server.security.authority import Authority
@@ -35,7 +36,10 @@ _FOLLOW_EVERY_S = 0.2
 
 def run_in_containers(request: Request, port: int, stay: bool = False, listen: str | None = None) -> int:
     experiment = request.experiment()
-    request.federation(experiment, networked=True)  # for its checks, since the server builds its own
+    federation = request.federation(experiment, networked=True)  # for its checks: the server builds its own
+    if experiment.fleet.link != "pacing" and not experiment.bottlenecks:  # otherwise loss may be computed
+        with request.blamed():
+            check_speed_under_loss(federation)
     check_memory_for(experiment.workers, "fleet.workers")
     secure = address_for_boards(experiment, listen)
     if problem := docker_problem():

@@ -22,7 +22,9 @@ Warn = Callable[[str], None]
 class Fleet(Protocol):
     """Says which devices are online and how long their tasks take, on a clock of device time."""
 
-    missing_workers: int  # devices that `online` last left out because the testbed had lost them
+    @property
+    def missing_workers(self) -> int:
+        """The devices that `online` last left out because the testbed had lost them."""
 
     def start_at(self, now_s: float) -> None:
         """Sets the clock, without waiting."""

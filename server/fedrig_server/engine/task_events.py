@@ -40,14 +40,22 @@ def task_ended(
         meant_to_arrive=task.meant_to_arrive,
         downloaded_bytes=report.downloaded_bytes,
         uploaded_bytes=report.uploaded_bytes,
-        transfers_are_modelled=not task.link.needs_netem,
+        transfers_are_modelled=not report.is_timed_by_tcp,
         speed=report.speed,
         worker=report.worker,
         cpu=report.cpu,
         is_real=task.is_real,
         energy_j=watts.joules(measured) if watts else None,
         loss_rms=loss_rms.get(task.id),
+        network=_network_use(report, federation.traffic_step_s) if task.route else None,
     )
+
+
+def _network_use(report: Report, step_s: float) -> events.NetworkUse:
+    task, transfers = report.task, report.task.transfers
+    download, upload, *_ = *(each.traffic(task.start_s, step_s) for each in report.deliveries), None, None
+    unshared, bottleneck = (transfers.unshared, transfers.bottleneck) if transfers else (None, None)
+    return events.NetworkUse(download, upload, task.payload.in_order, unshared, bottleneck, report.link_check)
 
 
 def _until(spans: Sequence[tuple[float, float]], end_s: float) -> tuple[tuple[float, float], ...]:

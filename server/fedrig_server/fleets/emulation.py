@@ -8,11 +8,12 @@ from typing import Protocol
 
 from flwr.app import Message
 
+from fedrig_core.devices.route import DOWN, UP
 from fedrig_core.devices.task import Report, Task
-from fedrig_core.net.tc_commands import Shape
 from fedrig_core.record.events import CpuUse, Enforcement, NetworkMeans, Progress, TaskProgressed
 from fedrig_core.record.log import EventLog
 from fedrig_server.fleets.host import Host
+from fedrig_server.fleets.links import Links, measured_deliveries
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.limits import BOARD_PATIENCE_S, Limits
 from fedrig_server.network.turn import SpooledReply, StartingGate, TurnResult
@@ -39,13 +40,18 @@ class Emulation:
     memory_bytes: Mapping[str, int]  # by class, where a limit can be enforced
     means: NetworkMeans
 
+    @property
+    def links(self) -> Links:
+        return Links(self.means)
+
     def limits(self, task: Task, speed: float, longest_outage_s: float) -> Limits:
-        link = task.link
         limits = Limits(
-            downlink=Shape(task.downlink_bytes_per_s * speed, link.latency_ms / 1e3 / speed, link.loss),
-            uplink=Shape(task.uplink_bytes_per_s * speed, link.latency_ms / 1e3 / speed, link.loss),
+            downlink=self.links.shape(task, DOWN, speed),
+            uplink=self.links.shape(task, UP, speed),
+            bottlenecks=self.links.bottlenecks(task, speed),
+            observes=task.route is not None,
             by_tc=self.enforcement.link == "tc",
-            setup_s=link.setup_s / speed,
+            setup_s=task.link.setup_s / speed,
             training_s=task.intended.training_s / speed,
             quota=self.host.quota(task, speed) if self.enforcement.cpu == "cgroup" else None,
             outages=task.outages.on_the_wall(speed, longest_outage_s),
@@ -95,15 +101,21 @@ class Emulation:
         downloaded_bytes = account.downloaded_bytes if account else 0
         if task.is_real:
             downloaded_bytes = min(downloaded_bytes, task.payload.download_bytes)
+        ends_s = tuple(min(end_s * speed, task.online_budget_s) for end_s in result.phase_ends_s)
+        moved = downloaded_bytes, result.uploaded_bytes
+        deliveries = measured_deliveries(task, result, speed, ends_s, moved) if task.route else ()
         report = Report(
             task=task,
             ending=result.ending,
-            phase_ends_s=tuple(min(end_s * speed, task.online_budget_s) for end_s in result.phase_ends_s),
+            phase_ends_s=ends_s,
             downloaded_bytes=downloaded_bytes,
             uploaded_bytes=result.uploaded_bytes,
             speed=speed,
             worker=result.worker,
             cpu=cpu,
+            deliveries=deliveries,
+            is_timed_by_tcp=self.links.is_timed_by_tcp(task),
+            link_check=self.links.check(task, deliveries, result, speed),
         )
         if result.reply is not None:
             self.endpoint.deliver(report, result.reply)

@@ -57,7 +57,7 @@ async def find_shaping_problem(federation: Federation, grid: GrpcGrid, deploymen
 def check_netem(federation: Federation, problem: str) -> None:
     """Latency and loss have no paced form."""
     for name, link in federation.population.links.items():
-        if link.needs_netem and problem:
+        if link.has_latency_or_loss and problem:
             raise ExperimentError(
                 f"the link '{name}' has latency or loss, which need netem, and netem cannot be had: "
                 f"{problem}. {_ADVICE} Or let setup_s stand in for them."

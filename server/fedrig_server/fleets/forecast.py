@@ -1,10 +1,12 @@
 """Chooses the speed of a networked run, and forecasts its wall time, from a rehearsal of its first rounds."""
 
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fedrig_core.devices.task import Task
+from fedrig_core.errors import ExperimentError
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.pooled import turn_wall_s
@@ -24,7 +26,18 @@ class Forecast:
     wall_s: float | None
 
 
-def forecast(federation: Federation, rehearsal: Rehearsal, host: Host, is_live: bool) -> Forecast:
+def check_speed_under_loss(federation: Federation) -> None:
+    """Refuses a speed other than 1 for a run that really loses packets."""
+    for name, link in federation.population.links.items():
+        if link.loss and federation.experiment.fleet.speed not in ("auto", 1):
+            raise ExperimentError(
+                f"the link '{name}' loses packets, and TCP's timers do not scale. Set fleet.speed = 1."
+            )
+
+
+def forecast(
+    federation: Federation, rehearsal: Rehearsal, host: Host, is_live: bool, has_real_delay: bool
+) -> Forecast:
     experiment, workers = federation.experiment, federation.experiment.workers
     batches = rehearsal.batches
     if federation.population.boards:  # whose times nobody knows yet
@@ -33,18 +46,24 @@ def forecast(federation: Federation, rehearsal: Rehearsal, host: Host, is_live: 
             lambda task: 1.0, 1.0, float(f"{host.speed_together(emulated):.2g}") if emulated else None, None
         )
     tasks = [task for batch in batches for task in batch]
-    turns_at_once = min(workers, max(experiment.invited, *map(len, batches)))  # late tasks add to a cohort
+    # Late tasks add to a cohort. Those that wait for their shares of a bottleneck run as they end.
+    least_at_once = 1 if experiment.bottlenecks else experiment.invited
+    turns_at_once = min(workers, max(least_at_once, *map(len, batches)))
     pool_speeds = sorted(host.speed_in_pool(task, turns_at_once) for task in tasks)
     sustainable = float(f"{host.speed_together(batches) if is_live else pool_speeds[len(tasks) // 20]:.2g}")
 
     fixed: float | None = None if experiment.fleet.speed == "auto" else experiment.fleet.speed
-    if any(link.loss for link in federation.population.links.values()):
+    # Some of TCP's timers do not scale, so real delay goes no faster than life, and real loss no slower.
+    fastest = 1.0 if has_real_delay else math.inf
+    if has_real_delay and any(link.loss for link in federation.population.links.values()):
+        check_speed_under_loss(federation)
         fixed = 1.0
     elif is_live:
-        fixed = fixed or sustainable
+        fixed = fixed or min(sustainable, fastest)
 
     def speed_of(task: Task) -> float:
-        return fixed or host.speed_in_pool(task, turns_at_once)
+        speed = fixed or host.speed_in_pool(task, turns_at_once)
+        return min(speed, fastest) if task.link.has_latency_or_loss and not fixed else speed
 
     typical = fixed or float(f"{statistics.median(map(speed_of, tasks)):.3g}")
     wall_s = sum(task.payload.upload_bytes for task in tasks) * _ROUND_OVERHEAD_S_PER_BYTE

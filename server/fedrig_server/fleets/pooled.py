@@ -53,6 +53,11 @@ class PooledFleet(QueueFleet):
         for task in sorted(tasks, key=lambda task: -turn_wall_s(task, self._speed_of(task))):
             self._submit(task, priority)
 
+    def first_end_s(self, until_s: float | None) -> float:
+        while self._running:
+            self._collect(wait_for_futures(self._running))
+        return self.next_event_s(until_s)
+
     def next_event(self, until_s: float | None) -> Report | None:
         """A report is released only when no unfinished task could come before it."""
         while True:
@@ -80,7 +85,8 @@ class PooledFleet(QueueFleet):
         limits = self._emulation.limits(task, speed, LONGEST_OUTAGE_S)
         if limits.slowdown or not self._trusts_limits:  # a Flower app's bytes and times are only forecasts
             return task.start_s
-        held_s = task.intended.download_s
+        # Real packets may beat the TCP model, and a trace's steps are merged on their way to tc.
+        held_s = task.intended.download_s if task.route is None else 0.0
         if limits.memory_bytes is None:  # or it could run out of memory at its first step
             held_s += task.intended.training_s + task.link.setup_s
         held_s = max(0.0, held_s * (1 - _EARLY_SHARE) - _EARLY_WALL_S * speed)

@@ -2,10 +2,10 @@
 
 import heapq
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from fedrig_core.data.partition import Indices
-from fedrig_core.devices.task import Report
+from fedrig_core.devices.task import Report, Task
 from fedrig_server.federation import Federation
 
 
@@ -35,6 +35,13 @@ class QueueFleet:
     def next_event_s(self, until_s: float | None) -> float:
         """Returns the first enqueued end, or `until_s` if that is sooner. With neither, it is infinity."""
         return min(self._queue[0][0] if self._queue else math.inf, math.inf if until_s is None else until_s)
+
+    def first_end_s(self, until_s: float | None) -> float:
+        """Returns `next_event_s` once the ends of all dispatched tasks are known."""
+        return self.next_event_s(until_s)
+
+    def dispatch(self, tasks: Sequence[Task]) -> None:
+        raise NotImplementedError
 
     def next_event(self, until_s: float | None) -> Report | None:
         if not self._queue or (until_s is not None and self._queue[0][0] > until_s):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from fedrig_core.devices.task import Ending, Report, Task
+from fedrig_core.devices.task import Ending, Report, Task, arrived_bytes, deliveries_until
 from fedrig_server.fleets.queue_fleet import QueueFleet
 
 
@@ -17,17 +17,19 @@ class SimulatedFleet(QueueFleet):
 
 def intended_report(task: Task) -> Report:
     payload, ends_s = task.payload, tuple(accumulate(task.intended.in_order))
+    deliveries = task.transfers[:2] if task.transfers else ()
     if task.meant_to_arrive:
-        return Report(task, Ending.ARRIVED, ends_s, payload.download_bytes, payload.upload_bytes)
-    reached_s = task.online_budget_s
+        down, up = payload.in_order
+        return Report(task, Ending.ARRIVED, ends_s, down, up, deliveries=deliveries)
+    reached_s, deliveries = task.online_budget_s, deliveries_until(deliveries, task.stop_s)
 
     def moved(start_s: float, bytes_per_s: float, size: int) -> int:
         return int(min(size, max(0.0, reached_s - start_s - task.link.setup_s) * bytes_per_s))
 
-    return Report(
-        task,
-        Ending.STOPPED,
-        (*(end_s for end_s in ends_s[:2] if end_s <= reached_s), reached_s),
-        moved(0.0, task.downlink_bytes_per_s, payload.download_bytes),
-        moved(ends_s[1], task.uplink_bytes_per_s, payload.upload_bytes),
-    )
+    if task.transfers:
+        down, up = arrived_bytes(deliveries)
+    else:
+        down = moved(0.0, task.downlink_bytes_per_s, payload.download_bytes)
+        up = moved(ends_s[1], task.uplink_bytes_per_s, payload.upload_bytes)
+    so_far_s = (*(end_s for end_s in ends_s[:2] if end_s <= reached_s), reached_s)
+    return Report(task, Ending.STOPPED, so_far_s, down, up, deliveries=deliveries)

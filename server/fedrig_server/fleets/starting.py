@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from fedrig_core.errors import ExperimentError
 from fedrig_core.record.environment import worker_differences
 from fedrig_core.record.events import RunStarted
 from fedrig_server.boards.roster import Roster
@@ -26,13 +27,22 @@ def start_fleet(
 ) -> tuple[Fleet, RunStarted]:
     """Returns the fleet, and the event that describes it."""
     experiment = federation.experiment
-    is_live = experiment.workers == experiment.emulated_devices
-    plan = forecast(federation, rehearsal, emulation.host, is_live)
+    means = emulation.means
+    if means.sharing == "computed" and experiment.has_flower_app:
+        raise ExperimentError(
+            "a Flower app's times are known only once it has run, so its shares of bottlenecks cannot be "
+            "computed beforehand. Run it in cohorts --on docker, with fleet.workers equal to data.devices."
+        )
+    # Such tasks run only once their shares are known, and so not at their own time.
+    waits_for_shares = means.sharing == "computed" and schedule.tasks_outlast_rounds
+    is_live = experiment.workers == experiment.emulated_devices and not waits_for_shares
+    plan = forecast(federation, rehearsal, emulation.host, is_live, means.delay in ("netem", "delay_line"))
     fleet: Fleet
     if is_live:
         kind = OverlappingFleet if schedule.tasks_outlast_rounds else LiveFleet
         fleet = kind(federation, emulation, plan.typical_speed)
     else:
+        emulation.grid.is_pool = True
         fleet = PooledFleet(federation, emulation, plan.speed_of)
     is_chosen = experiment.fleet.speed != "auto" or roster is not None
     if is_chosen and plan.sustainable_speed and plan.typical_speed > 1.5 * plan.sustainable_speed:
@@ -44,6 +54,7 @@ def start_fleet(
         fleet="live" if is_live else "pooled",
         workers=experiment.workers,
         enforcement=emulation.enforcement,
+        network=means,
         speed=plan.typical_speed,
         sustainable_speed=plan.sustainable_speed,
         calibration=asdict(emulation.host) if experiment.workers else {},

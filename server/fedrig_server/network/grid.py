@@ -61,6 +61,7 @@ class GrpcGrid(PlainGrid):
         self._pushed: dict[str, tuple[Message, Future[TurnResult]]] = {}
         welcome = Welcome(run_config=run_config, state_dir=str(self._state_dir), hosting=hosting)
         self.hub = Hub(workers, welcome, warn)
+        self.is_pool = workers < nodes  # so that a task takes any worker, and not its node's own
         self.off_the_clock = NO_LIMITS  # for what is sent through Flower's interface
         self.shaper: Shaper | None = None
         self.quotas: QuotaClient | None = None
@@ -98,7 +99,7 @@ class GrpcGrid(PlainGrid):
 
         Of the tasks that wait for a worker, the one with the lowest `priority` starts first.
         """
-        if worker is None and len(self.hub.workers) >= self._nodes:
+        if worker is None and not self.is_pool:
             worker = message.metadata.dst_node_id
 
         async def play() -> TurnResult:

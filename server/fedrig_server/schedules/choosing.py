@@ -33,6 +33,11 @@ def check_replayable(experiment: Experiment, replayed: Experiment, script: Scrip
         raise InputError(
             f"--replay {run_name}: that run selected devices that this experiment does not have."
         )
+    if experiment.bottlenecks and _SCHEDULES[_kind(experiment)].tasks_outlast_rounds:
+        raise InputError(
+            f"--replay {run_name}: a run with bottlenecks and {_kind(experiment)} cannot be replayed, since a "
+            "replay times each round's tasks apart from those that overlap them. Simulate it without --replay."
+        )
     if _kind(experiment) != _kind(replayed):
         raise InputError(
             f"--replay {run_name}: a run with {_kind(replayed)} and a run with {_kind(experiment)} cannot "

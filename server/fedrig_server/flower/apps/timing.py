@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from flwr.app import Message
 
 from fedrig_core import seeds
+from fedrig_core.devices.planner import time_alone
+from fedrig_core.devices.route import DOWN, UP
 from fedrig_core.devices.task import Ending, Payload, Report, Task
 from fedrig_core.errors import InputError
 from fedrig_core.net import wire
@@ -17,6 +19,7 @@ from fedrig_server.federation import Federation
 from fedrig_server.fleets.attaching import Network
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.host import MIN_THROTTLED_CPU_S, MIN_THROTTLED_S, Host
+from fedrig_server.fleets.links import computed_rates
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.network.grid import take_reply
 from fedrig_server.network.limits import Limits, Quota
@@ -73,7 +76,7 @@ class AppEmulation(Emulation):
 
         For an app that was killed at the deadline, that is the time which its work so far deserved.
         """
-        account, setup_s = result.account, task.link.setup_s
+        account = result.account
         payload = Payload(
             self.download_bytes(task.job.device),
             task.payload.upload_bytes if result.reply_bytes is None else result.reply_bytes,
@@ -83,12 +86,23 @@ class AppEmulation(Emulation):
             training_s = self._slowdown(task) * account.app_cpu_s
         elif result.ending is Ending.ARRIVED:  # its process crashed, and took its account with it
             training_s = (result.phase_ends_s[1] - result.phase_ends_s[0]) * speed
-        intended = Phases(
-            setup_s + payload.download_bytes / task.downlink_bytes_per_s,
-            training_s,
-            setup_s + payload.upload_bytes / task.uplink_bytes_per_s,
-        )
-        return super().report(replace(task, payload=payload, intended=intended), speed, result)
+        return super().report(self._as_it_ran(replace(task, payload=payload), training_s), speed, result)
+
+    def _as_it_ran(self, task: Task, training_s: float) -> Task:
+        (down_bytes, up_bytes), setup_s = task.payload.in_order, task.link.setup_s
+        if task.route is None:
+            down_s = setup_s + down_bytes / task.downlink_bytes_per_s
+            up_s = setup_s + up_bytes / task.uplink_bytes_per_s
+        elif self.links.is_computed(task):
+            down_s = computed_rates(task, DOWN).time_for(down_bytes)
+            up_s = computed_rates(task, UP).time_for(up_bytes)
+        elif task.route.bottlenecks:  # the shares stay as they were forecast, so no rate can be checked
+            down_s, _, up_s = task.intended.in_order
+            task = replace(task, route=replace(task.route, has_uncertain_shares=True))
+        else:
+            intended, transfers = time_alone(task.route, task.payload, training_s, task.outages)
+            return replace(task, intended=intended, transfers=transfers)
+        return replace(task, intended=Phases(down_s, training_s, up_s))
 
     def _slowdown(self, task: Task) -> float:
         return task.intended.training_s / self.host.step_cpu_s

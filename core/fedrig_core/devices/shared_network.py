@@ -1,0 +1,210 @@
+"""Times the tasks whose transfers compete for bottlenecks, event by event."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from heapq import heappop, heappush
+from itertools import count
+
+from fedrig_core.devices.route import DOWN, UP, Legs
+from fedrig_core.devices.routing import capacities
+from fedrig_core.devices.task import Task, Transfers
+from fedrig_core.experiment.bottlenecks import Bottleneck
+from fedrig_core.links.delivery import Delivery
+from fedrig_core.links.fair_shares import FairLink, FairShares, Flow
+
+_SAME_TIME_S = 1e-9  # equal transfers must end together, whatever rounding does, or ties would favour some
+_STOP = -1  # in place of a leg's number
+
+
+class _Running:
+    """Follows one task through its legs. Its times are from the task's start."""
+
+    __slots__ = ("deliveries", "flow", "held_by", "leg_bytes", "leg_number", "legs", "task", "until_s")
+    legs: Legs
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.deliveries: list[Delivery] = []  # the last is under way, or waits for the training
+        self.flow: Flow[_Running] | None = None
+        self.leg_number, self.leg_bytes, self.until_s = 0, 0.0, 0.0
+        self.held_by: list[str] = []  # the bottleneck that set its rate, each time that one did
+
+
+class SharedNetwork:
+    """Gives each transfer its max-min fair share, and hands a task back once its times are known."""
+
+    def __init__(self, bottlenecks: Sequence[tuple[str, Bottleneck]], step_s: float) -> None:
+        """The bottlenecks come with their names, outermost first. Progress is noted every `step_s`."""
+        self._bottlenecks, self._step_s = bottlenecks, step_s
+        self._shares: FairShares[_Running] = FairShares()
+        self._links: dict[tuple[int, str, int], FairLink] = {}  # by direction, name and group
+        self._flows: dict[Flow[_Running], None] = {}
+        self._timers: list[tuple[float, int, _Running, int]] = []
+        self._order, self._next_step = count(), 0
+        self._unfinished = 0
+        self._ended: list[Task] = []
+
+    def start(self, tasks: Iterable[Task]) -> None:
+        """Each begins at its own start time, or at once if the network's clock has passed that."""
+        for task in tasks:
+            if task.route is None:  # its device is never online
+                self._ended.append(task)
+                continue
+            self._unfinished += 1
+            heappush(self._timers, (task.start_s, next(self._order), running := _Running(task), 0))
+            if task.stop_s < math.inf:
+                heappush(self._timers, (task.start_s + task.stop_s, next(self._order), running, _STOP))
+
+    def advance(self, until_s: float) -> list[Task]:
+        """Returns the next tasks to end, which end together, or none if none does by `until_s`."""
+        self._play(until_s, to_first_end=True)
+        ended, self._ended = self._ended, []
+        return ended
+
+    def finish(self) -> list[Task]:
+        """Returns all the tasks, as they end if no other starts."""
+        self._play(math.inf, to_first_end=False)
+        ended, self._ended = self._ended, []
+        return ended
+
+    def _play(self, until_s: float, to_first_end: bool) -> None:
+        shares, timers = self._shares, self._timers
+        while self._unfinished:
+            now_s, timer_s = shares.now_s, timers[0][0] if timers else math.inf
+            # Tasks that start together are all added before the links are shared out.
+            is_starting = timer_s <= now_s and timers[0][3] == 0
+            finish_s = math.inf if is_starting else shares.next_finish_s()
+            is_finish = finish_s <= timer_s + _SAME_TIME_S
+            next_s = min(finish_s, timer_s)
+            if next_s > now_s + (_SAME_TIME_S if is_finish else 0.0):
+                if next_s > until_s or (to_first_end and self._ended):
+                    return
+                if self._next_step * self._step_s <= next_s:
+                    self._note_progress(next_s)
+                shares.now_s = next_s
+            if is_finish:
+                running = shares.next_to_finish().owner
+                at_s = min(shares.now_s - running.task.start_s, running.until_s, running.task.stop_s)
+                self._end_leg(running, max(at_s, running.deliveries[-1].end_s), running.leg_bytes)
+                continue
+            _, _, running, leg_number = heappop(timers)
+            if running.leg_number == _STOP:  # it has ended
+                continue
+            if leg_number == _STOP:
+                self._stop(running)
+            elif leg_number == 0:
+                self._begin(running, max(0.0, shares.now_s - running.task.start_s))
+            elif leg_number == running.leg_number:
+                self._end_leg(running, running.until_s, self._moved_bytes(running))
+
+    def _begin(self, running: _Running, start_s: float) -> None:
+        """Begins the task's next transfer at `start_s`, which may lie ahead."""
+        task, direction = running.task, len(running.deliveries)
+        assert task.route is not None
+        outages = task.outages.after(running.deliveries[DOWN].end_s) if direction == UP else task.outages
+        running.deliveries.append(delivery := Delivery([start_s], [0.0]))
+        running.legs = task.route.legs(direction, task.payload.in_order[direction], delivery, outages, True)
+        if direction == UP:
+            self._start_leg(running, 0.0, start_s, 0.0)
+        else:
+            self._end_leg(running, start_s, 0.0)
+
+    def _end_leg(self, running: _Running, at_s: float, moved_bytes: float) -> None:
+        self._leave(running)
+        try:
+            legs = running.legs
+            leg = legs.send((at_s, moved_bytes)) if legs.gi_suspended else next(legs)  # type: ignore[attr-defined]
+        except StopIteration:
+            task = running.task
+            if len(running.deliveries) == 1:
+                self._begin(running, task.outages.finish_s(at_s, task.intended.training_s))
+            else:
+                self._hand_back(running)
+        else:
+            self._start_leg(running, *leg)
+
+    def _start_leg(self, running: _Running, bytes_per_s: float, until_s: float, size_bytes: float) -> None:
+        task = running.task
+        running.leg_number, running.until_s, running.leg_bytes = running.leg_number + 1, until_s, size_bytes
+        if until_s < task.stop_s:
+            heappush(self._timers, (task.start_s + until_s, next(self._order), running, running.leg_number))
+        if bytes_per_s:
+            link = self._link(len(running.deliveries) - 1, task.job.device, len(self._bottlenecks) - 1)
+            flow = running.flow = Flow(running, link, bytes_per_s)
+            self._shares.add(flow, size_bytes)
+            self._flows[flow] = None
+
+    def _leave(self, running: _Running) -> None:
+        if flow := running.flow:
+            if flow.is_riding:
+                running.held_by.append(flow.link.leveller().name)
+            self._shares.remove(flow)
+            del self._flows[flow]
+            running.flow = None
+
+    def _moved_bytes(self, running: _Running) -> float:
+        """Returns how much of its present leg the task has moved."""
+        if running.flow is None:
+            return 0.0
+        return max(0.0, running.leg_bytes - max(0.0, running.flow.left_bytes(self._shares.now_s)))
+
+    def _link(self, direction: int, device: int, place: int) -> FairLink:
+        """Returns the device's bottleneck at that place on its way from the server."""
+        name, bottleneck = self._bottlenecks[place]
+        if (link := self._links.get(key := (direction, name, bottleneck.group_of(device)))) is None:
+            parent = self._link(direction, device, place - 1) if place else None
+            link = self._links[key] = FairLink(name, capacities(bottleneck)[direction], parent)
+        return link
+
+    def _note_progress(self, until_s: float) -> None:
+        """Notes how far each flow has got at every step up to `until_s`. No rate changes before then."""
+        last_step = math.floor(until_s / self._step_s)
+        steps, self._next_step = range(self._next_step, last_step + 1), last_step + 1
+        # Between the first and the last, rates are even.
+        for time_s in sorted({steps[0] * self._step_s, steps[-1] * self._step_s}) if steps else ():
+            readings: dict[FairLink, tuple[float, str]] = {}
+            for flow in self._flows:
+                running = flow.owner
+                if flow.is_riding:
+                    if (reading := readings.get(link := flow.link)) is None:
+                        reading = readings[link] = link.odometer(time_s), link.leveller().name
+                    left_bytes = flow.mark_bytes - reading[0]
+                    running.held_by.append(reading[1])
+                else:
+                    left_bytes = flow.left_bytes(time_s)
+                delivery, at_s = running.deliveries[-1], time_s - running.task.start_s
+                if at_s > delivery.times_s[-1]:
+                    delivery.times_s.append(at_s)
+                    delivery.moved_bytes.append(delivery.leg_from_bytes + running.leg_bytes - left_bytes)
+
+    def _stop(self, running: _Running) -> None:
+        """Ends the task at its deadline. What it would still have taken is estimated from its pace then."""
+        task, flow = running.task, running.flow
+        share = flow.bytes_per_s if flow and flow.is_riding else math.inf
+        if not running.deliveries:
+            running.deliveries.append(Delivery([0.0], [0.0]))
+        if (delivery := running.deliveries[-1]).start_s < task.stop_s:
+            delivery.add(
+                max(task.stop_s, delivery.end_s), delivery.leg_from_bytes + self._moved_bytes(running)
+            )
+        self._leave(running)
+        for direction in range(len(running.deliveries) - 1, UP + 1):
+            if direction == len(running.deliveries):
+                start_s = task.outages.finish_s(delivery.end_s, task.intended.training_s)
+                running.deliveries.append(delivery := Delivery([start_s], [0.0]))
+                share = math.inf
+            size_bytes, alone_s = task.payload.in_order[direction], task.intended.in_order[2 * direction]
+            left_bytes = size_bytes - delivery.moved_bytes[-1]
+            left_s = max(alone_s * (left_bytes / size_bytes if size_bytes else 1.0), left_bytes / share)
+            delivery.add(task.outages.finish_s(delivery.end_s, left_s), size_bytes)
+        self._hand_back(running)
+
+    def _hand_back(self, running: _Running) -> None:
+        task, (download, upload), held_by = running.task, running.deliveries, running.held_by
+        running.leg_number = _STOP
+        self._unfinished -= 1
+        bottleneck = max(dict.fromkeys(held_by), key=held_by.count) if held_by else None
+        transfers = Transfers(download, upload, task.intended, bottleneck)
+        intended = transfers.phases(task.intended.training_s, task.outages)
+        self._ended.append(replace(task, intended=intended, transfers=transfers))

@@ -1,0 +1,117 @@
+"""Works out the tasks' shares of the bottlenecks before another fleet runs them."""
+
+from collections.abc import Collection, Sequence
+from itertools import groupby
+
+from fedrig_core.data.partition import Indices
+from fedrig_core.devices.shared_network import SharedNetwork
+from fedrig_core.devices.task import Origin, Payload, Report, Task
+from fedrig_core.record import events
+from fedrig_core.record.log import EventLog
+from fedrig_server.engine.interfaces import Fleet
+from fedrig_server.engine.schedule import Schedule
+from fedrig_server.federation import Federation
+from fedrig_server.fleets.queue_fleet import QueueFleet
+
+
+def with_bottlenecks(fleet: Fleet, federation: Federation, schedule: Schedule, log: EventLog) -> Fleet:
+    """Returns the fleet itself if the run has no bottlenecks."""
+    if not federation.experiment.bottlenecks:
+        return fleet
+    if not schedule.tasks_outlast_rounds:
+        return CohortSharing(fleet, federation)
+    assert isinstance(fleet, QueueFleet)
+    return RunningSharing(fleet, federation, log, runs_on=schedule.keeps_late_updates)
+
+
+class CohortSharing:
+    """Times a cohort's tasks together when they start, since no other task can meet them."""
+
+    def __init__(self, fleet: Fleet, federation: Federation) -> None:
+        self._fleet, self._federation = fleet, federation
+
+    @property
+    def missing_workers(self) -> int:
+        return self._fleet.missing_workers
+
+    def start_at(self, now_s: float) -> None:
+        self._fleet.start_at(now_s)
+
+    def advance(self, to_s: float) -> float:
+        return self._fleet.advance(to_s)
+
+    def online(self) -> Indices:
+        return self._fleet.online()
+
+    def dispatch(self, tasks: Sequence[Task]) -> None:
+        (network := self._new_network()).start(tasks)
+        self._fleet.dispatch(network.finish())
+
+    def next_event(self, until_s: float | None) -> Report | None:
+        return self._fleet.next_event(until_s)
+
+    def cancel(self, task_ids: Collection[str]) -> list[Report]:
+        return self._fleet.cancel(task_ids)
+
+    def _new_network(self) -> SharedNetwork:
+        return SharedNetwork(self._federation.planner.router.bottlenecks, self._federation.traffic_step_s)
+
+
+class RunningSharing(CohortSharing):
+    """Holds each task back until the network has ended it, since any later task may still slow it.
+
+    A resumed run first plays the earlier tasks' transfers again, from the log. So the tasks that were in
+    flight get the shares that they had.
+    """
+
+    _fleet: QueueFleet
+
+    def __init__(self, fleet: QueueFleet, federation: Federation, log: EventLog, runs_on: bool) -> None:
+        super().__init__(fleet, federation)
+        self._runs_on = runs_on
+        self._network = self._new_network()
+        self._earlier = [each for each in log.earlier_events() if isinstance(each, events.TaskEnded)]
+        self._starting: list[Task] = []
+        self._unfinished: set[str] = set()
+
+    def dispatch(self, tasks: Sequence[Task]) -> None:
+        self._starting += tasks
+        self._unfinished.update(task.id for task in tasks)
+
+    def next_event(self, until_s: float | None) -> Report | None:
+        self._start_tasks()
+        while ended := self._network.advance(self._fleet.first_end_s(until_s)):
+            self._hand_on(ended)
+        return self._fleet.next_event(until_s)
+
+    def cancel(self, task_ids: Collection[str]) -> list[Report]:
+        """Schedules cancel only at the end of a run, so no further task starts."""
+        self._start_tasks()
+        self._hand_on(self._network.finish())
+        return self._fleet.cancel(task_ids)
+
+    def _start_tasks(self) -> None:
+        starting = sorted([*self._earlier, *self._starting], key=_start_order)
+        for start_s, together in groupby(starting, key=lambda each: each.start_s):
+            while self._earlier and (ended := self._network.advance(start_s)):
+                self._hand_on(ended)
+            self._network.start(
+                each if isinstance(each, Task) else self._plan_again(each) for each in together
+            )
+        self._earlier, self._starting = [], []
+
+    def _plan_again(self, ended: events.TaskEnded) -> Task:
+        device = ended.device
+        origin = Origin(ended.started_round or ended.round, ended.start_s, ended.model_version)
+        payload = Payload(*ended.network.payload_bytes) if ended.network else Payload(0, 0)
+        stragglers, steps = [device] if ended.straggler else [], {device: ended.steps}
+        return self._federation.planner.plan(origin, {device: payload}, stragglers, steps, self._runs_on)[0]
+
+    def _hand_on(self, ended: Sequence[Task]) -> None:
+        if ours := [task for task in ended if task.id in self._unfinished]:
+            self._unfinished.difference_update(task.id for task in ours)
+            self._fleet.dispatch(ours)
+
+
+def _start_order(task: Task | events.TaskEnded) -> tuple[float, int]:
+    return task.start_s, task.job.device if isinstance(task, Task) else task.device

@@ -1,0 +1,201 @@
+"""Simulated runs on links that vary, are shared, or have latency, with times that can be worked out by hand.
+
+Alone, a task downloads for 2 s, trains for 10 s and uploads for 3 s, from 10 s of device time on.
+"""
+
+import statistics
+from collections import Counter
+
+import pytest
+from pytest import approx
+
+from fedrig_core.links import tcp
+from tests.rounds.rig import ALWAYS, MODEL_BYTES, PROFILES, Rig, mix
+
+MEGABITS = MODEL_BYTES * 8e-6
+DOWN_MBPS, UP_MBPS = MEGABITS / 2, MEGABITS / 3
+PATIENT = "round.deadline_s=500"
+
+
+@pytest.fixture
+def rig(tmp_path):
+    return Rig(tmp_path)
+
+
+def shared(name, devices=None, **rates):
+    keys = {"devices": devices, **{f"{direction}link_mbps": rate for direction, rate in rates.items()}}
+    return [f"bottlenecks.{name}.{key}={value}" for key, value in keys.items() if value]
+
+
+def own_link(rig, *lines, trace=()):
+    """Gives every device this link. `trace` lists the rows of a file called rates.csv."""
+    (rig.folder / "rates.csv").write_text("time_s,mbps\n" + "".join(f"{at},{mbps}\n" for at, mbps in trace))
+    (rig.folder / "profiles.toml").write_text(PROFILES + "[links.own]\n" + "\n".join(lines))
+    return "population.links=own"
+
+
+def phases(run):
+    return [approx(task.measured.in_order) for task in run.tasks]
+
+
+def load_by_step(tasks, direction):
+    load = Counter()
+    for traffic in filter(None, (getattr(task.network, direction) for task in tasks)):
+        for step, size in enumerate(traffic.moved_bytes, traffic.first_step):
+            load[step] += size * 8e-6 / traffic.step_s
+    return load
+
+
+def test_devices_behind_one_link_split_it(rig):
+    run = rig.run(*shared("server", down=DOWN_MBPS, up=2 * UP_MBPS), PATIENT)
+    assert phases(run) == [(8, 10, 6)] * 4
+    assert {(task.network.bottleneck, task.transfers_are_modelled) for task in run.tasks} == {
+        ("server", True)
+    }
+    assert run.tasks[0].network.unshared.in_order == approx((2, 10, 3))
+    assert max(load_by_step(run.tasks, "download").values()) == approx(DOWN_MBPS, rel=1e-4)
+    assert sum(run.tasks[0].network.upload.moved_bytes) == MODEL_BYTES
+
+
+def test_each_run_of_devices_has_its_own_and_the_last_may_be_short(rig):
+    run = rig.run(*shared("wifi", 3, down=DOWN_MBPS), PATIENT)
+    assert phases(run) == [(6, 10, 3)] * 3 + [(2, 10, 3)]
+
+
+def test_bottlenecks_nest(rig):
+    """Three devices get a third of a link each. The fourth gets the half that the server has left."""
+    run = rig.run(*shared("wifi", 3, down=DOWN_MBPS), *shared("server", down=1.5 * DOWN_MBPS), PATIENT)
+    assert phases(run) == [(6, 10, 3)] * 3 + [(4, 10, 3)]
+    assert [task.network.bottleneck for task in run.tasks] == ["wifi"] * 3 + ["server"]
+
+
+def test_only_transfers_that_overlap_compete(rig):
+    run = rig.run("data.devices=2", mix(0.5), *shared("server", up=UP_MBPS), PATIENT)
+    assert [task.measured.upload_s for task in run.tasks] == approx([3, 3])
+
+
+def test_a_device_that_is_offline_leaves_its_share_to_the_others(rig):
+    run = rig.run(*rig.trace(ALWAYS, [(0, 11), (20, 1000)]), *shared("server", down=DOWN_MBPS), PATIENT)
+    assert [task.measured.download_s for task in run.tasks] == approx([2.5, 2.5])
+    assert [task.elapsed_s for task in run.tasks] == approx([15.5, 24.5])
+
+
+def test_a_deadline_stops_a_shared_transfer_where_it_is(rig):
+    run = rig.run(*shared("server", down=DOWN_MBPS, up=UP_MBPS), "round.deadline_s=21")
+    assert run.verdicts == [("late", "upload")] * 4
+    assert [task.uploaded_bytes for task in run.tasks] == approx([MODEL_BYTES / 4] * 4, abs=2)
+    assert run.tasks[0].intended.in_order == approx((8, 10, 12))
+
+
+def test_a_round_that_closes_early_favours_no_device_and_counts_the_bytes_that_moved(rig):
+    settings = *shared("server", up=UP_MBPS), "round.select=2", "round.over_select=2", "rounds=12", PATIENT
+    run = rig.run(*settings)
+    assert {task.device for task in run.tasks if task.outcome == "accepted"} == {0, 1, 2, 3}
+    run = rig.run(*settings, mix(0.5), "training.max_samples=10")
+    cut_off = [task for task in run.tasks if task.cause == "round_closed"]
+    assert cut_off and all(0 < task.uploaded_bytes < MODEL_BYTES for task in cut_off)
+    assert all(sum(task.network.upload.moved_bytes) == task.uploaded_bytes for task in cut_off)
+
+
+def test_partial_work_allows_for_the_share(rig):
+    run = rig.run(*shared("server", down=DOWN_MBPS, up=2 * UP_MBPS), "round.partial_work=accept")
+    assert [(task.outcome, task.steps) for task in run.tasks] == [("accepted", 4)] * 4
+
+
+CHURN = "data.devices=24", "round.select=8", "rounds=8", "population.scenario=H", "population.trace=lively"
+CHURN += mix(0.25), "round.deadline_s=40"
+SCHEDULES = [
+    (),
+    ("round.over_select=1.5",),
+    ("round.late_updates=keep",),
+    ("round.schedule=buffer", "algorithm.buffer=3"),
+    ("population.on_offline=drop",),
+]
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_a_bottleneck_that_is_never_full_changes_nothing(rig, schedule):
+    link = own_link(rig, "downlink_mbps = { mean = 20, sd = 5 }", 'uplink_trace = "lte"', "latency_ms = 30")
+    settings = *CHURN, link, *schedule
+    alone, wide = rig.run(*settings), rig.run(*settings, *shared("server", down=1e5, up=1e5))
+    assert alone.verdicts == wide.verdicts and len(set(alone.verdicts)) > 1
+    assert phases(alone) == [task.measured.in_order for task in wide.tasks]
+    assert [task.uploaded_bytes for task in alone.tasks] == approx(
+        [task.uploaded_bytes for task in wide.tasks], abs=2
+    )
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_no_bottleneck_ever_carries_more_than_it_can(rig, schedule):
+    link = own_link(
+        rig, 'downlink_trace = "wifi"', 'uplink_trace = "wifi"', "latency_ms = 10", "loss = 0.001"
+    )
+    run = rig.run(
+        *CHURN, link, *schedule, *shared("cell", 6, down=20, up=10), *shared("server", down=45, up=25)
+    )
+    for direction, cell_mbps, server_mbps in (("download", 20, 45), ("upload", 10, 25)):
+        assert max(load_by_step(run.tasks, direction).values()) <= server_mbps * 1.0001
+        cells = ([task for task in run.tasks if task.device // 6 == cell] for cell in range(4))
+        peak_mbps = max(max(load_by_step(tasks, direction).values(), default=0) for tasks in cells)
+        assert peak_mbps == approx(cell_mbps, rel=1e-4)
+
+
+def test_under_a_buffer_a_later_task_slows_an_earlier_one(rig):
+    """The quick device is back to upload at 29 s, and has a second left when the slow one starts."""
+    (rig.folder / "profiles.toml").write_text(PROFILES.replace("3000", "2800"))
+    buffered = "round.schedule=buffer", "algorithm.buffer=1", "round.window_s=1", "rounds=3", PATIENT
+    run = rig.run("data.devices=2", mix(0.5), *buffered, *shared("server", up=UP_MBPS))
+    uploads = [(task.device_class, approx(task.measured.upload_s)) for task in run.tasks if not task.cause]
+    assert uploads == [("quick", 3), ("quick", 4), ("slow", 4)]
+
+
+def test_a_transfer_takes_what_the_trace_allows_zero_included(rig):
+    """From 10 s it moves half the model, waits three seconds, and goes on at a quarter of the rate."""
+    trace = [(0, DOWN_MBPS), (11, 0), (14, DOWN_MBPS / 4), (100, DOWN_MBPS)]
+    lines = 'downlink_trace = "rates.csv"', f"uplink_mbps = {UP_MBPS}"
+    assert (
+        phases(rig.run(own_link(rig, *lines, "trace_start_s = 0", trace=trace), PATIENT)) == [(8, 10, 3)] * 4
+    )
+    later = own_link(rig, *lines, "trace_start_s = 3", trace=trace)
+    assert phases(rig.run(later, PATIENT)) == [(9, 10, 3)] * 4
+
+
+def test_a_trace_repeats_and_goes_on_while_its_device_is_offline(rig):
+    """The link works in every other second. The download has 10 to 11 s, and the device is back at 15 s."""
+    link = own_link(
+        rig,
+        'downlink_trace = "rates.csv"',
+        "uplink_mbps = 100",
+        "trace_start_s = 0",
+        trace=[(0, DOWN_MBPS), (1, 0)],
+    )
+    run = rig.run(link, *rig.trace(ALWAYS, [(0, 11), (15, 1000)]), PATIENT)
+    assert [task.measured.download_s for task in run.tasks] == approx([3, 3])
+    assert run.tasks[1].elapsed_s - run.tasks[0].elapsed_s == approx(4)
+
+
+def test_each_device_has_its_own_place_in_a_trace(rig):
+    run = rig.run(own_link(rig, 'downlink_trace = "lte"', 'uplink_trace = "lte"'), PATIENT)
+    assert len({task.measured.download_s for task in run.tasks}) == 4
+
+
+def test_latency_costs_what_the_tcp_model_says_and_an_outage_costs_it_again(rig):
+    link = own_link(rig, f"downlink_mbps = {DOWN_MBPS}", f"uplink_mbps = {UP_MBPS}", "latency_ms = 50")
+    path = tcp.Path(0.1, 0.0, MODEL_BYTES / 2, "cubic")
+    parts = tcp.stretches(MODEL_BYTES, path, None)
+    expected_s = sum(wait_s + size / min(most, path.bytes_per_s) for wait_s, size, most in parts)
+    steady, broken = rig.run(link, *rig.trace(ALWAYS, [(0, 11), (15, 1000)]), PATIENT).tasks
+    assert steady.measured.download_s == approx(expected_s) and expected_s > 2.2
+    assert broken.measured.download_s > expected_s + tcp.reconnection_s(path)
+    assert broken.measured.upload_s == approx(steady.measured.upload_s)
+
+
+def test_loss_is_drawn_from_the_seed_and_hurts_cubic_more_than_bbr(rig):
+    link = own_link(rig, "downlink_mbps = 20", "uplink_mbps = 20", "latency_ms = 50", "loss = 0.01")
+
+    def downloads_s(*settings):
+        return [task.measured.download_s for task in rig.run(link, PATIENT, *settings).tasks]
+
+    cubic = downloads_s()
+    assert len(set(cubic)) == 4 and cubic == downloads_s() != downloads_s("seed=2")
+    assert statistics.mean(cubic) > 4 * statistics.mean(downloads_s("fleet.congestion_control=bbr"))
