@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from fedrig.launch import processes
 from fedrig.launch.common import Request
+from fedrig.launch.containers import run_in_containers
 from fedrig.launch.local import run_locally
 from fedrig.launch.simulated import run_simulated
 from fedrig.studies import definition, design
@@ -239,19 +240,12 @@ def test_a_shuffle_that_would_take_many_gigabytes_is_refused(tmp_path):
         simulate(tmp_path, *settings, "training.epochs=10000", "training.batch_size=1", "fleet.cores=1")
 
 
-@pytest.mark.parametrize(
-    ("fault", "networked", "words"),
-    [
-        ("latency_ms = 50", False, "'own' has latency or loss, which only real packets can show"),
-        ("loss = 0.01", True, "'own' loses packets, and TCP's timers do not scale"),
-    ],
-)
-def test_a_link_that_the_fleet_cannot_show_is_refused(tmp_path, fault, networked, words):
-    (tmp_path / "link.toml").write_text(f"[links.own]\ndownlink_mbps = 8\nuplink_mbps = 8\n{fault}")
+def test_real_loss_in_scaled_time_is_refused_before_any_container_starts(tmp_path):
+    (tmp_path / "link.toml").write_text("[links.own]\ndownlink_mbps = 8\nuplink_mbps = 8\nloss = 0.01")
     own = f"population.profiles={tmp_path / 'link.toml'}", "population.uniform_link=own"
     request = Request("demo", (*own, "population.scenario=U", "fleet.speed=8"), tmp_path / "run")
-    with pytest.raises(InputError, match=words):
-        request.federation(request.experiment(), networked)
+    with pytest.raises(InputError, match="'own' loses packets, and TCP's timers do not scale"):
+        run_in_containers(request, port=0)
 
 
 def test_more_workers_than_memory_holds_are_not_started(tmp_path, monkeypatch):

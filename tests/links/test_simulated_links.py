@@ -5,12 +5,17 @@ Alone, a task downloads for 2 s, trains for 10 s and uploads for 3 s, from 10 s 
 
 import statistics
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from pytest import approx
 
+from fedrig.launch.common import Request
 from fedrig_core.links import tcp
+from fedrig_core.record.events import TaskEnded
+from tests.pins.runs import play
 from tests.rounds.rig import ALWAYS, MODEL_BYTES, PROFILES, Rig, mix
+from tests.runs import events_of
 
 MEGABITS = MODEL_BYTES * 8e-6
 DOWN_MBPS, UP_MBPS = MEGABITS / 2, MEGABITS / 3
@@ -199,3 +204,17 @@ def test_loss_is_drawn_from_the_seed_and_hurts_cubic_more_than_bbr(rig):
     cubic = downloads_s()
     assert len(set(cubic)) == 4 and cubic == downloads_s() != downloads_s("seed=2")
     assert statistics.mean(cubic) > 4 * statistics.mean(downloads_s("fleet.congestion_control=bbr"))
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES[:4])
+def test_a_resumed_run_gives_tasks_in_flight_the_shares_that_they_had(rig, schedule):
+    link = own_link(rig, 'downlink_trace = "lte"', "uplink_mbps = 9", "latency_ms = 10", "loss = 0.001")
+    settings = *CHURN, link, *schedule, *shared("cell", 6, down=20, up=10), *shared("server", down=45)
+    requests = [
+        Request(str(rig.file), settings, rig.folder / name, resume=True) for name in ("whole", "broken")
+    ]
+    assert play(requests[0]) == 0 and play(requests[1], stop_round=4) == 130 and play(requests[1]) == 0
+    whole, resumed = (
+        [replace(task, task_id="", wall_s=0) for task in events_of(each.out, TaskEnded)] for each in requests
+    )
+    assert whole == resumed

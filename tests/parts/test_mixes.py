@@ -56,13 +56,21 @@ CHOICES = {
         *("seed=2", "seed=3", "compression.kind=sparse", "corruption.share=0.2", "round.partial_work=accept"),
         *("round.over_select=1.5", "round.fit_work=true", "population.on_offline=drop"),
     ],
+    "network": [
+        *["fleet.link=auto"] * 2,
+        "population.links=3g",
+        "bottlenecks={ cell = { devices = 4, uplink_mbps = 0.04 }, server = { downlink_mbps = 0.2 } }",
+    ],
 }
 
 
 def mix_of(seed):
     draw = random.Random(seed)
     chosen = {key: draw.choice(values) for key, values in CHOICES.items()}
-    return [value if key in ("schedule", "extra") else f"{key}={value}" for key, value in chosen.items()]
+    return [
+        value if key in ("schedule", "extra", "network") else f"{key}={value}"
+        for key, value in chosen.items()
+    ]
 
 
 def on_workers(request, stop_round=None):

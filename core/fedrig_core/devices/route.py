@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from typing import NamedTuple
@@ -56,9 +57,11 @@ class Route:
         now_s, left_bytes, wait_s = delivery.start_s, float(size_bytes), self.link.setup_s
         path = self.tcp_path(direction, is_shared) if self.link.has_latency_or_loss else None
         draw = self._draws(direction)
+        yield 0.0, now_s, 0.0  # until it begins
         for leaves_s, returns_s in (*outages.spans, _NO_OUTAGE):
             if now_s < leaves_s:
-                for pause_s, part_bytes, most in self._stretches(left_bytes, path, draw):
+                for pause_s, stretch_bytes, most in self._stretches(left_bytes, path, draw):
+                    part_bytes = stretch_bytes
                     if wait_s := wait_s + pause_s:
                         ready_s = now_s + wait_s
                         now_s, _ = yield 0.0, min(ready_s, leaves_s), 0.0
@@ -88,20 +91,13 @@ class Route:
 
     def deliver_alone(self, direction: int, size_bytes: int, start_s: float, outages: Outages) -> Delivery:
         """Returns the transfer as it goes with no other on its way."""
-        delivery, now_s = Delivery([start_s], [0.0]), start_s
+        delivery = Delivery([start_s], [0.0])
         legs = self.legs(direction, size_bytes, delivery, outages, is_shared=False)
-        try:
-            rate, until_s, part_bytes = next(legs)
-            while True:
-                end_s = now_s + part_bytes / rate if rate else math.inf
-                moved = part_bytes if end_s <= until_s else min(part_bytes, rate * (until_s - now_s))
-                now_s = min(end_s, until_s)
-                rate, until_s, part_bytes = legs.send((now_s, moved))
-        except StopIteration:
-            return delivery
+        play_alone(legs, next(legs), start_s)
+        return delivery
 
     def expected_s(self, direction: int, size_bytes: int) -> float:
-        """Returns the time that a device would allow for a transfer, from its mean rate and its fair share."""
+        """Returns the time that a device allows for a transfer, from its mean rate and its fair share."""
         path = self.tcp_path(direction, is_shared=True)
         parts = self._stretches(
             size_bytes, path if self.link.has_latency_or_loss else None, self._draws(direction)
@@ -146,3 +142,18 @@ class Route:
     def _draws(self, direction: int) -> Callable[[], float]:
         # Python promises that `random()` gives the same numbers in every version.
         return random.Random(2 * self.loss_seed + direction).random if self.link.loss else lambda: 0.5
+
+
+def play_alone(legs: Legs, leg: Leg, now_s: float, moved_bytes: float = 0.0, share: float = math.inf) -> None:
+    """Plays a transfer to its end at a steady `share`, from `now_s` in a leg that has moved some bytes."""
+    with suppress(StopIteration):
+        while True:
+            rate, until_s, size_bytes = leg
+            rate = min(rate, share)
+            end_s = now_s + (size_bytes - moved_bytes) / rate if rate else math.inf
+            if end_s <= until_s:
+                leg = legs.send((now_s := end_s, size_bytes))
+            else:
+                moved_bytes = min(size_bytes, moved_bytes + rate * (until_s - now_s))
+                leg = legs.send((now_s := until_s, moved_bytes))
+            moved_bytes = 0.0

@@ -6,7 +6,7 @@ from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import count
 
-from fedrig_core.devices.route import DOWN, UP, Legs
+from fedrig_core.devices.route import DOWN, UP, Leg, Legs, play_alone
 from fedrig_core.devices.routing import capacities
 from fedrig_core.devices.task import Task, Transfers
 from fedrig_core.experiment.bottlenecks import Bottleneck
@@ -20,14 +20,15 @@ _STOP = -1  # in place of a leg's number
 class _Running:
     """Follows one task through its legs. Its times are from the task's start."""
 
-    __slots__ = ("deliveries", "flow", "held_by", "leg_bytes", "leg_number", "legs", "task", "until_s")
+    __slots__ = ("deliveries", "flow", "held_by", "leg", "leg_number", "legs", "task")
     legs: Legs
+    leg: Leg
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.deliveries: list[Delivery] = []  # the last is under way, or waits for the training
         self.flow: Flow[_Running] | None = None
-        self.leg_number, self.leg_bytes, self.until_s = 0, 0.0, 0.0
+        self.leg_number = 0
         self.held_by: list[str] = []  # the bottleneck that set its rate, each time that one did
 
 
@@ -85,8 +86,8 @@ class SharedNetwork:
                 shares.now_s = next_s
             if is_finish:
                 running = shares.next_to_finish().owner
-                at_s = min(shares.now_s - running.task.start_s, running.until_s, running.task.stop_s)
-                self._end_leg(running, max(at_s, running.deliveries[-1].end_s), running.leg_bytes)
+                at_s = min(shares.now_s - running.task.start_s, running.leg[1], running.task.stop_s)
+                self._end_leg(running, max(at_s, running.deliveries[-1].end_s), running.leg[2])
                 continue
             _, _, running, leg_number = heappop(timers)
             if running.leg_number == _STOP:  # it has ended
@@ -94,39 +95,36 @@ class SharedNetwork:
             if leg_number == _STOP:
                 self._stop(running)
             elif leg_number == 0:
-                self._begin(running, max(0.0, shares.now_s - running.task.start_s))
+                _, start_s, _ = self._begin(running, max(0.0, shares.now_s - running.task.start_s))
+                self._end_leg(running, start_s, 0.0)
             elif leg_number == running.leg_number:
-                self._end_leg(running, running.until_s, self._moved_bytes(running))
+                self._end_leg(running, running.leg[1], self._moved_bytes(running))
 
-    def _begin(self, running: _Running, start_s: float) -> None:
-        """Begins the task's next transfer at `start_s`, which may lie ahead."""
+    def _begin(self, running: _Running, start_s: float) -> Leg:
+        """Prepares the task's next transfer, and returns the leg that waits for `start_s`."""
         task, direction = running.task, len(running.deliveries)
         assert task.route is not None
         outages = task.outages.after(running.deliveries[DOWN].end_s) if direction == UP else task.outages
         running.deliveries.append(delivery := Delivery([start_s], [0.0]))
         running.legs = task.route.legs(direction, task.payload.in_order[direction], delivery, outages, True)
-        if direction == UP:
-            self._start_leg(running, 0.0, start_s, 0.0)
-        else:
-            self._end_leg(running, start_s, 0.0)
+        return next(running.legs)
+
+    def _begin_upload(self, running: _Running) -> Leg:
+        task, downloaded_s = running.task, running.deliveries[DOWN].end_s
+        return self._begin(running, task.outages.finish_s(downloaded_s, task.intended.training_s))
 
     def _end_leg(self, running: _Running, at_s: float, moved_bytes: float) -> None:
         self._leave(running)
         try:
-            legs = running.legs
-            leg = legs.send((at_s, moved_bytes)) if legs.gi_suspended else next(legs)  # type: ignore[attr-defined]
+            leg = running.legs.send((at_s, moved_bytes))
         except StopIteration:
-            task = running.task
-            if len(running.deliveries) == 1:
-                self._begin(running, task.outages.finish_s(at_s, task.intended.training_s))
-            else:
+            if len(running.deliveries) > UP:
                 self._hand_back(running)
-        else:
-            self._start_leg(running, *leg)
-
-    def _start_leg(self, running: _Running, bytes_per_s: float, until_s: float, size_bytes: float) -> None:
-        task = running.task
-        running.leg_number, running.until_s, running.leg_bytes = running.leg_number + 1, until_s, size_bytes
+                return
+            leg = self._begin_upload(running)
+        task, running.leg = running.task, leg
+        bytes_per_s, until_s, size_bytes = leg
+        running.leg_number += 1
         if until_s < task.stop_s:
             heappush(self._timers, (task.start_s + until_s, next(self._order), running, running.leg_number))
         if bytes_per_s:
@@ -147,7 +145,7 @@ class SharedNetwork:
         """Returns how much of its present leg the task has moved."""
         if running.flow is None:
             return 0.0
-        return max(0.0, running.leg_bytes - max(0.0, running.flow.left_bytes(self._shares.now_s)))
+        return max(0.0, running.leg[2] - max(0.0, running.flow.left_bytes(self._shares.now_s)))
 
     def _link(self, direction: int, device: int, place: int) -> FairLink:
         """Returns the device's bottleneck at that place on its way from the server."""
@@ -176,28 +174,19 @@ class SharedNetwork:
                 delivery, at_s = running.deliveries[-1], time_s - running.task.start_s
                 if at_s > delivery.times_s[-1]:
                     delivery.times_s.append(at_s)
-                    delivery.moved_bytes.append(delivery.leg_from_bytes + running.leg_bytes - left_bytes)
+                    delivery.moved_bytes.append(delivery.leg_from_bytes + running.leg[2] - left_bytes)
 
     def _stop(self, running: _Running) -> None:
-        """Ends the task at its deadline. What it would still have taken is estimated from its pace then."""
-        task, flow = running.task, running.flow
+        """Ends the task at its deadline. Its times go on as if its share stayed, and a later upload had all."""
+        flow, moved_bytes, delivery = running.flow, self._moved_bytes(running), running.deliveries[-1]
         share = flow.bytes_per_s if flow and flow.is_riding else math.inf
-        if not running.deliveries:
-            running.deliveries.append(Delivery([0.0], [0.0]))
-        if (delivery := running.deliveries[-1]).start_s < task.stop_s:
-            delivery.add(
-                max(task.stop_s, delivery.end_s), delivery.leg_from_bytes + self._moved_bytes(running)
-            )
+        if (stop_s := running.task.stop_s) > delivery.end_s:
+            delivery.add(stop_s, delivery.leg_from_bytes + moved_bytes)
         self._leave(running)
-        for direction in range(len(running.deliveries) - 1, UP + 1):
-            if direction == len(running.deliveries):
-                start_s = task.outages.finish_s(delivery.end_s, task.intended.training_s)
-                running.deliveries.append(delivery := Delivery([start_s], [0.0]))
-                share = math.inf
-            size_bytes, alone_s = task.payload.in_order[direction], task.intended.in_order[2 * direction]
-            left_bytes = size_bytes - delivery.moved_bytes[-1]
-            left_s = max(alone_s * (left_bytes / size_bytes if size_bytes else 1.0), left_bytes / share)
-            delivery.add(task.outages.finish_s(delivery.end_s, left_s), size_bytes)
+        play_alone(running.legs, running.leg, delivery.end_s, moved_bytes, share)
+        if len(running.deliveries) == UP:
+            leg = self._begin_upload(running)
+            play_alone(running.legs, leg, delivery.end_s)
         self._hand_back(running)
 
     def _hand_back(self, running: _Running) -> None:

@@ -21,7 +21,7 @@ _FINEST_BYTES_PER_S, _UNLIMITED_BYTES_PER_S = 2.0**-10, 2.0**42
 
 
 def _exact(bytes_per_s: float) -> float:
-    """Rounds a rate so that sums of rates have no rounding error, which could make levelling go in circles."""
+    """Rounds a rate so that sums of rates are exact. Rounding errors could make levelling go in circles."""
     if bytes_per_s == math.inf:
         return _UNLIMITED_BYTES_PER_S
     return (bytes_per_s - bytes_per_s % _FINEST_BYTES_PER_S) or _FINEST_BYTES_PER_S
@@ -47,7 +47,7 @@ class FairLink:
         self.has_level = parent is None  # of its own; otherwise its riders ride its parent's
         self.fixed, self.riders = 0.0, 0  # it carries `fixed + riders * level` bytes a second
         self.fixed_in_parent, self.riders_in_parent = 0.0, 0
-        # With a level of its own: the odometer at `since_s`, and its pace. Otherwise: its lead on the parent's.
+        # With a level: the odometer at `since_s`, and its pace. Otherwise: its lead on the parent's.
         self.odometer_bytes = self.since_s = self.pace = 0.0
         self.to_limit: _Heap = []  # by the level above which a member stops riding
         self.to_release: _Heap = []  # by the level below which a member starts riding, negated

@@ -38,8 +38,7 @@ def run_in_containers(request: Request, port: int, stay: bool = False, listen: s
     experiment = request.experiment()
     federation = request.federation(experiment, networked=True)  # for its checks: the server builds its own
     if experiment.fleet.link != "pacing" and not experiment.bottlenecks:  # otherwise loss may be computed
-        with request.blamed():
-            check_speed_under_loss(federation)
+        check_speed_under_loss(federation)
     check_memory_for(experiment.workers, "fleet.workers")
     secure = address_for_boards(experiment, listen)
     if problem := docker_problem():

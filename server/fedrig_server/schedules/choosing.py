@@ -35,8 +35,8 @@ def check_replayable(experiment: Experiment, replayed: Experiment, script: Scrip
         )
     if experiment.bottlenecks and _SCHEDULES[_kind(experiment)].tasks_outlast_rounds:
         raise InputError(
-            f"--replay {run_name}: a run with bottlenecks and {_kind(experiment)} cannot be replayed, since a "
-            "replay times each round's tasks apart from those that overlap them. Simulate it without --replay."
+            f"--replay {run_name}: a run with bottlenecks and {_kind(experiment)} cannot be replayed, since "
+            "a replay times tasks apart from those that overlap them. Simulate it without --replay."
         )
     if _kind(experiment) != _kind(replayed):
         raise InputError(
