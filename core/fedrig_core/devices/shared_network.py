@@ -177,7 +177,7 @@ class SharedNetwork:
                     delivery.moved_bytes.append(delivery.leg_from_bytes + running.leg[2] - left_bytes)
 
     def _stop(self, running: _Running) -> None:
-        """Ends the task at its deadline. Its times go on as if its share stayed, and a later upload had all."""
+        """Stops the task. Its intended times go on as if its share stayed, and a later upload were alone."""
         flow, moved_bytes, delivery = running.flow, self._moved_bytes(running), running.deliveries[-1]
         share = flow.bytes_per_s if flow and flow.is_riding else math.inf
         if (stop_s := running.task.stop_s) > delivery.end_s:
