@@ -1,0 +1,121 @@
+"""Finds how the network changes the critical deadline and the share of lost updates, for two model sizes.
+
+python -m benchmarks.network_study [docs/images/networks.png]
+
+The simulator gives the curves. Then containers run one point of each network, beside the simulator.
+"""
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, PercentFormatter, ScalarFormatter
+
+from benchmarks.containers import run_on_containers
+from benchmarks.report import Check, finish
+from benchmarks.simulator_runs import simulate
+from fedrig.deadline.finding import find_deadline
+from fedrig.deadline.trials import Trials
+from fedrig.exports.style import look, save_figure, styled
+from fedrig_core.record.events import TaskEnded
+from fedrig_core.record.log import read_events
+
+FORMULA, SMALL, LARGE = "the papers' formula", "5 kB model", "26 MB model"
+NETWORKS = {
+    FORMULA: (),
+    "an LTE trace": ("population.links=lte",),
+    "a shared access point": ("bottlenecks.wifi={ devices = 8, downlink_mbps = 20, uplink_mbps = 20 }",),
+    "a far and lossy link": ("population.links=far",),
+}
+MODELS = {SMALL: ("synthetic",), LARGE: ("femnist", "task=mnist", "model=femnist_cnn", "data.partition=iid")}
+COMMON = "population.scenario=DH", "training.max_samples=50", "round.select=none", "round.min_select=1"
+COMMON += "round.update_fraction=0.8", "round.window_s=2"
+SIMULATED = "data.devices=400", "rounds=5"
+CONFIRMED = "data.devices=8", "evaluate_every=99"
+_CONFIRMING_S = 100  # of device time, beyond which no further round starts
+MOST_OUTCOMES_APART = 0.25
+
+
+@dataclass(frozen=True)
+class Curve:
+    critical_s: float
+    trials: Trials
+
+    def lost_share(self, deadline_s: float) -> float:
+        return 1 - self.trials.under(deadline_s).on_time_share
+
+
+def find_curve(model: str, network: str) -> Curve:
+    preset, *settings = *MODELS[model], *COMMON, *NETWORKS[network], *SIMULATED
+    finding = find_deadline(preset, settings, seeds=1, on_trial=lambda seed, deadline_s: None)
+    return Curve(finding.critical.deadline_s, Trials(finding.experiment))
+
+
+def plot(curves: dict[tuple[str, str], Curve], out: Path) -> None:
+    with styled():
+        figure = Figure(figsize=(7.2, 2.7), layout="constrained")
+        for axes, model in zip(figure.subplots(1, 2, sharey=True), MODELS, strict=True):
+            criticals_s = [curves[model, network].critical_s for network in NETWORKS]
+            grid_s = np.geomspace(min(criticals_s) / 3, max(criticals_s) * 1.7, 36).tolist()
+            for number, network in enumerate(NETWORKS):
+                curve = curves[model, network]
+                deadlines_s = sorted({*grid_s, curve.critical_s})
+                lost = [curve.lost_share(deadline_s) for deadline_s in deadlines_s]
+                marked = [deadlines_s.index(curve.critical_s)]
+                axes.plot(deadlines_s, lost, label=network, markevery=marked, **look(number, 5))
+            axes.set(title=model, xlabel="Deadline (s)", xscale="log", ylim=(-0.02, 1.02))
+            axes.set_xticks(
+                [each for each in (1, 2, 5, 10, 20, 50, 100, 200, 500) if grid_s[0] <= each <= grid_s[-1]]
+            )
+            axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.grid()
+        figure.axes[0].set_ylabel("Updates lost")
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+        save_figure(figure, out, dpi=150)
+
+
+def confirm(network: str, deadline_s: float, scratch: Path) -> Iterator[Check]:
+    """Runs eight live devices with the large model. Digits stand in for MNIST, and take as long."""
+    rounds = max(1, min(3, int(_CONFIRMING_S / deadline_s)))
+    settings = *MODELS[LARGE][1:], "task=digits", *COMMON, *NETWORKS[network], *CONFIRMED
+    settings += f"rounds={rounds}", f"round.deadline_s={deadline_s}"
+    real = run_on_containers("femnist", Path(tempfile.mkdtemp(dir=scratch)), *settings)
+    events = read_events(simulate(scratch, "femnist", *settings, "fleet.timing_only=true").folder)
+    both = real.tasks, [event for event in events if isinstance(event, TaskEnded)]
+    lost = [sum(task.stopped_in is not None for task in tasks) for tasks in both]
+    medians_s = [statistics.median(task.measured.download_s for task in tasks) for tasks in both]
+    name, count = f"{network} at {deadline_s:g} s, containers and simulator", len(real.tasks)
+    is_near = abs(lost[0] - lost[1]) <= MOST_OUTCOMES_APART * count
+    yield Check(f"{name}: lost of {count}", f"{lost[0]}, {lost[1]}", "a quarter apart at most", is_near)
+    yield Check(f"{name}: median download", f"{medians_s[0]:.1f} s, {medians_s[1]:.1f} s")
+    trusted = real.summary["fidelity"]["trustworthy"]
+    yield Check(
+        f"{network}: trustworthy at speed {real.summary['speed']}", str(trusted), "True", trusted is True
+    )
+
+
+def main(out: Path | None = None) -> None:
+    curves = {(model, network): find_curve(model, network) for model in MODELS for network in NETWORKS}
+    checks = [
+        Check(
+            f"{model}, {network}: critical deadline; lost at the formula's",
+            f"{curve.critical_s:g} s; {curve.lost_share(curves[model, FORMULA].critical_s):.0%}",
+        )
+        for (model, network), curve in curves.items()
+    ]
+    if out:
+        plot(curves, out)
+    with tempfile.TemporaryDirectory() as scratch:
+        for network in NETWORKS:
+            checks += confirm(network, curves[LARGE, network].critical_s, Path(scratch))
+    finish(checks)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
