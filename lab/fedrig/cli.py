@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedrig.commands import cert, data, deadline, pi, profile, report, sweep, trace
+from fedrig.commands import cert, data, deadline, link, pi, profile, report, sweep, trace
 from fedrig.commands.options import Overrides, Where
 from fedrig.terminal import say
 from fedrig_core import __version__
@@ -27,6 +27,7 @@ app = typer.Typer(
 app.add_typer(cert.app, name="cert")
 app.add_typer(data.app, name="data")
 app.add_typer(trace.app, name="trace")
+app.add_typer(link.app, name="link")
 app.add_typer(report.app)
 app.add_typer(sweep.app)
 app.add_typer(deadline.app)

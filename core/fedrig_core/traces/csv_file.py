@@ -28,7 +28,7 @@ COLUMNS = {
 _REQUIRED = ("device", "start_s", "end_s")
 _NO_HEADING = re.compile(r'\d[:/.-]\d+[:/.-]\d|\d:\d\d|^[\d.,\s]+$|["=]')  # a time, a number, or not CSV
 # A spreadsheet keeps a date as days since 1900. These are the years 2009 to 2050.
-_FIRST_SERIAL_DAY, _LAST_SERIAL_DAY = 40_000, 55_000
+FIRST_SERIAL_DAY, LAST_SERIAL_DAY = 40_000, 55_000
 
 
 @dataclass(frozen=True)
@@ -164,8 +164,8 @@ def _refuse_serial_days(rows: Rows) -> None:
     starts_s, ends_s = rows.starts_s[timed], rows.ends_s[timed]
     if (
         len(timed)
-        and starts_s.min() >= _FIRST_SERIAL_DAY
-        and ends_s.max() <= _LAST_SERIAL_DAY
+        and starts_s.min() >= FIRST_SERIAL_DAY
+        and ends_s.max() <= LAST_SERIAL_DAY
         and np.median(ends_s - starts_s) <= 7
     ):
         raise rows.error(

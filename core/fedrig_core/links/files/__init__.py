@@ -1,0 +1,1 @@
+"""Reads rate traces from files: it tells their formats apart, and reads plain CSV files."""

@@ -1,0 +1,1 @@
+"""Imports rate traces from published formats, and describes them, for `fedrig link`."""
