@@ -67,8 +67,8 @@ class Router:
         link, seed = self._links[name], self._experiment.seed
         down_trace, up_trace = (rate if isinstance(rate, RateTrace) else None for rate in self._rates[name])
         offset_s = link.trace_start_s
-        if offset_s is None and (trace := down_trace or up_trace):
-            offset_s = seeds.draw_uniform(seed, "trace start", 0, device) * trace.duration_s
+        if offset_s is None and (lengths_s := [each.duration_s for each in (down_trace, up_trace) if each]):
+            offset_s = seeds.draw_uniform(seed, "trace start", 0, device) * max(lengths_s)
         return Route(
             link,
             (
