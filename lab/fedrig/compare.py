@@ -47,7 +47,7 @@ def compare_runs(first: Path, second: Path) -> dict[str, Any]:
         "differing_keys": {
             key: [a.experiment.get(key), b.experiment.get(key)]
             for key in keys
-            if a.experiment.get(key) != b.experiment.get(key) and not key.startswith("fleet.")
+            if a.experiment.get(key) != b.experiment.get(key) and _is_of_the_experiment(key)
         },
         "tasks": [len(a.tasks), len(b.tasks)],
         "matched_tasks": len(pairs),
@@ -59,6 +59,11 @@ def compare_runs(first: Path, second: Path) -> dict[str, Any]:
         "same_updates_accepted": _accepted(a) == _accepted(b),
         "largest_weight_difference": _largest_weight_difference(a, b),
     }
+
+
+def _is_of_the_experiment(key: str) -> bool:
+    """Returns False for the keys that only say what runs the devices."""
+    return not key.startswith("fleet.") or key == "fleet.congestion_control"
 
 
 def show_comparison(first: Path, second: Path, as_json: bool) -> None:

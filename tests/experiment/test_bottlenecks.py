@@ -75,7 +75,8 @@ def test_a_study_changes_one_key_and_keeps_the_others(tmp_path):
     (tmp_path / "study.toml").write_text(
         'experiments = "mine.toml"\nset.bottlenecks.WiFi.uplink_mbps = 5\n[factors]\n'
         'bottlenecks.WiFi.Devices = [{ times = 2 }, "none"]\n'
-        'sharing.levels = { off = { bottlenecks.WiFi = "none" }, slow = { bottlenecks.WiFi.downlink_mbps = 1 } }'
+        'sharing.levels.off = { bottlenecks.WiFi = "none" }\n'
+        "sharing.levels.slow = { bottlenecks.WiFi.downlink_mbps = 1 }"
     )
     work = lay_out(load_study("study.toml"))
     base = {"devices": 4, "downlink_mbps": 20, "uplink_mbps": 5}
@@ -90,11 +91,12 @@ def test_a_study_changes_one_key_and_keeps_the_others(tmp_path):
 
 
 def test_comparing_and_resuming_name_the_key_that_differs(tmp_path):
-    changed = ["bottlenecks.WiFi.devices=8"]
+    changed = ["bottlenecks.WiFi.devices=8", "fleet.congestion_control=bbr"]
     for name, keys in {"a": [], "b": changed}.items():
         assert run_simulated(Request("mine.toml", keys, tmp_path / name), port=None) == 0
     assert compare_runs(tmp_path / "a", tmp_path / "b")["differing_keys"] == {
-        "bottlenecks.WiFi.devices": [4, 8]
+        "bottlenecks.WiFi.devices": [4, 8],
+        "fleet.congestion_control": ["cubic", "bbr"],
     }
-    with pytest.raises(InputError, match=r"began with another bottlenecks\.WiFi\.devices\."):
+    with pytest.raises(InputError, match=r"began with another bottlenecks\.WiFi\.devices, fleet"):
         Request("mine.toml", changed, tmp_path / "a", resume=True).has_finished()

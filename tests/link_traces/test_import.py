@@ -26,7 +26,7 @@ STARLINK = (
     "2024-04-19 16:23:00.001039872,200.5,10,36\n2024-04-19 16:23:01.001035008,0.0,12,33\n"
     "2024-04-19 17:00:00.001035008,100,0.0,33\n"
 )
-LUMOS = "bitrate,chunk_size,app_throughput,delivery_time\n300,15,285,0.05\n300,1170,9000,0.13\n300,1200,6000,0.2\n"
+LUMOS = "bitrate,chunk_size,app_throughput\n300,15,285\n300,1170,9000\n300,1200,6000\n"
 # Made-up files in each form, with the flags, what the command calls them, and the rows that they give.
 FORMS = [
     ("0\n0\n50\n250\n260\n330\n", "", "Mahimahi", "0,0.48 0.1,0 0.2,0.184615385 0.265,0.184615385"),

@@ -1,21 +1,26 @@
 """A profile's trace files go wherever the profile goes, and only the server needs them."""
 
 import hashlib
+import os
 import shutil
 from dataclasses import replace
 
 import pytest
 
+from fedrig.boards.kit import pack
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
 from fedrig.studies.execution import execute_run
+from fedrig_client.board.kit import open_kit
 from fedrig_core.devices.profiles import read_profiles
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import input_digests, load_experiment, save_experiment
-from fedrig_core.record.events import RunCreated, TaskEnded
-from tests.runs import events_of
+from fedrig_core.record.events import RoundEnded, RunCreated, RunStarted, TaskEnded
+from tests.faults.test_resuming import run
+from tests.fleets.in_process import run_in_process
+from tests.runs import events_of, summary_of
 
 FILES = {
     "mine.toml": 'task = "digits"\nmodel = "logistic"\nrounds = 2\nfleet.timing_only = true\n'
@@ -87,13 +92,44 @@ def test_a_run_is_not_resumed_with_an_edited_trace(work, tmp_path):
         from_folder.has_finished()
 
 
+def test_an_interrupted_run_resumes_from_its_folder_alone(work, tmp_path):
+    whole = task_times(work / "mine.toml", tmp_path / "whole")
+    request = Request(str(work / "mine.toml"), out=tmp_path / "run")
+    assert run(request, lambda event: isinstance(event, RoundEnded)) == 130
+    shutil.rmtree(work)
+    assert run(Request(str(tmp_path / "run/experiment.toml"), out=tmp_path / "run", resume=True)) == 0
+    assert [task.elapsed_s for task in events_of(tmp_path / "run", TaskEnded)] == whole
+
+
+def test_workers_need_no_trace_file(work, tmp_path):
+    def remove_every_copy(event):
+        if isinstance(event, RunStarted):
+            for path in list(tmp_path.rglob("*.csv")):
+                path.unlink()
+
+    keys = "fleet.timing_only=false", "training.max_samples=10"
+    assert run_in_process(Request(str(work / "mine.toml"), keys, tmp_path / "run"), [remove_every_copy]) == 0
+    assert list(tmp_path.rglob("*.csv")) == []
+    assert summary_of(tmp_path / "run")["outcomes"]["accepted"] == 16
+
+
+def test_a_board_needs_no_trace_file(work, tmp_path, monkeypatch):
+    request = Request(str(work / "mine.toml"), ["fleet.timing_only=false", "fleet.boards=pi"])
+    pack(request.experiment(), "pi", tmp_path / "board/kit")
+    shutil.rmtree(work)
+    monkeypatch.setenv("FEDRIG_DATA", os.environ["FEDRIG_DATA"])  # which opening a kit changes
+    assert len(open_kit(tmp_path / "board").shard) > 0
+    assert list(tmp_path.rglob("*.csv")) == []
+
+
 def test_a_study_runs_again_after_an_edit_and_not_after_a_move(work, tmp_path):
     def specs(folder):
         return lay_out(load_study(str(folder / "study.toml"))).specs
 
     before = specs(work)
     work = work.rename(tmp_path / "moved")
-    assert list(moved := specs(work)) == list(before)
+    moved = specs(work)
+    assert list(moved) == list(before)
     spec = next(iter(moved.values()))
     assert execute_run(spec, tmp_path / "runs").status == "finished"
     (work / "rates.csv").write_text("time_s,mbps\n0,1\n")

@@ -88,7 +88,7 @@ class RunSetup:
     @property
     def has_latency_or_loss(self) -> bool:
         links = filter(None, map(self.profiles.links.get, self._link_names))
-        return any(link.latency_ms or link.loss for link in links)
+        return any(link.has_latency_or_loss for link in links)
 
     @property
     def _link_names(self) -> list[str]:
