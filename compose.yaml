@@ -7,13 +7,24 @@ x-fedrig: &fedrig
   init: true
   restart: "no"
 
+# What the two ends of a link need. Only the delay line, which stands in for netem, uses SYS_NICE and the device.
+x-link-end: &link-end
+  cap_add: [NET_ADMIN, SYS_NICE]
+  devices: ["${FEDRIG_TUN_DEVICE:-/dev/net/tun}:/dev/net/tun"]
+  sysctls:
+    # Delayed packets come back on another device than the one that they are answered through.
+    net.ipv4.conf.all.rp_filter: 0
+    net.ipv4.conf.default.rp_filter: 0
+    # A task's connection must not start from what TCP learnt on another device's link.
+    net.ipv4.tcp_no_metrics_save: 1
+
 # gRPC does without TLS on the `devices` network alone. The server's plain ports bind to this name's address.
 x-private: &private
   FEDRIG_PRIVATE_HOST: server-of-workers
 
 services:
   server:
-    <<: *fedrig
+    <<: [*fedrig, *link-end]
     # Only one service builds the image, since builds of one tag can collide.
     pull_policy: build
     build:
@@ -38,7 +49,6 @@ services:
       FEDRIG_FEMNIST_URL: ${FEDRIG_FEMNIST_URL:-}
       FEDRIG_CELEBA_URL: ${FEDRIG_CELEBA_URL:-}
       FEDRIG_SHAKESPEARE_URL: ${FEDRIG_SHAKESPEARE_URL:-}
-    cap_add: [NET_ADMIN]
     networks:
       devices:
         aliases: [server-of-workers]
@@ -54,13 +64,12 @@ services:
     stop_grace_period: 60s
 
   worker:
-    <<: *fedrig
+    <<: [*fedrig, *link-end]
     command: worker --server server --shape-links
     environment: *private
     restart: on-failure
     deploy:
       replicas: ${FEDRIG_WORKERS:-8}
-    cap_add: [NET_ADMIN]
     networks: [devices]
     volumes:
       - ${FEDRIG_RUNS:-./runs}:/project/runs:z

@@ -6,10 +6,12 @@ if [ ! -d runs ] || [ "$(id -u)" != 0 ]; then
 fi
 # A clone made under a strict umask gives an image that only root can read.
 find /opt/fedrig ! -perm -o+r -exec chmod a+rX {} +
-# tc needs NET_ADMIN (bit 12), and it is the only capability that is handed on.
-capabilities=""
-if [ $((0x$(sed -n 's/^CapEff:[[:space:]]*//p' /proc/self/status) >> 12 & 1)) = 1 ]; then
-    capabilities="--inh-caps +net_admin --ambient-caps +net_admin"
-fi
-exec setpriv --reuid "$(stat -c %u runs)" --regid "$(stat -c %g runs)" --clear-groups $capabilities \
-    python -P -m fedrig "$@"
+# The container's own node takes the host's mode, which may admit only root.
+chmod a+rw /dev/net/tun 2>/dev/null || true
+# Only two capabilities are handed on: NET_ADMIN (bit 12) for tc, and SYS_NICE (bit 23) for the delay line.
+held=$((0x$(sed -n 's/^CapEff:[[:space:]]*//p' /proc/self/status)))
+kept=""
+[ $((held >> 12 & 1)) = 0 ] || kept="+net_admin"
+[ $((held >> 23 & 1)) = 0 ] || kept="${kept:+$kept,}+sys_nice"
+exec setpriv --reuid "$(stat -c %u runs)" --regid "$(stat -c %g runs)" --clear-groups \
+    ${kept:+--inh-caps $kept --ambient-caps $kept} python -P -m fedrig "$@"

@@ -18,8 +18,11 @@ from fedrig_core.devices.outages import Outages
 from fedrig_core.errors import FedrigError
 from fedrig_core.failures import describe_failure
 from fedrig_core.net import flower_internals, rig_pb2, wire
+from fedrig_core.net.arrivals import Arrivals
+from fedrig_core.net.pace import shape_from_message
 from fedrig_core.net.rig_pb2 import Chunk, FromWorker, Signal
-from fedrig_core.net.tc_commands import Shape
+from fedrig_core.net.shaper import PeerLink
+from fedrig_core.net.sockets import TcpWatch
 from fedrig_core.net.transfer import Sender, TaskClock
 
 T = TypeVar("T")
@@ -54,6 +57,10 @@ class Assignment:
         self._received: deque[bytes] = deque()
         self._received_bytes = 0
         self._has_downloaded = False
+        pace = offer.pace
+        shapes = shape_from_message(pace.uplink), shape_from_message(pace.downlink)
+        self._link = PeerLink(*shapes, is_shared=pace.is_shared)
+        self._arrivals, self._watch = Arrivals(), TcpWatch() if pace.observes else None
         self._stream: tuple[Stream, int] | None = None  # with how much of the upload the server has
         self._attempt: asyncio.Future[object] | None = None
         self._pacer: Pacer | None = None
@@ -85,6 +92,11 @@ class Assignment:
         account = self._pacer.account() if self._pacer else rig_pb2.Finished()
         account.task_cpu_s = time.process_time() - self._began_cpu_s
         account.downloaded_bytes = self._received_bytes
+        if self._watch is not None:
+            account.arrival_times_s.extend(time_s for time_s, _ in self._arrivals.points)
+            account.arrived_bytes.extend(size for _, size in self._arrivals.points)
+            if (counters := self._watch.total) is not None:
+                account.tcp.CopyFrom(counters.to_message())
         self._session.runner.add_to(account)
         if self._computing is not None:
             await self._on_training_thread(
@@ -109,13 +121,12 @@ class Assignment:
         idle_bytes = await self._on_training_thread(lambda: self._session.runner.prepare(self._device))
         if idle_bytes is not None:
             self._send(FromWorker(idle_bytes=idle_bytes))
-        shape = Shape(pace.uplink_bytes_per_s, pace.latency_s, pace.loss)
-        await self._session.uplink.configure(shape if pace.by_tc else None)
+        await self._session.uplink.configure(self._link if pace.by_tc else None, self._watch)
         await self._retry_through_outages(self._connect)
 
     async def _work(self, clock: TaskClock) -> None:
         pace = self._offer.pace
-        await self._retry_through_outages(self._download)
+        await self._retry_through_outages(partial(self._download, clock))
         self._send(FromWorker(downloaded=Signal()))
         work = Work(self._offer, clock, clock.now_s())
         pacer = self._pacer = Pacer(clock, work.began_s, pace.training_s)
@@ -125,11 +136,11 @@ class Assignment:
         self._send(FromWorker(computed=envelope))
         await pacer.hold_until_due()
         self._send(FromWorker(uploading=Signal()))
-        sender, since_s = Sender(values, pace.uplink_bytes_per_s, pace.by_tc, pace.setup_s), clock.now_s()
+        sender, since_s = Sender(values, self._link.outgoing, pace.by_tc, pace.setup_s), clock.now_s()
 
         async def upload() -> None:
             stream, offset = await self._connect()
-            async for chunk in sender.chunks(clock, since_s, offset):
+            async for chunk in sender.chunks(clock, since_s, offset, self._session.uplink.follow):
                 await stream.write(chunk)
             await _read(stream)  # nothing more comes: the server ends the task, or the connection breaks
 
@@ -165,12 +176,13 @@ class Assignment:
             self._stream = stream, (await _read(stream)).received_bytes
         return self._stream
 
-    async def _download(self) -> None:
+    async def _download(self, clock: TaskClock) -> None:
         stream, _ = await self._connect()
         while not self._has_downloaded:
             chunk = await _read(stream)
             self._received.append(data := chunk.data)
             self._received_bytes += len(data)
+            self._arrivals.note(clock.online_s(), self._received_bytes)
             self._has_downloaded = chunk.last
             if self._received_bytes > wire.link_bytes(self._offer.envelope):
                 raise FedrigError("the server sent more than the task holds")

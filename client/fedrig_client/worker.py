@@ -97,6 +97,8 @@ class Worker:
                 return
             shaper = Shaper(interface_toward(address), "dport", self._port) if self._shape_links else None
             outbox: asyncio.Queue[FromWorker] = asyncio.Queue()
+            if shaper is not None:
+                shaper.on_failure = lambda error: outbox.put_nowait(FromWorker(failure=str(error)))
             outbox.put_nowait(FromWorker(hello=await _build_hello(shaper, self._board)))
             stream = ControlStub(channel).Attach()
             sending = asyncio.create_task(_send_outbox(stream, outbox, self._health))
@@ -152,6 +154,8 @@ class Worker:
         assignment = self._assignment
         try:
             match command.WhichOneof("kind"):
+                case "link_setup":
+                    session.send(FromWorker(link_ready=await session.uplink.set_up(command.link_setup)))
                 case "offer":
                     gc.collect()  # a cancelled task's frames form cycles, which hold copies of the model
                     self._assignment = Assignment(command.task_id, command.offer, session)
@@ -193,7 +197,6 @@ async def _build_hello(shaper: Shaper | None, board: Board | None) -> Hello:
         name=process_name(),
         hostname=socket.gethostname(),
         shaping_problem=shaper.shaping_problem if shaper else NOT_ASKED,
-        netem_problem=shaper.netem_problem if shaper else NOT_ASKED,
         kit=board.kit() if board else None,
     )
 

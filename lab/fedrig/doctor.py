@@ -32,6 +32,7 @@ _QDISC_FIX = (
     "On Windows run 'wsl --update'; on a Mac update Docker Desktop; "
     "on Red Hat's family install kernel-modules-extra."
 )
+_TUN_FIX = "Run 'sudo modprobe tun' there, or do without it: set FEDRIG_TUN_DEVICE=/dev/null."
 _CGROUP_FIX = "Rootless Docker needs cgroup v2 with the cpu controller delegated to your user."
 _TRIAL_QUOTA_CPUS = 0.5
 
@@ -155,7 +156,12 @@ def _try_in_a_container() -> Iterator[Finding]:
     socket = os.environ.get("FEDRIG_DOCKER_SOCKET") or "/var/run/docker.sock"
     base = ["run", "--rm", "--init", "--network", "none", "--entrypoint", "python"]
     quota = "--cpu-period", "100000", "--cpu-quota", str(int(_TRIAL_QUOTA_CPUS * 100_000))
-    done = docker(*base, "--cap-add", "NET_ADMIN", *quota, IMAGE, "-m", "fedrig_client.trial")
+    tun = os.environ.get("FEDRIG_TUN_DEVICE") or "/dev/net/tun"
+    like_worker = "--cap-add", "NET_ADMIN", "--cap-add", "SYS_NICE", "--device", f"{tun}:/dev/net/tun"
+    done = docker(*base, *like_worker, *quota, IMAGE, "-m", "fedrig_client.trial")
+    if done.returncode and tun in done.stderr:
+        yield Finding("limits", False, f"No container starts, since Docker's host has no {tun}. {_TUN_FIX}")
+        return
     if done.returncode:
         yield Finding(
             "limits", False, f"A trial container failed: {done.stderr.strip()[-300:]} {_CGROUP_FIX}"
@@ -190,15 +196,19 @@ def interpret_trial(trial: dict[str, Any]) -> Iterator[Finding]:
         yield Finding(
             "CPU quotas", False, f"The cgroup did not show the quota, so training is paced. {_CGROUP_FIX}"
         )
+    if "delay_problem" not in trial:
+        yield Finding("links", None, "The image is an older fedrig's. Run 'fedrig run' once, then ask again.")
+        return
+    by_netem = trial.get("delay") == "netem"
+    delay = "tc has netem." if by_netem else "tc has no netem, so a delay line holds the packets."
     for subject, problem, working, instead in (
         ("link rates", trial["shaping_problem"], "tc has HTB, TBF and u32.", "Links are paced"),
-        (
-            "latency, loss",
-            trial["netem_problem"],
-            "tc has netem.",
-            "Links with latency_ms or loss are refused",
-        ),
+        ("shared links", trial["sharing_problem"], "Packets can share a queue.", "Fair shares are computed"),
+        ("latency, loss", trial["delay_problem"], delay, "The TCP model paces such links"),
     ):
         yield Finding(
             subject, not problem, f"{instead}, since {problem}. {_QDISC_FIX}" if problem else working
         )
+    if not trial.get("is_punctual", True):
+        fix = "It needs SYS_NICE, which rootless Docker cannot grant, or else a kernel with netem."
+        yield Finding("delay line", False, f"It gets no priority, so a busy machine adds latency. {fix}")

@@ -3,7 +3,7 @@
 import pytest
 
 from fedrig.data import prepare
-from fedrig_core.record.events import Evaluated, TaskEnded
+from fedrig_core.record.events import Evaluated, RunStarted, TaskEnded
 from tests.runs import (
     ALGORITHMS,
     SMALL,
@@ -44,14 +44,15 @@ def test_real_mnist_is_learnt_on_containers(rig, shared_data, algorithm):
     assert events_of(folder, Evaluated)[-1].weighted_accuracy > 0.6
 
 
-def test_latency_needs_netem(rig):
+def test_containers_really_delay_and_share_their_links(rig):
     (rig.folder / "far.toml").write_text(
         "[links.far]\ndownlink_mbps = 8\nuplink_mbps = 8\nlatency_ms = 400\n"
     )
-    link = "population.profiles=far.toml", "population.uniform_link=far", "fleet.speed=4", "rounds=1"
-    folder, server = rig.serve("synthetic", *SMALL, *link, check=False)
-    if server.returncode:  # this kernel has none
-        assert server.returncode == 2
-        assert "the link 'far' has latency or loss, which need netem" in server.stderr
-    else:
-        assert all(task.measured.download_s >= 0.4 for task in events_of(folder, TaskEnded))
+    link = "population.profiles=far.toml", "population.uniform_link=far", "bottlenecks.ap.uplink_mbps=4"
+    live = "data.devices=3", "round.select=3", "fleet.speed=4", "rounds=1"
+    folder, _ = rig.serve("synthetic", *SMALL, *link, *live)
+    means = events_of(folder, RunStarted)[0].network
+    assert (means.sharing, means.congestion_control) == ("queue", "cubic")
+    assert means.delay in ("netem", "delay_line")
+    round_trips_s = [task.network.check.round_trip_s for task in events_of(folder, TaskEnded)]
+    assert round_trips_s == [pytest.approx(0.8, rel=0.2)] * 3

@@ -18,7 +18,7 @@ def leftovers():
 
 def test_without_the_socket_and_net_admin_it_paces_and_says_so(clone, image):
     compose_file = clone.folder / "compose.yaml"
-    compose_file.write_text(compose_file.read_text().replace("    cap_add: [NET_ADMIN]\n", ""))
+    compose_file.write_text(compose_file.read_text().replace("  cap_add: [NET_ADMIN, SYS_NICE]\n", ""))
     variables = {"FEDRIG_DOCKER_SOCKET": "/dev/null", "FEDRIG_WORKERS": "2", "FEDRIG_STAY": "false"}
     shown = clone.compose(
         "up",

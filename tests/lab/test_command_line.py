@@ -121,9 +121,9 @@ def test_a_worker_loads_neither_the_server_nor_the_compiler():
 
 
 def test_doctor_names_a_mend_for_each_missing_part():
-    trial = {"quota_cpus": None, "shaping_problem": "tc says: no htb", "netem_problem": "tc says: no htb"}
-    quotas, rates, latency = doctor.interpret_trial(trial)
-    assert (quotas.works, rates.works, latency.works) == (False, False, False)
+    problems = dict.fromkeys(("shaping_problem", "sharing_problem", "delay_problem"), "tc says: no htb")
+    quotas, rates, sharing, latency = doctor.interpret_trial({"quota_cpus": None, **problems})
+    assert (quotas.works, rates.works, sharing.works, latency.works) == (False, False, False, False)
     assert "cpu controller" in quotas.text
     assert "wsl --update" in rates.text
     _, memory = doctor.check_engine({"ServerVersion": "29", "NCPU": 4, "MemTotal": 2e9})

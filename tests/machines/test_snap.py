@@ -14,7 +14,13 @@ from tests.runs import SMALL
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="snaps are Linux's")
 INFO = {"ServerVersion": "28.1", "NCPU": 4, "MemTotal": 8e9}
-TRIAL = {"quota_cpus": 0.5, "shaping_problem": "", "netem_problem": ""}
+TRIAL = {
+    "quota_cpus": 0.5,
+    "shaping_problem": "",
+    "sharing_problem": "",
+    "delay_problem": "",
+    "delay": "netem",
+}
 DOCKER = f"""#!/bin/sh
 case "$*" in
     *DockerRootDir*) echo "$DOCKER_ROOT";;

@@ -9,7 +9,7 @@ import pytest
 
 from fedrig_client.cgroup import CpuLimit, Memory, read_cpu_limit, read_memory
 from fedrig_core.net.rig_pb2 import Finished
-from fedrig_core.net.shaper import Shaper
+from fedrig_core.net.shaper import PeerLink, Shaper
 from fedrig_core.net.tc_commands import Interface, Shape
 from fedrig_server.network.memory import MemoryLimit
 from fedrig_server.quotas.client import QuotaError
@@ -19,27 +19,26 @@ ETHERNET = Interface("fedrig-none0", 1500)
 
 @pytest.mark.parametrize(("mtu", "bits"), [(1500, 8_364_641), (1400, 8_391_691)])
 def test_the_rate_is_raised_so_that_the_payload_gets_its_own(mtu, bits):
-    (command,) = Interface("eth0", mtu).shape(3, Shape(1e6))
+    interface = Interface("eth0", mtu)
+    (command,) = interface.limit(3, interface.bucket(1e6, is_shared=False))
     assert f"parent 1:3 handle 1003: tbf rate {bits}bit " in command
 
 
 def test_a_slow_link_still_passes_a_whole_frame():
-    (command,) = ETHERNET.shape(1, Shape(100))
-    assert int(command.split("burst ")[1].split()[0]) > 1514
+    assert ETHERNET.bucket(100, is_shared=False).burst_bytes > 1514
 
 
-def test_latency_and_loss_go_through_netem_with_the_rate_below_it():
-    netem, tbf = ETHERNET.shape(2, Shape(1e6, latency_s=0.04, loss=0.015))
+def test_latency_and_loss_are_given_to_netem_in_its_units():
+    (netem,) = ETHERNET.netem(2, Shape(1e6, latency_s=0.04, loss=0.015))
     assert netem.endswith("parent 1:2 handle 3002: netem limit 100000 delay 40000us loss 1.5000%")
-    assert "parent 3002:1 handle 1002: tbf" in tbf
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for tc is a shell script")
 @pytest.mark.parametrize(
-    ("missing", "shaping_works", "netem_works"),
-    [("nothing", True, True), ("netem", True, False), ("tbf", False, False), ("htb", False, False)],
+    ("missing", "works"),
+    [("netem", True), ("ingress", True), ("mirred", True), ("tbf", False), ("htb", False), ("u32", False)],
 )
-def test_each_qdisc_is_tried(tmp_path, monkeypatch, missing, shaping_works, netem_works):
+def test_plain_links_need_only_the_plain_qdiscs(tmp_path, monkeypatch, missing, works):
     script = (
         f'#!/bin/sh\nif grep -q " {missing}"; then echo "Specified qdisc kind is unknown." >&2; exit 1; fi\n'
     )
@@ -48,25 +47,21 @@ def test_each_qdisc_is_tried(tmp_path, monkeypatch, missing, shaping_works, nete
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     shaper = Shaper(ETHERNET, "dport", 1)
     asyncio.run(shaper.install())
-    said = "tc says: Specified qdisc kind is unknown."
-    assert (shaper.shaping_problem, shaper.netem_problem) == (
-        "" if shaping_works else said,
-        "" if netem_works else said,
-    )
+    assert shaper.shaping_problem == ("" if works else "tc says: Specified qdisc kind is unknown")
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-ins for tc and ip are shell scripts")
-def test_only_a_lossy_link_turns_offload_off_and_only_until_the_shaper_is_removed(tmp_path, monkeypatch):
+def test_a_plain_link_leaves_offload_on_and_others_turn_it_off_until_the_end(tmp_path, monkeypatch):
     for program, script in (("tc", "cat >/dev/null"), ("ip", f"cat >>'{tmp_path}/said'")):
         (tmp_path / program).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / program).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     shaper = Shaper(ETHERNET, "dport", 1)
     asyncio.run(shaper.install())
-    asyncio.run(shaper.shape("192.0.2.2/32", Shape(1e6, latency_s=0.1)))
+    asyncio.run(shaper.shape("192.0.2.2/32", PeerLink(Shape(1e6))))
     assert not (tmp_path / "said").exists()
     for _ in range(2):
-        asyncio.run(shaper.shape("192.0.2.2/32", Shape(1e6, loss=0.01)))
+        asyncio.run(shaper.shape("192.0.2.2/32", PeerLink(Shape(1e6, loss=0.01))))
     asyncio.run(shaper.remove())
     commands = [f"link set dev fedrig-none0 gso_max_segs {segments}" for segments in (1, 65535)]
     assert (tmp_path / "said").read_text().splitlines() == commands

@@ -12,7 +12,7 @@ from fedrig.launch.recorded_run import run_and_report
 from fedrig_client.app import app
 from fedrig_client.worker import Worker
 from fedrig_core.errors import ExperimentError
-from fedrig_core.record.events import TaskEnded
+from fedrig_core.record.events import NetworkMeans, RunStarted, TaskEnded
 from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.run import run_networked
 from tests.runs import SMALL, events_of, summary_of
@@ -27,14 +27,14 @@ done
 
 @pytest.fixture
 def run_without(tmp_path, monkeypatch):
-    def run(qdisc, link):
+    def run(qdisc, link, *overrides):
         (tmp_path / "tc").write_text(TC % qdisc)
         (tmp_path / "tc").chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path))
         (tmp_path / "link.toml").write_text(f"[links.own]\ndownlink_mbps = 0.01\nuplink_mbps = 0.01\n{link}")
         own = f"population.profiles={tmp_path / 'link.toml'}", "population.uniform_link=own"
         one = "data.devices=1", "round.select=1", "rounds=1", "fleet.speed=8"
-        request = Request("synthetic", (*SMALL, *own, *one), tmp_path / "run")
+        request = Request("synthetic", (*SMALL, *own, *one, *overrides), tmp_path / "run")
         federation = request.federation(request.experiment(), networked=True)
         deployment = Deployment(shape_links=True)
         run_and_report(
@@ -73,9 +73,14 @@ def test_without_tbf_the_link_is_paced_and_its_rate_is_on_record(run_without):
     )  # a busy machine only lowers it
 
 
-def test_without_netem_a_link_with_latency_stops_the_run(run_without, tmp_path):
-    with pytest.raises(
-        ExperimentError, match="netem cannot be had: tc says: Specified qdisc kind is unknown"
-    ):
-        run_without("netem", "latency_ms = 50")
+def test_where_packets_cannot_be_delayed_the_model_paces_them_and_the_run_says_so(run_without):
+    folder = run_without("ingress", "latency_ms = 2000")
+    (warning,) = [each for each in summary_of(folder)["warnings"] if "TCP model" in each]
+    assert "tc says: Specified qdisc kind is unknown. 'fedrig doctor' names the mend." in warning
+    assert events_of(folder, RunStarted)[0].network == NetworkMeans(None, "computed", "cubic")
+
+
+def test_a_run_that_insists_on_tc_is_refused_where_packets_cannot_be_delayed(run_without, tmp_path):
+    with pytest.raises(ExperimentError, match="cannot be had for this run's links: tc says: Specified qdisc"):
+        run_without("ingress", "latency_ms = 50", "fleet.link=tc")
     assert summary_of(tmp_path / "run")["status"] == "failed"

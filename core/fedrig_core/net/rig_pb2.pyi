@@ -34,6 +34,7 @@ class FromWorker(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     IDLE_BYTES_FIELD_NUMBER: _builtins.int
     OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
+    LINK_READY_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     failure: _builtins.str
     """of the worker itself, not of its ClientApp"""
@@ -57,6 +58,8 @@ class FromWorker(_message.Message):
     def out_of_memory(self) -> Global___Signal:
         """the kernel killed the ClientApp's process"""
 
+    @_builtins.property
+    def link_ready(self) -> Global___LinkReady: ...
     def __init__(
         self,
         *,
@@ -70,12 +73,13 @@ class FromWorker(_message.Message):
         failure: _builtins.str = ...,
         idle_bytes: _builtins.int = ...,
         out_of_memory: Global___Signal | None = ...,
+        link_ready: Global___LinkReady | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["computed", b"computed", "downloaded", b"downloaded", "failure", b"failure", "finished", b"finished", "health", b"health", "hello", b"hello", "idle_bytes", b"idle_bytes", "kind", b"kind", "out_of_memory", b"out_of_memory", "uploading", b"uploading"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["computed", b"computed", "downloaded", b"downloaded", "failure", b"failure", "finished", b"finished", "health", b"health", "hello", b"hello", "idle_bytes", b"idle_bytes", "kind", b"kind", "link_ready", b"link_ready", "out_of_memory", b"out_of_memory", "uploading", b"uploading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["computed", b"computed", "downloaded", b"downloaded", "failure", b"failure", "finished", b"finished", "health", b"health", "hello", b"hello", "idle_bytes", b"idle_bytes", "kind", b"kind", "out_of_memory", b"out_of_memory", "task_id", b"task_id", "uploading", b"uploading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["computed", b"computed", "downloaded", b"downloaded", "failure", b"failure", "finished", b"finished", "health", b"health", "hello", b"hello", "idle_bytes", b"idle_bytes", "kind", b"kind", "link_ready", b"link_ready", "out_of_memory", b"out_of_memory", "task_id", b"task_id", "uploading", b"uploading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "health", "downloaded", "computed", "uploading", "finished", "failure", "idle_bytes", "out_of_memory"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "health", "downloaded", "computed", "uploading", "finished", "failure", "idle_bytes", "out_of_memory", "link_ready"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -92,6 +96,7 @@ class ToWorker(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     ONLINE_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
+    LINK_SETUP_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     dismissal: _builtins.str
     online: _builtins.bool
@@ -103,6 +108,8 @@ class ToWorker(_message.Message):
     def start(self) -> Global___Signal: ...
     @_builtins.property
     def end(self) -> Global___End: ...
+    @_builtins.property
+    def link_setup(self) -> Global___LinkSetup: ...
     def __init__(
         self,
         *,
@@ -113,12 +120,13 @@ class ToWorker(_message.Message):
         start: Global___Signal | None = ...,
         online: _builtins.bool = ...,
         end: Global___End | None = ...,
+        link_setup: Global___LinkSetup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dismissal", b"dismissal", "end", b"end", "kind", b"kind", "offer", b"offer", "online", b"online", "start", b"start", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dismissal", b"dismissal", "end", b"end", "kind", b"kind", "link_setup", b"link_setup", "offer", b"offer", "online", b"online", "start", b"start", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dismissal", b"dismissal", "end", b"end", "kind", b"kind", "offer", b"offer", "online", b"online", "start", b"start", "task_id", b"task_id", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dismissal", b"dismissal", "end", b"end", "kind", b"kind", "link_setup", b"link_setup", "offer", b"offer", "online", b"online", "start", b"start", "task_id", b"task_id", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "dismissal", "offer", "start", "online", "end"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "dismissal", "offer", "start", "online", "end", "link_setup"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -167,7 +175,6 @@ class Hello(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     HOSTNAME_FIELD_NUMBER: _builtins.int
     SHAPING_PROBLEM_FIELD_NUMBER: _builtins.int
-    NETEM_PROBLEM_FIELD_NUMBER: _builtins.int
     KIT_FIELD_NUMBER: _builtins.int
     SOURCE_DIGEST_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
@@ -177,7 +184,6 @@ class Hello(_message.Message):
     """in a container, the start of its id"""
     shaping_problem: _builtins.str
     """empty if tc works"""
-    netem_problem: _builtins.str
     source_digest: _builtins.str
     """of the code that it runs, since checkouts that differ can share a version"""
     @_builtins.property
@@ -195,14 +201,13 @@ class Hello(_message.Message):
         name: _builtins.str = ...,
         hostname: _builtins.str = ...,
         shaping_problem: _builtins.str = ...,
-        netem_problem: _builtins.str = ...,
         kit: Global___Kit | None = ...,
         source_digest: _builtins.str = ...,
         environment: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kit", b"kit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "hostname", b"hostname", "kit", b"kit", "name", b"name", "netem_problem", b"netem_problem", "shaping_problem", b"shaping_problem", "source_digest", b"source_digest", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "hostname", b"hostname", "kit", b"kit", "name", b"name", "shaping_problem", b"shaping_problem", "source_digest", b"source_digest", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -343,6 +348,63 @@ class Hosting(_message.Message):
 Global___Hosting: _TypeAlias = Hosting  # noqa: Y015
 
 @_typing.final
+class LinkSetup(_message.Message):
+    """Sent before the first task of a run under tc."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONGESTION_CONTROL_FIELD_NUMBER: _builtins.int
+    DELAYS_FIELD_NUMBER: _builtins.int
+    TRIES_A_CONNECTION_FIELD_NUMBER: _builtins.int
+    congestion_control: _builtins.str
+    delays: _builtins.bool
+    """some task's link will have latency or loss"""
+    tries_a_connection: _builtins.bool
+    """since packets are diverted, on this end or on the server's"""
+    def __init__(
+        self,
+        *,
+        congestion_control: _builtins.str = ...,
+        delays: _builtins.bool = ...,
+        tries_a_connection: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["congestion_control", b"congestion_control", "delays", b"delays", "tries_a_connection", b"tries_a_connection"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LinkSetup: _TypeAlias = LinkSetup  # noqa: Y015
+
+@_typing.final
+class LinkReady(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    DELAY_FIELD_NUMBER: _builtins.int
+    LACKS_PRIORITY_FIELD_NUMBER: _builtins.int
+    problem: _builtins.str
+    """empty if all works"""
+    delay: _builtins.str
+    """"netem" or "delay_line", if it was asked to delay"""
+    lacks_priority: _builtins.bool
+    """its delay line does"""
+    def __init__(
+        self,
+        *,
+        problem: _builtins.str = ...,
+        delay: _builtins.str = ...,
+        lacks_priority: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "lacks_priority", b"lacks_priority", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LinkReady: _TypeAlias = LinkReady  # noqa: Y015
+
+@_typing.final
 class Health(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -446,50 +508,100 @@ Global___Offer: _TypeAlias = Offer  # noqa: Y015
 class Pace(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    UPLINK_BYTES_PER_S_FIELD_NUMBER: _builtins.int
     BY_TC_FIELD_NUMBER: _builtins.int
-    LATENCY_S_FIELD_NUMBER: _builtins.int
-    LOSS_FIELD_NUMBER: _builtins.int
     SETUP_S_FIELD_NUMBER: _builtins.int
     TRAINING_S_FIELD_NUMBER: _builtins.int
     OUTAGES_FIELD_NUMBER: _builtins.int
     SLOWDOWN_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
-    uplink_bytes_per_s: _builtins.float
-    """0 for no limit"""
+    UPLINK_FIELD_NUMBER: _builtins.int
+    DOWNLINK_FIELD_NUMBER: _builtins.int
+    IS_SHARED_FIELD_NUMBER: _builtins.int
+    OBSERVES_FIELD_NUMBER: _builtins.int
     by_tc: _builtins.bool
-    latency_s: _builtins.float
-    loss: _builtins.float
     setup_s: _builtins.float
     training_s: _builtins.float
     slowdown: _builtins.float
     """if not 0, training lasts this many times the ClientApp's CPU time"""
     seed: _builtins.int
     """for a Flower app's global generators"""
+    is_shared: _builtins.bool
+    """its packets cross a queue that others share"""
+    observes: _builtins.bool
+    """`Finished` is to hold the download's progress and TCP's counters"""
     @_builtins.property
     def outages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
         """from the start signal"""
 
+    @_builtins.property
+    def uplink(self) -> Global___Shape: ...
+    @_builtins.property
+    def downlink(self) -> Global___Shape:
+        """only its latency and loss, which the receiver imposes"""
+
     def __init__(
         self,
         *,
-        uplink_bytes_per_s: _builtins.float = ...,
         by_tc: _builtins.bool = ...,
-        latency_s: _builtins.float = ...,
-        loss: _builtins.float = ...,
         setup_s: _builtins.float = ...,
         training_s: _builtins.float = ...,
         outages: _abc.Iterable[Global___Span] | None = ...,
         slowdown: _builtins.float = ...,
         seed: _builtins.int = ...,
+        uplink: Global___Shape | None = ...,
+        downlink: Global___Shape | None = ...,
+        is_shared: _builtins.bool = ...,
+        observes: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["downlink", b"downlink", "uplink", b"uplink"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_tc", b"by_tc", "latency_s", b"latency_s", "loss", b"loss", "outages", b"outages", "seed", b"seed", "setup_s", b"setup_s", "slowdown", b"slowdown", "training_s", b"training_s", "uplink_bytes_per_s", b"uplink_bytes_per_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_tc", b"by_tc", "downlink", b"downlink", "is_shared", b"is_shared", "observes", b"observes", "outages", b"outages", "seed", b"seed", "setup_s", b"setup_s", "slowdown", b"slowdown", "training_s", b"training_s", "uplink", b"uplink"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Pace: _TypeAlias = Pace  # noqa: Y015
+
+@_typing.final
+class Shape(_message.Message):
+    """One direction of a link."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BYTES_PER_S_FIELD_NUMBER: _builtins.int
+    LATENCY_S_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    STEP_STARTS_S_FIELD_NUMBER: _builtins.int
+    STEP_BYTES_PER_S_FIELD_NUMBER: _builtins.int
+    FROM_TRANSFER_START_FIELD_NUMBER: _builtins.int
+    bytes_per_s: _builtins.float
+    """0 for no limit"""
+    latency_s: _builtins.float
+    loss: _builtins.float
+    from_transfer_start: _builtins.bool
+    """the steps count from there, and not from the start signal"""
+    @_builtins.property
+    def step_starts_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """of a rate that changes, in online time"""
+
+    @_builtins.property
+    def step_bytes_per_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        bytes_per_s: _builtins.float = ...,
+        latency_s: _builtins.float = ...,
+        loss: _builtins.float = ...,
+        step_starts_s: _abc.Iterable[_builtins.float] | None = ...,
+        step_bytes_per_s: _abc.Iterable[_builtins.float] | None = ...,
+        from_transfer_start: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes_per_s", b"bytes_per_s", "from_transfer_start", b"from_transfer_start", "latency_s", b"latency_s", "loss", b"loss", "step_bytes_per_s", b"step_bytes_per_s", "step_starts_s", b"step_starts_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shape: _TypeAlias = Shape  # noqa: Y015
 
 @_typing.final
 class Span(_message.Message):
@@ -546,6 +658,9 @@ class Finished(_message.Message):
     APP_CPU_S_FIELD_NUMBER: _builtins.int
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
     FLOWER_WARNINGS_FIELD_NUMBER: _builtins.int
+    ARRIVAL_TIMES_S_FIELD_NUMBER: _builtins.int
+    ARRIVED_BYTES_FIELD_NUMBER: _builtins.int
+    TCP_FIELD_NUMBER: _builtins.int
     training_cpu_s: _builtins.float
     task_cpu_s: _builtins.float
     throttled_s: _builtins.float
@@ -561,6 +676,16 @@ class Finished(_message.Message):
     def flower_warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """those that a hosted ClientApp's process has not passed on yet"""
 
+    @_builtins.property
+    def arrival_times_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """of some of the download's chunks, in online time"""
+
+    @_builtins.property
+    def arrived_bytes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """by each of those times"""
+
+    @_builtins.property
+    def tcp(self) -> Global___TcpCounters: ...
     def __init__(
         self,
         *,
@@ -573,10 +698,13 @@ class Finished(_message.Message):
         app_cpu_s: _builtins.float | None = ...,
         memory_limit_bytes: _builtins.int = ...,
         flower_warnings: _abc.Iterable[_builtins.str] | None = ...,
+        arrival_times_s: _abc.Iterable[_builtins.float] | None = ...,
+        arrived_bytes: _abc.Iterable[_builtins.int] | None = ...,
+        tcp: Global___TcpCounters | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s", "_quota_cpus", b"_quota_cpus", "app_cpu_s", b"app_cpu_s", "quota_cpus", b"quota_cpus"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s", "_quota_cpus", b"_quota_cpus", "app_cpu_s", b"app_cpu_s", "quota_cpus", b"quota_cpus", "tcp", b"tcp"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s", "_quota_cpus", b"_quota_cpus", "app_cpu_s", b"app_cpu_s", "downloaded_bytes", b"downloaded_bytes", "flower_warnings", b"flower_warnings", "memory_limit_bytes", b"memory_limit_bytes", "paced_s", b"paced_s", "quota_cpus", b"quota_cpus", "task_cpu_s", b"task_cpu_s", "throttled_s", b"throttled_s", "training_cpu_s", b"training_cpu_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s", "_quota_cpus", b"_quota_cpus", "app_cpu_s", b"app_cpu_s", "arrival_times_s", b"arrival_times_s", "arrived_bytes", b"arrived_bytes", "downloaded_bytes", b"downloaded_bytes", "flower_warnings", b"flower_warnings", "memory_limit_bytes", b"memory_limit_bytes", "paced_s", b"paced_s", "quota_cpus", b"quota_cpus", "task_cpu_s", b"task_cpu_s", "tcp", b"tcp", "throttled_s", b"throttled_s", "training_cpu_s", b"training_cpu_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__app_cpu_s: _TypeAlias = _typing.Literal["app_cpu_s"]  # noqa: Y015
     _WhichOneofArgType__app_cpu_s: _TypeAlias = _typing.Literal["_app_cpu_s", b"_app_cpu_s"]  # noqa: Y015
@@ -588,6 +716,36 @@ class Finished(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__quota_cpus) -> _WhichOneofReturnType__quota_cpus | None: ...
 
 Global___Finished: _TypeAlias = Finished  # noqa: Y015
+
+@_typing.final
+class TcpCounters(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MIN_ROUND_TRIP_S_FIELD_NUMBER: _builtins.int
+    SENT_PACKETS_FIELD_NUMBER: _builtins.int
+    LOST_PACKETS_FIELD_NUMBER: _builtins.int
+    CONGESTION_CONTROLS_FIELD_NUMBER: _builtins.int
+    min_round_trip_s: _builtins.float
+    """0 if none was timed"""
+    sent_packets: _builtins.int
+    lost_packets: _builtins.int
+    @_builtins.property
+    def congestion_controls(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        min_round_trip_s: _builtins.float = ...,
+        sent_packets: _builtins.int = ...,
+        lost_packets: _builtins.int = ...,
+        congestion_controls: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["congestion_controls", b"congestion_controls", "lost_packets", b"lost_packets", "min_round_trip_s", b"min_round_trip_s", "sent_packets", b"sent_packets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TcpCounters: _TypeAlias = TcpCounters  # noqa: Y015
 
 @_typing.final
 class Chunk(_message.Message):

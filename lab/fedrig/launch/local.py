@@ -12,8 +12,7 @@ from fedrig.launch.processes import check_memory_for, child
 from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import warn_of_changes
 from fedrig_core.errors import ExperimentError, FedrigError
-from fedrig_core.net.shaper import NOT_ASKED
-from fedrig_server.fleets.enforcement import Deployment, check_netem
+from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.metrics import Metrics
 from fedrig_server.run import run_networked
 from fedrig_server.run_folder import RunRecord
@@ -28,7 +27,6 @@ def run_locally(request: Request, port: int, stay: bool = False, listen: str | N
         raise ExperimentError(
             "local workers have no cgroup and no tc, which [fleet] asks for. Use --on docker."
         )
-    check_netem(federation, NOT_ASKED)
     metrics = Metrics()
 
     def run(record: RunRecord) -> None:

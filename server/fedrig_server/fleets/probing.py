@@ -14,12 +14,13 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.learning.cores import usable_cores
 from fedrig_core.net.rig_pb2 import Finished
 from fedrig_core.net.tc_commands import Shape
-from fedrig_core.record.events import Enforcement, NetworkMeans
+from fedrig_core.record.events import Enforcement
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.attaching import Network
 from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
 from fedrig_server.fleets.enforcement import find_quota_problem, find_shaping_problem, kernel_enforces
 from fedrig_server.fleets.host import HOST_SHARE, MAX_WALL_BYTES_PER_S, Host
+from fedrig_server.fleets.link_means import LinkMeans
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import TurnResult
@@ -43,6 +44,8 @@ class Prober(ABC):
         self._workers = len(self._numbers)
         self._share = min(0.5, HOST_SHARE * self._cores / self._workers)  # of a core, for each worker
         self._quota_problem = ""
+        self._links = LinkMeans(federation, network.grid, network.record)
+        self._congestion_controls: set[str] = set()  # as the trials' sockets showed them
 
     @abstractmethod
     def _warm_ups(self) -> list[list[Message]]:
@@ -61,10 +64,12 @@ class Prober(ABC):
         wanted = federation.experiment.fleet
         link_problem = result_of(grid.spawn(find_shaping_problem(federation, grid, self._deployment)))
         by_tc = kernel_enforces("link", wanted.link, link_problem, warn)
+        self._links.prepare(link_problem)
         grid.off_the_clock = replace(grid.off_the_clock, by_tc=by_tc)  # which undoes the last task's shape
         helper_problem = result_of(grid.spawn(find_quota_problem(grid, self._deployment)))
         for messages in self._warm_ups():
-            self._run(messages, Limits())
+            self._run(messages, Limits(observes=by_tc))
+        means = self._links.conclude(self._congestion_controls)
         rate = min(MAX_WALL_BYTES_PER_S, self._share * 1e8)
         shaped = Limits(Shape(rate), Shape(rate), by_tc)
         host = self._measure_host(shaped, by_cgroup=not helper_problem and wanted.cpu != "pacing")
@@ -74,9 +79,7 @@ class Prober(ABC):
         grid.hub.check_newcomer = partial(self._check_newcomer, by_tc, not helper_problem, trials)
         enforcement = Enforcement("cgroup" if by_cgroup else "pacing", "tc" if by_tc else "pacing")
         class_of = federation.population.class_of
-        return Emulation(
-            grid, endpoint, host, enforcement, class_of, self._record.log, memory_bytes, NetworkMeans()
-        )
+        return Emulation(grid, endpoint, host, enforcement, class_of, self._record.log, memory_bytes, means)
 
     def _enforceable_memory(self, problem: str, by_tc: bool) -> dict[str, int]:
         if not (memory_bytes := self._federation.memory_bytes):
@@ -96,6 +99,8 @@ class Prober(ABC):
         """A worker that joins a run is checked and warmed up too, or a device would be blamed for it."""
         if by_tc and worker.hello.shaping_problem:
             raise FedrigError(f"A new worker cannot shape its link: {worker.hello.shaping_problem}.")
+        if by_tc:
+            await self._links.prepare_newcomer(worker)
         if has_helper and self._grid.quotas is not None:
             await self._grid.quotas.lift(worker.hello.hostname)
         for message in trials:
@@ -138,6 +143,7 @@ class Prober(ABC):
         wait_for_futures(futures)
         results = [future.result() for future in futures]
         server_cpu_s = (time.process_time() - cpu_s) / self._workers
+        self._congestion_controls.update(*(each.tcp.congestion_controls for each in results if each.tcp))
         accounts = [self._check_reply(*pair) for pair in zip(messages, results, strict=True)]
         return accounts, server_cpu_s + statistics.median(
             each.task_cpu_s - each.training_cpu_s for each in accounts

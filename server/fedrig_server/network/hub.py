@@ -71,6 +71,12 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         """Those attached that are no boards."""
         return [worker for worker in self.attached if worker.board is None]
 
+    def fail(self, error: FedrigError) -> None:
+        """Ends the run, and does not wait for the tasks that are under way."""
+        self.failure = self.failure or error
+        for turn in self.turns.values():
+            turn.fail(error)
+
     def check(self) -> None:
         if self.failure is not None:
             raise self.failure

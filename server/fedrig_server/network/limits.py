@@ -1,10 +1,12 @@
 """Describes the limits on one task's links, CPU, memory and duration, in wall time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedrig_core.devices.outages import Outages
 from fedrig_core.net import rig_pb2
+from fedrig_core.net.pace import shape_to_message
+from fedrig_core.net.shaper import PeerLink
 from fedrig_core.net.tc_commands import Shape
 from fedrig_core.net.tc_commands import SharedLink as SharedLink
 
@@ -35,15 +37,19 @@ class Limits:
     slowdown: float = 0.0  # if not 0, training lasts this many times the ClientApp's CPU time
     seed: int = 0
     patience_s: float = 120  # for the untimed steps, beyond which a worker is given up
-    bottlenecks: tuple[SharedLink, ...] = ()  # outermost first; a worker's never change once it has any
+    bottlenecks: tuple[SharedLink, ...] = ()  # outermost first, and only under tc
     observes: bool = False  # whether the result is to hold the transfers' progress and TCP's counters
+
+    def for_server(self) -> PeerLink:
+        return PeerLink(self.downlink, self.uplink, self.bottlenecks, is_shared=bool(self.bottlenecks))
 
     def for_worker(self) -> rig_pb2.Pace:
         return rig_pb2.Pace(
-            uplink_bytes_per_s=self.uplink.bytes_per_s,
+            uplink=shape_to_message(self.uplink),
+            downlink=shape_to_message(replace(self.downlink, rates=None)),
             by_tc=self.by_tc,
-            latency_s=self.uplink.latency_s,
-            loss=self.uplink.loss,
+            is_shared=bool(self.bottlenecks),
+            observes=self.observes,
             setup_s=self.setup_s,
             training_s=self.training_s,
             slowdown=self.slowdown,

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from fedrig_core.net.rig_pb2 import FromWorker, Health, Hello, ToWorker
-from fedrig_core.net.shaper import Shaper
-from fedrig_core.net.tc_commands import Shape
+from fedrig_core.links.rates import Rates
+from fedrig_core.net.rig_pb2 import FromWorker, Health, Hello, LinkReady, LinkSetup, ToWorker
+from fedrig_core.net.shaper import PeerLink, Shaper
 from fedrig_core.record.events import WorkerHealth
 from fedrig_server.security.certificates import Holder
 
@@ -32,6 +32,7 @@ class RemoteWorker:
         self.number = number
         self.hello = hello
         self.address = address
+        self._network = f"{address}/32"
         self.outbox: asyncio.Queue[ToWorker] = asyncio.Queue()
         self.is_attached = True
         self.is_ready = self.is_busy = False
@@ -39,7 +40,7 @@ class RemoteWorker:
         # The running turn gets each message from the worker, and None if the worker is lost.
         self.listener: Callable[[FromWorker | None], None] | None = None
         self._is_online = True
-        self._shaping: tuple[Shaper, Shape] | None = None
+        self._shaping: tuple[Shaper, PeerLink] | None = None
         self._link_lock = asyncio.Lock()
         self._last_health: tuple[float, float] | None = None
 
@@ -68,11 +69,41 @@ class RemoteWorker:
             self.health = WorkerHealth(self.number, cpu_share, health.resident_bytes, self.board, **sensors)
         self._last_health = now_s, health.cpu_s
 
-    async def shape_downlink(self, shaper: Shaper | None, shape: Shape) -> None:
+    async def set_up_link(self, shaper: Shaper, setup: LinkSetup, patience_s: float) -> LinkReady:
+        """Prepares both ends for the run's links, and returns the worker's answer. A lost one has none."""
+        answer: asyncio.Future[LinkReady] = asyncio.get_running_loop().create_future()
+
+        def listen(message: FromWorker | None) -> None:
+            if not answer.done() and (message is None or message.HasField("link_ready")):
+                answer.set_result(message.link_ready if message else LinkReady())
+
+        await shaper.pin_congestion_control(self.address, setup.congestion_control)
+        async with shaper.diverting(self._network):
+            self.listener = listen
+            self.send(ToWorker(link_setup=setup))
+            if self.is_attached and not (await asyncio.wait([answer], timeout=patience_s))[0]:
+                self.dismiss(f"it has not answered for {patience_s:g} s")
+            self.listener = None
+        return answer.result() if answer.done() else LinkReady()
+
+    async def shape_link(self, shaper: Shaper | None, link: PeerLink) -> None:
         """Bring the server's side up for a new task. The offer that follows does so for the worker's."""
         async with self._link_lock:
-            self._shaping, self._is_online = None if shaper is None else (shaper, shape), True
+            self._shaping, self._is_online = None if shaper is None else (shaper, link), True
             await self._apply()
+
+    async def clear_queues(self) -> None:
+        """Drops what a stopped task has left queued, which would take other devices' share of a link."""
+        async with self._link_lock:
+            await self._apply()
+
+    def follow(self, rates: Rates, now_s: Callable[[], float]) -> None:
+        if self._shaping is not None:
+            self._shaping[0].follow(self._network, self.address, rates, now_s)
+
+    def unfollow(self) -> None:
+        if self._shaping is not None:
+            self._shaping[0].unfollow(self._network, self.address)
 
     async def set_online(self, is_online: bool) -> None:
         async with self._link_lock:
@@ -87,5 +118,5 @@ class RemoteWorker:
 
     async def _apply(self) -> None:
         if self._shaping is not None:
-            (shaper, shape), network = self._shaping, f"{self.address}/32"
-            await (shaper.shape(network, shape) if self._is_online else shaper.cut(network))
+            shaper, link = self._shaping
+            await (shaper.shape(self._network, link) if self._is_online else shaper.cut(self._network))

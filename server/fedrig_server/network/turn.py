@@ -12,7 +12,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,7 +21,9 @@ from flwr.app import Message
 
 from fedrig_core.devices.task import Ending
 from fedrig_core.errors import FedrigError
+from fedrig_core.links.rates import Rates
 from fedrig_core.net import flower_internals, rig_pb2, wire
+from fedrig_core.net.iproute import TcError
 from fedrig_core.net.rig_pb2 import Chunk, Envelope, FromWorker, Signal, ToWorker
 from fedrig_core.net.shaper import Shaper
 from fedrig_core.net.sockets import TcpCounters
@@ -31,6 +33,7 @@ from fedrig_core.record import flower_warnings
 from fedrig_core.record.events import Progress
 from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.network.memory import MemoryLimit
+from fedrig_server.network.observer import Observer
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.quotas.client import QuotaClient, QuotaError
 from fedrig_server.security.certificates import Holder
@@ -95,7 +98,7 @@ class Turn:
         self._ticket = secrets.token_bytes(16)
         self._worker: RemoteWorker | None = None
         self._envelope, values = wire.pack(message)
-        self._sender = Sender(values, limits.downlink.bytes_per_s, limits.by_tc, limits.setup_s)
+        self._sender = Sender(values, limits.downlink, limits.by_tc, limits.setup_s)
         self._limits = limits
         self._stop_after_s = limits.online_budget_s
         self._spool = spool
@@ -113,6 +116,7 @@ class Turn:
         self._account: rig_pb2.Finished | None = None
         self._is_lost = self._is_out_of_memory = False
         self._memory = MemoryLimit(limits.memory_bytes, wire.link_bytes(self._envelope))
+        self._observer = Observer(wire.link_bytes(self._envelope)) if limits.observes else None
         self._failure: BaseException | None = None
         self._serving: asyncio.Task[None] | None = None
 
@@ -128,7 +132,7 @@ class Turn:
             self._on_message(None)
         try:
             with self._spool.open("wb") as self._upload:
-                await worker.shape_downlink(shaper if self._limits.by_tc else None, self._limits.downlink)
+                await worker.shape_link(shaper if self._limits.by_tc else None, self._limits.for_server())
                 offer = rig_pb2.Offer(
                     envelope=self._envelope, pace=self._limits.for_worker(), ticket=self._ticket
                 )
@@ -144,10 +148,12 @@ class Turn:
             has_arrived = ends_s[-1] <= self._limits.online_budget_s and self._has_arrived
             if self._watcher:
                 self._watcher("arrived" if has_arrived else "stopped", ends_s[-1])
+            self._read_counters()
             await self._ask_quota_helper(self._memory.lift(quotas, worker.hello.hostname))
             draft = secrets.token_hex(8) if has_arrived and self._state_dir else ""
             worker.send(ToWorker(task_id=self._id, end=rig_pb2.End(state_draft=draft)))
             await self._expect(self._finished)
+            await self._clear_link(worker, has_arrived)
         finally:
             worker.listener = None
         if self._failure is not None:
@@ -156,11 +162,15 @@ class Turn:
             self._memory.check(self._account)
         if draft and self._state_dir:
             self._commit_or_drop_state(self._state_dir, draft)
-        return self._result(worker.number, ends_s, has_arrived)
+        return self._with_observations(self._result(worker.number, ends_s, has_arrived))
 
     def stop(self) -> None:
         self._connected.set()
         self._over.set()
+
+    def fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._wake_all()
 
     def stop_after(self, online_s: float) -> None:
         self._stop_after_s = min(self._stop_after_s, online_s)
@@ -176,6 +186,8 @@ class Turn:
         """Carry the task over a new connection, which replaces any earlier one."""
         if self._serving is not None:
             self._serving.cancel()
+        if self._observer is not None:
+            self._observer.add_connection(exchange.peer())
         if not self._over.is_set():
             serving = self._serving = asyncio.create_task(self._transfer(exchange, opening))
             try:
@@ -201,13 +213,39 @@ class Turn:
             for task in (outages, self._serving):
                 if task is not None:
                     task.cancel()
+            self._stop_following()
             await asyncio.wait([task for task in (outages, throttling) if task is not None])
 
     async def _follow_outages(self, worker: RemoteWorker) -> None:
         for span in self._limits.outages.spans:
             for at_s, is_online in zip(span, (False, True), strict=True):
                 await asyncio.sleep(at_s - self._clock.now_s())
+                self._read_counters()
                 await asyncio.shield(worker.set_online(is_online))
+
+    def _follow(self, rates: Rates, now_s: Callable[[], float]) -> None:
+        if self._worker is not None and not self._downloaded.is_set():
+            try:
+                self._worker.follow(rates, now_s)
+            except TcError as error:
+                self.fail(error)
+
+    def _stop_following(self) -> None:
+        assert self._worker is not None
+        try:
+            self._worker.unfollow()
+        except TcError as error:
+            self.fail(error)
+
+    def _read_counters(self) -> None:
+        if self._observer is not None:
+            self._observer.read_counters()
+
+    async def _clear_link(self, worker: RemoteWorker, has_arrived: bool) -> None:
+        if self._observer is not None and self._limits.by_tc:
+            self._observer.abort_connections()
+        if self._limits.bottlenecks and not has_arrived and self._failure is None:
+            await worker.clear_queues()
 
     async def _throttle(self, quotas: QuotaClient, hostname: str, quota: Quota) -> None:
         """Only training is throttled. The quota goes early enough for a slow start to be made up."""
@@ -224,7 +262,9 @@ class Turn:
             self._connected.set()
             await self._started.wait()
             if not opening.received_all:
-                async for chunk in self._sender.chunks(self._clock, 0.0, opening.received_bytes):
+                async for chunk in self._sender.chunks(
+                    self._clock, 0.0, opening.received_bytes, self._follow
+                ):
                     await exchange.write(chunk)
             while isinstance(chunk := await exchange.read(), Chunk):
                 now_s = self._clock.now_s()
@@ -237,6 +277,8 @@ class Turn:
             return
         assert self._upload is not None
         self._uploaded_bytes += len(chunk.data)
+        if self._observer is not None:
+            self._observer.upload.note(self._limits.outages.online_s(now_s), self._uploaded_bytes)
         is_too_much = self._uploaded_bytes > self._max_upload_bytes
         try:
             if is_too_much:  # it ends here, and is malformed
@@ -244,7 +286,7 @@ class Turn:
             else:
                 self._upload.write(chunk.data)
         except OSError as error:
-            self._fail(FedrigError(f"Cannot store an update in {self._spool.parent}: {error.strerror}."))
+            self.fail(FedrigError(f"Cannot store an update in {self._spool.parent}: {error.strerror}."))
         if chunk.last or is_too_much:
             self._arrived_s = now_s
             self._check_arrival()
@@ -254,7 +296,7 @@ class Turn:
             self._is_lost = True
             self._wake_all()
         elif message.HasField("failure"):
-            self._fail(FedrigError(f"A worker failed: {message.failure}"))
+            self.fail(FedrigError(f"A worker failed: {message.failure}"))
         elif message.task_id != self._id:
             return
         elif message.HasField("finished"):
@@ -272,6 +314,7 @@ class Turn:
         elif message.HasField("downloaded") and not self._marks_s:
             self._marks_s.append(self._clock.now_s())
             self._downloaded.set()
+            self._stop_following()
             self._enter("training", self._marks_s[0])
         elif message.HasField("computed"):
             self._reply = message.computed
@@ -315,6 +358,16 @@ class Turn:
             ending = Ending.WORKER_LOST if self._limits.memory_bytes is None else Ending.OUT_OF_MEMORY
         return TurnResult(ending, so_far_s, self._uploaded_bytes, worker, self._account, None, size)
 
+    def _with_observations(self, result: TurnResult) -> TurnResult:
+        if (observer := self._observer) is None:
+            return result
+        return replace(
+            result,
+            download_progress=observer.download_progress(self._account, result.phase_ends_s),
+            upload_progress=observer.upload_progress(result.phase_ends_s),
+            tcp=observer.counters(self._account),
+        )
+
     def _commit_or_drop_state(self, folder: Path, draft: str) -> None:
         with suppress(FileNotFoundError):  # the device has no state, or is a board, which keeps its own
             if self._is_lost:
@@ -336,20 +389,16 @@ class Turn:
         except QuotaError as error:
             assert self._worker is not None
             if not await self._worker.is_lost_soon():
-                self._fail(error)
+                self.fail(error)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def check(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()) and not self._is_lost:
-                self._fail(error)
+                self.fail(error)
 
         task = asyncio.create_task(work)
         task.add_done_callback(check)
         return task
-
-    def _fail(self, error: BaseException) -> None:
-        self._failure = self._failure or error
-        self._wake_all()
 
     def _wake_all(self) -> None:
         for event in (self._connected, self._memory.is_known, self._over, self._finished):
