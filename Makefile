@@ -8,7 +8,7 @@ PYTHONS := >=3.11,<3.15
 TORCH_BACKEND := $(if $(shell command -v nvidia-smi 2>/dev/null),auto,cpu)
 HAS_DOCKER := docker info >/dev/null 2>&1
 DOCKER_SUITS := $(BIN)/python -c 'from fedrig.launch.compose import docker_problem; raise SystemExit(docker_problem())'
-CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile)
+CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile link-traces bottleneck tcp tcp-fit)
 PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release buffer)
 
 .PHONY: demo check test test-quick test-waiting test-computing lint setup supported-machine images proto
@@ -77,7 +77,7 @@ proto: setup
 
 # Benchmarks need a quiet machine.
 $(CONTAINER_BENCHMARKS): bench-%: setup images
-	$(BIN)/python -m benchmarks.$*
+	$(BIN)/python -m benchmarks.$(subst -,_,$*)
 
 $(PLAIN_BENCHMARKS): bench-%: setup
 	$(BIN)/python -m benchmarks.$*

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.containers import Run, run_on_containers
-from benchmarks.report import Check, finish
+from benchmarks.report import Check, finish, percentiles
 from fedrig_core.devices.outages import Outages
 from fedrig_core.record.events import PHASES, CohortSelected, RoundEnded, TaskEnded
 from fedrig_core.record.fidelity import phase_errors
@@ -20,14 +18,6 @@ online_share = 0.8
 session_median_s = 6
 session_p90_s = 12
 """
-
-
-def percentiles(name: str, errors: list[float], p50_limit: float, p95_limit: float) -> Iterator[Check]:
-    for percentile, limit in ((50, p50_limit), (95, p95_limit)):
-        value = float(np.percentile(errors, percentile))
-        yield Check(
-            f"{name}, p{percentile} of {len(errors)}", f"{value:.2%}", f"≤ {limit:.0%}", value <= limit
-        )
 
 
 def errors_by_kind(tasks: list[TaskEnded]) -> dict[str, list[float]]:
@@ -90,9 +80,11 @@ def main() -> None:
             Check("demo: outcomes", str(demo.summary["outcomes"])),
             Check("demo: speed", demo.summary["speed"]),
             Check("demo: trustworthy", str(fidelity["trustworthy"]), "True", fidelity["trustworthy"]),
-            *percentiles("training error", errors["training"], 0.02, 0.10),
-            *percentiles("transfer error", errors["transfer"], 0.05, 0.15),
-            *percentiles("transfer error across an outage", errors["transfer across an outage"], 0.05, 0.15),
+            *percentiles("training error", errors["training"], {50: 0.02, 95: 0.10}),
+            *percentiles("transfer error", errors["transfer"], {50: 0.05, 95: 0.15}),
+            *percentiles(
+                "transfer error across an outage", errors["transfer across an outage"], {50: 0.05, 95: 0.15}
+            ),
             Check(
                 f"latest close of {len(delays_s)} rounds, ms",
                 1e3 * max(delays_s),

@@ -3,10 +3,11 @@
 import os
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+import numpy as np
 from rich.console import Console
 from rich.table import Table
 
@@ -17,6 +18,14 @@ class Check:
     value: float | str | None
     target_text: str = ""
     holds: bool | None = None  # None for a figure that has no target
+
+
+def percentiles(name: str, errors: Sequence[float], limits: Mapping[int, float | None]) -> Iterator[Check]:
+    """Yields a check for each percentile in `limits`, where None stands for no target."""
+    for percentile, limit in limits.items():
+        value = float(np.percentile(errors, percentile))
+        target = () if limit is None else (f"≤ {limit:.0%}", value <= limit)
+        yield Check(f"{name}, p{percentile} of {len(errors)}", f"{value:.2%}", *target)
 
 
 def finish(checks: Sequence[Check]) -> NoReturn:

@@ -176,7 +176,7 @@ def _last_repair_s(last_bytes: float, path: Path, draw: Draw) -> float:
 
 
 def _merged(rounds: list[_Round], path: Path, constants: Constants) -> Iterator[Stretch]:
-    """Joins neighbouring rounds. Those that fill the link stay apart, since they cannot make up for others."""
+    """Joins neighbouring rounds. Those that fill the link stay apart, as they cannot make up for others."""
     full_bytes = path.bytes_per_s * path.round_trip_s
     for first in range(0, len(rounds), _ROUNDS_IN_A_STRETCH):
         part = rounds[first : first + _ROUNDS_IN_A_STRETCH]
