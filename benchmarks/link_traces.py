@@ -49,8 +49,8 @@ RECORDINGS = [
     ),
     Recording(
         "Starlink",
-        (_STARLINK, "--direction", "down"),
-        (_STARLINK, "--direction", "up"),
+        (_STARLINK, "--direction", "downlink"),
+        (_STARLINK, "--direction", "uplink"),
         (6_700_000, 26_000_000) * 10,
     ),
 ]
