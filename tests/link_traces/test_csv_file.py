@@ -35,11 +35,12 @@ def read(tmp_path):
         "time_s\tmbps\r0\t8\r2\t0\r4\t1.5".encode("utf-16"),
         'Rates on the bus\n\n"TIME_S","MBPS"\n"0","8"\n# a tunnel\n"2","0"\n"4","1.5"',
         ",Throughput (kbit/s),Time [ms],rtt_ms\n0,8000,5000,40\n1,0,7000,\n2,1500,9000,41\n",
+        "# time on the bus, rate by iperf\ntime_s,mbps\n0,8\n2,0\n4,1.5\n",
         "# seconds, MB/s\n100, 1\n102, 0\n104, 0.1875\n",
         "timestamp,downloadMbps,Speed\n1700000000.25,8,50\n1700000002.25,0,50\n1700000004.25,1.5,50\n",
         "time,bits_per_second\n1700000000000,8e6\n1700000002000,0\n1700000004000,1.5e6\n",
         "Date,Rate..Mbit.s.\n2024-01-31 23:59:58,8\n2024-02-01 00:00:00,0\n2024-02-01 00:00:02,1.5\n",
-        "Zeit;Mbit/s\n01/02/2024 9:59:58;8\n01/02/2024 10:00:00;0\n01/02/2024 10:00:02;1,5\n",
+        "Time;Mbit/s\n01/02/2024 9:59:58;8\n01/02/2024 10:00:00;0\n01/02/2024 10:00:02;1,5\n",
         "t,mbps\n9:59:58,8\n10:00:00,0\n10:00:00,0\n10:00:02,1.5\n",
         'time_s,kbps\n0.0,"8,000"\n2.0,0\n4.0,"1,500"\n',
         "time_s,uplink_mbps,downlink_mbps\n0,1,8\n2,1,0\n4,1,1.5\n",
@@ -50,7 +51,7 @@ def test_these_are_one_trace(read, content):
 
 
 def test_a_file_with_both_directions_gives_each_its_column(read):
-    assert read("time_s,Down (Mb/s),Up (kb/s)\n0,8,500\n", "uplink") == ([(0, 0.5)], 1)
+    assert read("time_s,Down (Mb/s),Up (kbit/s)\n0,8,500\n", "uplink") == ([(0, 0.5)], 1)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ STARLINK = (
 LUMOS = "bitrate,chunk_size,app_throughput\n300,15,285\n300,1170,9000\n300,1200,6000\n"
 # Made-up files in each form, with the flags, what the command calls them, and the rows that they give.
 FORMS = [
-    ("0\n0\n50\n250\n260\n330\n", "", "Mahimahi", "0,0.48 0.1,0 0.2,0.184615385 0.265,0.184615385"),
+    ("0\n0\n50\n250\n260\n330\n", "", "Mahimahi", "0,0.36 0.1,0 0.2,0.276923077 0.265,0.276923077"),
+    ("50\n100\n150\n200\n", "", "Mahimahi", "0,0.24 0.1,0.24"),
     ("1\n", "--step-s 1", "Mahimahi", "0,12 0.0005,12"),
     ("1285675666 310761 0.0  0.0 125000 1000\n1285675669 313000 3000 3000\n", "", "Norway", None),
     ("1450274031248 500 0.0 0.0 62500 500\n1450274031748 1000 0.0 0.0 0 0500\n", "", "Ghent", "0,1 0.5,0"),

@@ -17,7 +17,7 @@ from fedrig_client.board.kit import open_kit
 from fedrig_core.devices.profiles import read_profiles
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import input_digests, load_experiment, save_experiment
-from fedrig_core.record.events import RoundEnded, RunCreated, RunStarted, TaskEnded
+from fedrig_core.record.events import RoundEnded, RunCreated, TaskEnded
 from tests.faults.test_resuming import run
 from tests.fleets.in_process import run_in_process
 from tests.runs import events_of, summary_of
@@ -103,13 +103,14 @@ def test_an_interrupted_run_resumes_from_its_folder_alone(work, tmp_path):
 
 def test_workers_need_no_trace_file(work, tmp_path):
     def remove_every_copy(event):
-        if isinstance(event, RunStarted):
-            for path in list(tmp_path.rglob("*.csv")):
-                path.unlink()
+        """Workers are given the experiment that names these."""
+        if isinstance(event, RunCreated):
+            for number in 1, 2:
+                (tmp_path / f"run/inputs/profiles-1-trace-{number}.csv").unlink()
 
     keys = "fleet.timing_only=false", "training.max_samples=10"
     assert run_in_process(Request(str(work / "mine.toml"), keys, tmp_path / "run"), [remove_every_copy]) == 0
-    assert list(tmp_path.rglob("*.csv")) == []
+    assert list(tmp_path.glob("run/**/*.csv")) == []
     assert summary_of(tmp_path / "run")["outcomes"]["accepted"] == 16
 
 

@@ -37,7 +37,9 @@ def read_mahimahi(path: Path, text: str, options: ReadOptions) -> Recording:
             f"{path} would give {steps:,} rates, and the limit is {MAX_STEPS:,}. Raise --step-s."
         )
     edges_ms = np.append(np.arange(steps) * step_ms, duration_ms)  # the last step takes in the remainder
-    packets = np.bincount(np.minimum(times_ms % duration_ms // step_ms, steps - 1), minlength=steps)
+    if duration_ms % step_ms == 0:
+        times_ms %= duration_ms  # the last packets then belong to the next repeat's first step
+    packets = np.bincount(np.minimum(times_ms // step_ms, steps - 1), minlength=steps)
     mbps = packets * _PACKET_BYTES * _MBPS_IN_BYTES_PER_MS / np.diff(edges_ms)
     note = f"Counted {len(times_ms):,} packets of {_PACKET_BYTES:,} bytes in steps of {step_ms / 1000:g} s."
     return Recording(edges_ms / 1000, mbps, _DIRECTION_BY_SUFFIX.get(path.suffix.lower()), [note])

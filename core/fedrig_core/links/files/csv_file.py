@@ -37,12 +37,17 @@ _LONG_STEP = 10  # times the usual one
 def read_csv(path: Path, text: str, options: ReadOptions) -> Recording:
     """Reads a trace. Raises `AmbiguousError` where neither the file nor `options` settles how."""
     notes: list[str] = []
-    if _NO_HEADER.fullmatch(first_line(text)):
+    starts_with_a_row = bool(_NO_HEADER.fullmatch(first_line(text)))
+    table = _find_table(path, text, options, in_comments=starts_with_a_row)
+    if starts_with_a_row and not table.is_complete:
         delimiter, rows = _rows_without_header(path, text, options)
         times, rates = Column.of(path, "the time", rows, 0), Column.of(path, "the rate", rows, 1)
         time_heading = rate_heading = Heading("")
+    elif len(table.header) < 2:
+        raise InputError(
+            f"{path} is in no format that fedrig knows. Save it as CSV, with the columns time_s and mbps."
+        )
     else:
-        table = _find_table(path, text, options)
         headings = [Heading(cell.strip()) for cell in table.header]
         rate_at = _rate_column(table, headings, options, notes)
         time_at = _time_column(table, headings, rate_at, options)
@@ -91,19 +96,16 @@ def _rows_without_header(path: Path, text: str, options: ReadOptions) -> tuple[s
     return delimiter, rows
 
 
-def _find_table(path: Path, text: str, options: ReadOptions) -> CsvTable:
+def _find_table(path: Path, text: str, options: ReadOptions, in_comments: bool) -> CsvTable:
+    """Finds the header among the comments, where NumPy writes it, or else among the other lines."""
     head = text[:_HEAD_CHARACTERS].split("\n")[: MAX_LINES_ABOVE_HEADER + 1]
-    cells = {Heading(cell) for line in head for cell in re.split("[,;\t|]", line)}
+    lines = [line for line in head if line.lstrip().startswith("#") == in_comments]
+    cells = {Heading(cell) for line in lines for cell in re.split("[,;\t|]", line)}
     times = [options.time_column] if options.time_column else [each.text for each in cells if each.is_a_time]
     rates = (
         [options.rate_column] if options.rate_column else [each.text for each in cells if each.may_be_a_rate]
     )
-    table = CsvTable(path, text, [set(map(heading_key, times)), set(map(heading_key, rates))])
-    if len(table.header) < 2:
-        raise InputError(
-            f"{path} is in no format that fedrig knows. Save it as CSV, with the columns time_s and mbps."
-        )
-    return table
+    return CsvTable(path, text, [set(map(heading_key, times)), set(map(heading_key, rates))])
 
 
 def _rate_column(table: CsvTable, headings: Sequence[Heading], options: ReadOptions, notes: list[str]) -> int:
