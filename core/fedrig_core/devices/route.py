@@ -60,7 +60,8 @@ class Route:
         yield 0.0, now_s, 0.0  # until it begins
         for leaves_s, returns_s in (*outages.spans, _NO_OUTAGE):
             if now_s < leaves_s:
-                for pause_s, stretch_bytes, most in self._stretches(left_bytes, path, draw):
+                parts = tcp.stretches(left_bytes, path, draw) if path else [(0.0, left_bytes, math.inf)]
+                for pause_s, stretch_bytes, most in parts:
                     part_bytes = stretch_bytes
                     if wait_s := wait_s + pause_s:
                         ready_s = now_s + wait_s
@@ -98,14 +99,12 @@ class Route:
 
     def expected_s(self, direction: int, size_bytes: int) -> float:
         """Returns the time that a device allows for a transfer, from its mean rate and its fair share."""
-        path = self.tcp_path(direction, is_shared=True)
-        parts = self._stretches(
-            size_bytes, path if self.link.has_latency_or_loss else None, self._draws(direction)
-        )
-        moving_s = sum(
-            wait_s + part_bytes / min(path.bytes_per_s, most) for wait_s, part_bytes, most in parts
-        )
-        return self.link.setup_s + moving_s
+        lane, wait_s = self.lanes[direction], self.link.setup_s
+        rate = min(lane.bytes_per_s, lane.fair_bytes_per_s)
+        if not self.link.has_latency_or_loss:
+            return wait_s + size_bytes / rate
+        parts = tcp.stretches(size_bytes, self.tcp_path(direction, is_shared=True), self._draws(direction))
+        return wait_s + sum(pause_s + part_bytes / min(rate, most) for pause_s, part_bytes, most in parts)
 
     def traced_rates(self, direction: int, outages: Outages, until_s: float) -> Rates | None:
         """Returns the direction's trace by the task's online time. Beyond `until_s` it has its mean rate."""
@@ -127,17 +126,10 @@ class Route:
                 break
         return Rates(steps or [(0.0, lane.bytes_per_s)])
 
-    @staticmethod
-    def _stretches(
-        size_bytes: float, path: tcp.Path | None, draw: Callable[[], float]
-    ) -> Sequence[tuple[float, float, float]]:
-        return tcp.stretches(size_bytes, path, draw) if path else [(0.0, size_bytes, math.inf)]
-
     def _rates_from(self, direction: int, time_s: float) -> Iterator[tuple[float, float]]:
-        lane, origin_s = self.lanes[direction], self.trace_start_s
-        if lane.trace is None:
+        if (lane := self.lanes[direction]).trace is None:
             return repeat((lane.bytes_per_s, math.inf))
-        return ((rate, ends_s - origin_s) for rate, ends_s in lane.trace.steps_from(origin_s + time_s))
+        return lane.trace.steps_from(time_s, origin_s=self.trace_start_s)
 
     def _draws(self, direction: int) -> Callable[[], float]:
         # Python promises that `random()` gives the same numbers in every version.

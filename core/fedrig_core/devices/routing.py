@@ -12,7 +12,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.links.catalog import Direction, load_rate_trace
 from fedrig_core.links.rates import BYTES_PER_MEGABIT, RateTrace
 
-_STEPS_PER_TRANSFER = 12  # at least, in the recorded traffic of a typical one
+_STEPS_PER_TRANSFER = 8  # at least, in the recorded traffic of a typical one
 
 Rate = Normal | RateTrace
 

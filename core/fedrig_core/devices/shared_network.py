@@ -20,12 +20,12 @@ _STOP = -1  # in place of a leg's number
 class _Running:
     """Follows one task through its legs. Its times are from the task's start."""
 
-    __slots__ = ("deliveries", "flow", "held_by", "leg", "leg_number", "legs", "task")
+    __slots__ = ("deliveries", "flow", "held_by", "leg", "leg_number", "legs", "start_s", "task")
     legs: Legs
     leg: Leg
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.task, self.start_s = task, task.start_s
         self.deliveries: list[Delivery] = []  # the last is under way, or waits for the training
         self.flow: Flow[_Running] | None = None
         self.leg_number = 0
@@ -171,7 +171,7 @@ class SharedNetwork:
                     running.held_by.append(reading[1])
                 else:
                     left_bytes = flow.left_bytes(time_s)
-                delivery, at_s = running.deliveries[-1], time_s - running.task.start_s
+                delivery, at_s = running.deliveries[-1], time_s - running.start_s
                 if at_s > delivery.times_s[-1]:
                     delivery.times_s.append(at_s)
                     delivery.moved_bytes.append(delivery.leg_from_bytes + running.leg[2] - left_bytes)

@@ -1,22 +1,25 @@
 """Describes how the bytes of one transfer arrive over time, whether that was computed or measured."""
 
 import math
+from array import array
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from fedrig_core.record.events import Traffic
 
 _MOST_STEPS = 1024  # in one `Traffic`
 
 
-@dataclass(slots=True)
 class Delivery:
     """Gives the bytes that have arrived at some times from the task's start, and an even rate between."""
 
-    times_s: list[float]  # the first is the transfer's start
-    moved_bytes: list[float]
-    steady_from_s: float = 0.0  # from then on only rates hold it back, and not TCP
-    leg_from_bytes: float = 0.0  # while it is being computed: what had arrived when its present leg began
+    __slots__ = ("leg_from_bytes", "moved_bytes", "steady_from_s", "times_s")
+
+    def __init__(self, times_s: Iterable[float], moved_bytes: Iterable[float]) -> None:
+        """The first time is the transfer's start."""
+        self.times_s, self.moved_bytes = array("d", times_s), array("d", moved_bytes)
+        self.steady_from_s = 0.0  # from then on only rates hold it back, and not TCP
+        self.leg_from_bytes = 0.0  # while it is being computed: what had arrived when its present leg began
 
     @property
     def start_s(self) -> float:
@@ -46,20 +49,17 @@ class Delivery:
         return Delivery([*self.times_s[:count], time_s], [*self.moved_bytes[:count], self.bytes_by(time_s)])
 
     def traffic(self, task_start_s: float, step_s: float) -> Traffic:
-        times_s, moved = self.times_s, self.moved_bytes
-        while times_s[-1] - times_s[0] > _MOST_STEPS * step_s:
+        from_s, before = task_start_s + self.times_s[0], 0.0
+        while self.end_s - self.start_s > _MOST_STEPS * step_s:
             step_s *= 2
-        first = math.floor((task_start_s + times_s[0]) / step_s)
-        steps, total, later = [], 0, 1
-        for step in range(first + 1, math.ceil((task_start_s + times_s[-1]) / step_s)):
-            time_s = step * step_s - task_start_s
-            while later < len(times_s) - 1 and times_s[later] < time_s:
-                later += 1
-            so_far = moved[later]
-            if times_s[later] > time_s >= times_s[later - 1]:
-                share = (times_s[later] - time_s) / (times_s[later] - times_s[later - 1])
-                so_far -= share * (so_far - moved[later - 1])
-            steps.append(int(so_far) - total)
-            total = int(so_far)
-        steps.append(int(moved[-1]) - total)
+        first = math.floor(from_s / step_s)
+        steps, total, edge_s = [], 0, (first + 1) * step_s
+        for time_s, after in zip(self.times_s, self.moved_bytes, strict=True):
+            to_s = task_start_s + time_s
+            while edge_s < to_s:
+                so_far = int(before + (after - before) * (edge_s - from_s) / (to_s - from_s))
+                steps.append(so_far - total)
+                total, edge_s = so_far, edge_s + step_s
+            from_s, before = to_s, after
+        steps.append(int(before) - total)
         return Traffic(step_s, first, steps)

@@ -69,7 +69,10 @@ class FairLink:
 
     def leveller(self) -> "FairLink":
         """Returns the link whose level this one's riders get."""
-        return self if self.has_level or self.parent is None else self.parent.leveller()
+        link = self
+        while not link.has_level and link.parent is not None:
+            link = link.parent
+        return link
 
 
 class Flow(Generic[OwnerT]):
@@ -120,17 +123,15 @@ class FairShares(Generic[OwnerT]):
         changed = self._changed
         while changed:
             if len(changed) == 1:  # as it nearly always is
-                links = [changed.popitem()[0]]
-            else:
-                depth = max(link.depth for link in changed)
-                links = [link for link in changed if link.depth == depth]
-            for link in links:
-                changed.pop(link, None)
-                if link.has_level:
-                    self._level_out(link)
-                self._tell_parent(link)
-                if link.parent is not None:
-                    changed[link.parent] = None
+                link: FairLink | None = changed.popitem()[0]
+                while link is not None:
+                    link = self._update(link)
+                break
+            depth = max(each.depth for each in changed)
+            for deepest in [each for each in changed if each.depth == depth]:
+                del changed[deepest]
+                if (parent := self._update(deepest)) is not None:
+                    changed[parent] = None
         return _first(self._finishes)
 
     def next_to_finish(self) -> Flow[OwnerT]:
@@ -140,6 +141,13 @@ class FairShares(Generic[OwnerT]):
             member = member.to_finish[0][2]
         flow: Flow[OwnerT] = member
         return flow
+
+    def _update(self, link: FairLink) -> FairLink | None:
+        """Takes in a change among the link's members, and returns the link that has to be updated next."""
+        if link.has_level:
+            self._level_out(link)
+        self._tell_parent(link)
+        return link.parent
 
     def _level_out(self, link: FairLink) -> None:
         """Each change of a member frees some of the link and raises its level, so this comes to an end."""

@@ -58,13 +58,13 @@ class RateTrace:
         self.mean_bytes_per_s = self._total_bytes / duration_s
         self.peak_bytes_per_s = self._once.peak_bytes_per_s
 
-    def steps_from(self, time_s: float) -> Iterator[tuple[float, float]]:
-        """Yields the rate at `time_s` and every later one, each with the time at which it ends."""
-        repeats, within_s = divmod(time_s, self.duration_s)
+    def steps_from(self, time_s: float, origin_s: float = 0.0) -> Iterator[tuple[float, float]]:
+        """Yields the rate at `time_s` and every later one, each with its end. Times count from `origin_s`."""
+        repeats, within_s = divmod(origin_s + time_s, self.duration_s)
         first = bisect_right(self._ends_s, within_s)
         while True:
             for index in range(first, len(self.steps)):
-                yield self.steps[index][1], repeats * self.duration_s + self._ends_s[index]
+                yield self.steps[index][1], repeats * self.duration_s + self._ends_s[index] - origin_s
             first, repeats = 0, repeats + 1
 
     def bytes_by(self, time_s: float) -> float:

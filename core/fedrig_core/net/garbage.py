@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector from disturbing the timed phases of a task."""
+"""Keeps Python's garbage collector from disturbing the timed phases of a task, or slowing a simulation."""
 
 import gc
 from collections.abc import Iterator
@@ -13,3 +13,15 @@ def short_collections() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """Spares the collector its passes over many new objects that form no cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -6,6 +6,7 @@ from itertools import groupby
 from fedrig_core.data.partition import Indices
 from fedrig_core.devices.shared_network import SharedNetwork
 from fedrig_core.devices.task import Origin, Payload, Report, Task
+from fedrig_core.net.garbage import no_collections
 from fedrig_core.record import events
 from fedrig_core.record.log import EventLog
 from fedrig_server.engine.interfaces import Fleet
@@ -44,8 +45,10 @@ class CohortSharing:
         return self._fleet.online()
 
     def dispatch(self, tasks: Sequence[Task]) -> None:
-        (network := self._new_network()).start(tasks)
-        self._fleet.dispatch(network.finish())
+        with no_collections():
+            (network := self._new_network()).start(tasks)
+            tasks = network.finish()
+        self._fleet.dispatch(tasks)
 
     def next_event(self, until_s: float | None) -> Report | None:
         return self._fleet.next_event(until_s)
