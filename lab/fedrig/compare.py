@@ -22,6 +22,7 @@ _SIDE_BY_SIDE = (
     *("method", "status", "fleet", "replay_of", "rounds_succeeded", "rounds_failed"),
     *("outcomes.accepted", "outcomes.late", "outcomes.offline", "outcomes.rejected", "outcomes.discarded"),
     *("accepted_late", "interrupted_tasks", *SCORES),
+    *("server_peak_mbps.sent", "server_peak_mbps.received"),
     *("device_time_s", "wall_time_s", "fidelity.trustworthy"),
 )
 

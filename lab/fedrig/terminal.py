@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from fedrig_core.record import events
 from fedrig_core.record.fidelity import explain
+from fedrig_core.record.network_words import describe_means, remark_on_peak
 from fedrig_core.record.summary import method_label
 
 _FAILURES = {
@@ -17,6 +18,7 @@ _FAILURES = {
     "too_few_updates": "failed: too few updates",
     "state_reset": "failed: state was reset",
 }
+_BLAMED = {"device": "the device", "own_link": "its own link", "shared_link": "a shared link"}
 _LOSSES = ("late", "offline", "rejected", "discarded", "lost")
 ESTIMATED_STEP_TIMES = (
     "Step times are estimates, since some class was not timed on this task, model and batch size. "
@@ -60,6 +62,11 @@ def duration(seconds: float) -> str:
 def size(byte_count: float) -> str:
     unit, scale = next(pair for pair in (("GB", 1e9), ("MB", 1e6), ("kB", 0)) if byte_count >= pair[1])
     return f"{byte_count / (scale or 1e3):,.1f} {unit}"
+
+
+def rate(mbps: float) -> str:
+    unit, scale = ("Gbit/s", 1e3) if mbps >= 1e3 else ("Mbit/s", 1)
+    return f"{float(f'{mbps / scale:.3g}'):g} {unit}"
 
 
 class Terminal:
@@ -110,6 +117,7 @@ class Terminal:
             or "none",
             "time": f"{duration(device_s)} on the devices, {duration(wall_s)} on the wall",
             "traffic": f"{size(figures['downloaded_bytes'])} down, {size(figures['uploaded_bytes'])} up",
+            **_network_rows(figures),
         }
         if late := figures["accepted_late"]:
             rows["tasks"] += f"; {late:,} of the accepted came late"
@@ -135,6 +143,11 @@ class Terminal:
                 rows["limits"] += f"; quotas did {share:.0%} of the slowing"
             verdict = "trustworthy" if figures["fidelity"]["trustworthy"] else "NOT trustworthy"
             rows["fidelity"] = f"{verdict}: {explain(figures['fidelity'])}"
+        if predicted := (fidelity := figures["fidelity"])["transfers_predicted"]:
+            rows["predicted"] = (
+                f"the simulator was off by {fidelity['prediction_error_p50']:.1%} at the median and "
+                f"{fidelity['prediction_error_p90']:.1%} at the 90th percentile, over {predicted:,} transfers"
+            )
         rows["results"] = str(folder)
         self.say("")
         self.say(f"Run {figures['status']}", "bold")
@@ -211,6 +224,19 @@ class Terminal:
                 print(printable(text), file=self._console.file, flush=True)
         except OSError:  # nobody reads any more, which is no reason to lose the run
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._console.file.fileno())
+
+
+def _network_rows(figures: dict[str, Any]) -> dict[str, str]:
+    sent, received = (rate(figures["server_peak_mbps"][way]) for way in ("sent", "received"))
+    rows = {"server": f"at its peak, sent {sent} and received {received}"}
+    if remark := remark_on_peak(figures):
+        rows["server"] += f". {remark}"
+    if means := describe_means(figures["network"]):
+        rows["network"] = " ".join(means)
+    if blamed := [f"{n:,} by {_BLAMED[blame]}" for blame, n in figures["late_blame"].items() if n]:
+        names = ", ".join(f"{name} {n:,}" for name, n in figures["late_by_bottleneck"].items())
+        rows["made late"] = ", ".join(blamed) + (f" ({names})" if names else "")
+    return rows
 
 
 def _score(event: events.Evaluated) -> str:

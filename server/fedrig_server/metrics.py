@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from itertools import product
 from typing import get_args
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
+from fedrig_core.links.rates import BYTES_PER_MEGABIT
 from fedrig_core.record import events
 from fedrig_core.record.summary import Summary
+from fedrig_core.record.traffic import DIRECTIONS
 
 SECONDS_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 20, 30, 45, 60, 120, 300, 600, 1800)
 _USUAL_ENDINGS = (
@@ -51,6 +54,15 @@ class Metrics:
         self._bytes = self._counter(
             "transferred_bytes", "Bytes of arrays received.", "device_class", "direction"
         )
+        self._server_peak = self._rate("server_peak", "The server's busiest second so far.")
+        self._server_load = self._rate("server_load", "The server's busiest second in the latest round.")
+        self._bottleneck_load = self._rate(
+            "bottleneck_load", "The latest round's busiest second on any link of this name.", "bottleneck"
+        )
+        self._bottleneck_capacity = self._rate(
+            "bottleneck_capacity", "The rate of each link of this name, where it has one.", "bottleneck"
+        )
+        self._settled_s = 0.0
         self._gauges = {
             name: Gauge(f"fedrig_{name}", text, registry=self.registry)
             for name, text in {
@@ -100,6 +112,7 @@ class Metrics:
                 else:
                     self._set(consecutive_failed_rounds=0)
                 self._set_fidelity()
+                self._set_loads(event.settled_s)
             case events.Evaluated():
                 self._set(accuracy_ratio=event.accuracy, weighted_accuracy_ratio=event.weighted_accuracy)
                 self._set(jain_index=event.jain, loss=event.loss)
@@ -110,6 +123,7 @@ class Metrics:
                 for device_class, (outcome, cause) in product(event.class_counts, _USUAL_ENDINGS):
                     self._tasks.labels(device_class, outcome, cause)
                     self._accepted_late.labels(device_class)
+                self._set_capacities()
             case events.RunStarted():
                 self._set(expected_workers=event.workers, run_active=1)
                 self._set_workers(event.workers, [])
@@ -134,6 +148,27 @@ class Metrics:
         self._set(trustworthy=fidelity["trustworthy"], median_task_error_ratio=fidelity["task_error_p50"])
         self._set(p95_task_error_ratio=fidelity["task_error_p95"])
 
+    def _set_capacities(self) -> None:
+        for link in self._summary.loads.links[1:]:
+            for direction, limit_mbps in zip(DIRECTIONS, link.limits_mbps, strict=True):
+                if limit_mbps:
+                    self._bottleneck_capacity.labels(link.name, direction).set(limit_mbps * BYTES_PER_MEGABIT)
+
+    def _set_loads(self, settled_s: float) -> None:
+        """A load is known only when all tasks of its time have been recorded, which may be rounds later."""
+        loads, span_s = self._summary.loads, np.array([self._settled_s, settled_s])
+        for direction, peak_mbps in zip(DIRECTIONS, loads.server_peaks_mbps(), strict=True):
+            self._server_peak.labels(direction).set(peak_mbps * BYTES_PER_MEGABIT)
+        if settled_s <= self._settled_s:
+            return
+        self._settled_s = settled_s
+        for link, (way, direction) in product(loads.links, enumerate(DIRECTIONS)):
+            if link.name is None:
+                gauge = self._server_load.labels(direction)
+            else:
+                gauge = self._bottleneck_load.labels(link.name, direction)
+            gauge.set(loads.busiest_mbps(link, way, span_s).item() * BYTES_PER_MEGABIT)
+
     def _set_workers(self, attached: int, workers: list[events.WorkerHealth]) -> None:
         boards = [each for each in workers if each.board is not None]
         workers = [each for each in workers if each.board is None]
@@ -157,6 +192,9 @@ class Metrics:
 
     def _histogram(self, name: str, text: str, *labels: str) -> Histogram:
         return Histogram(f"fedrig_{name}", text, labels, buckets=SECONDS_BUCKETS, registry=self.registry)
+
+    def _rate(self, name: str, text: str, *labels: str) -> Gauge:
+        return Gauge(f"fedrig_{name}_bytes_per_second", text, (*labels, "direction"), registry=self.registry)
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"fedrig_{name}", text, labels, registry=self.registry)

@@ -34,7 +34,8 @@ def assert_every_panel_had_data(clone):
         assert panel["targets"]
         for target in panel["targets"]:
             found = during_the_run(clone, target["expr"])
-            assert any(math.isfinite(float(value)) for each in found for _, value in each["values"]), target
+            has_data = any(math.isfinite(float(value)) for each in found for _, value in each["values"])
+            assert has_data != ("fedrig_bottleneck_" in target["expr"]), target  # the demo has no bottleneck
             for each in found:
                 legend = target["legendFormat"]
                 for name, value in each["metric"].items():

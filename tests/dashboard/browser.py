@@ -93,6 +93,7 @@ def assert_shows_summary(page, summary):
         "task_error_p50": summary["fidelity"]["task_error_p50"],
         "task_error_p95": summary["fidelity"]["task_error_p95"],
     }
+    numbers |= {f"server_peak_{way}": mbps for way, mbps in summary["server_peak_mbps"].items()}
     for name, value in numbers.items():
         if value is not None:
             assert_rounds_to(figure(page, name).inner_text(), value)
@@ -111,6 +112,6 @@ def assert_rounds_to(text, value):
     """The first number in `text`, with its unit, is `value` to the last digit shown."""
     words = text.replace("%", " %").split()
     at = next(at for at, word in enumerate(words) if word[0].isdigit())
-    units = {"%": 0.01, "min": 60, "h": 3600, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
+    units = {"%": 0.01, "min": 60, "h": 3600, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12, "Gbit/s": 1e3}
     scale, decimals = units.get([*words, ""][at + 1], 1), len(words[at].partition(".")[2])
     assert float(words[at]) == pytest.approx(value / scale, abs=0.501 * 10**-decimals), text

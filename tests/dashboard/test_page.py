@@ -22,6 +22,7 @@ from tests.dashboard.browser import (
     show_round,
 )
 from tests.dashboard.histories import lengthened, stored
+from tests.record.networks import checked
 from tests.rounds.rig import mix
 from tests.runs import events_of, summary_of
 
@@ -163,8 +164,77 @@ def test_names_stay_text_and_unknown_causes_still_show(mixed, tmp_path, opened):
     assert page.locator("img").count() == 0
 
 
+def rate_steps(page, device, way, deadline_s=20):
+    """The steps beneath a task, as (start, end, share of the scale)."""
+    row = page.locator(f'.row[data-device="{device}"]')
+    per_percent = deadline_s / float(row.locator(".deadline").first.get_attribute("x1")[:-1])
+    steps = re.findall(r"M(.*?) 1v(.*?)H(.*?)V", row.locator(f".rate-{way}").get_attribute("d"))
+    return [(float(a) * per_percent, float(b) * per_percent, -float(height)) for a, height, b in steps]
+
+
+def test_loads_rates_and_blame_show_under_any_name_and_fit_a_phone(mixed, tmp_path, opened):
+    bottlenecks = {NASTY: {"devices": 2, "downlink_mbps": 40}, "__proto__": {"uplink_mbps": 50}}
+    slow = [task.device for task in mixed.tasks if task.round == 1 and task.outcome == "late"]
+
+    def shared(event):
+        match event:
+            case events.RunCreated():
+                return replace(event, experiment=event.experiment | {"bottlenecks": bottlenecks})
+            case events.RunStarted():
+                return replace(event, network=events.NetworkMeans("computed"))
+            case events.TaskEnded():  # 16 Mbit/s for a second, and then 4
+                steps = events.Traffic(0.5, round(2 * event.start_s), [1_000_000] * 2 + [250_000] * 2)
+                is_held = event.device == slow[0]
+                network = events.NetworkUse(steps, None, events.Phases(1, 10, 1), NASTY if is_held else None)
+                intended = events.Phases(2, 10, 30) if is_held else event.intended
+                return replace(event, network=network, intended=intended)
+        return event
+
+    run = stored(tmp_path / "run", map(shared, mixed.history))
+    page = opened(run, width=360)
+    expect(figure(page, "server_peak_sent")).to_have_text("64 Mbit/s")
+    expect(page.locator(".about-network")).to_contain_text("no real flows competed")
+    titles = [f"{name}: {way}" for name in bottlenecks for way in ("downloads", "uploads")]
+    expect(page.locator(".loads h2")).to_have_text(titles)
+    expect(page.locator(".loads .legend").first).to_have_text(
+        "Busiest of 2, at most 32 Mbit/sMean of all 2Capacity, 40 Mbit/s"
+    )
+    page.locator(".loads .chart > svg").first.click(position={"x": 50, "y": 100})
+    expect(page.locator(".round h2")).to_have_text("Round 1")
+    assert rate_steps(page, 0, "download") == [(0, 0.5, 1), (0.5, 1, 1), (1, 1.5, 0.25), (1.5, 2, 0.25)]
+    expect(page.locator(".rate-key")).to_contain_text("up to 16 Mbit/s for downloads")
+    blamed = [page.locator(f'.row[data-device="{device}"] .blamed') for device in slow]
+    expect(blamed[0]).to_have_text(f"Made late by sharing {NASTY}")
+    expect(blamed[1]).to_have_text("Made late by the device")
+    expect(page.locator(".blame .name")).to_have_text(["The device", "Its own link", f"Sharing {NASTY}"])
+    expect(page.locator(".blame .figure")).to_have_text(["3", "0", "3"])
+    assert (page.locator("img").count(), page.evaluate("document.documentElement.scrollWidth")) == (0, 360)
+
+
+def test_the_page_gives_the_links_checks_and_the_predictions_error(mixed, tmp_path, opened):
+    network = checked(delivered_bytes=8e6, round_trip_s=None).network
+
+    def real(event):
+        match event:
+            case events.RunStarted():
+                return replace(event, fleet="live", workers=4, speed=1)
+            case events.TaskEnded():
+                intended = replace(event.intended, download_s=1.8, upload_s=2.7)
+                return replace(
+                    event, intended=intended, speed=1, transfers_are_modelled=False, network=network
+                )
+        return event
+
+    page = opened(stored(tmp_path / "run", map(real, mixed.history)))
+    expect(page.locator(".banner")).to_contain_text("the links delivered 80.0% of their rate")
+    expect(page.locator(".findings b")).to_have_text(["✕ Rate.", "Unchecked: Round trip.", "✓ Loss."])
+    expect(figure(page, "prediction_error_p50")).to_have_text("10.0%")
+    expect(page.locator(".loads h2")).to_have_text(["The server: downloads", "The server: uploads"])
+
+
 def test_a_killed_run_of_the_first_release_has_a_report(mixed, tmp_path, opened):
     later = "device_names", "class_samples", "label_samples", "energy_j", "update_fraction"
+    later += "network", "settled_s"
     lines = [
         json.dumps({key: value for key, value in json.loads(line).items() if key not in later})
         for line in (mixed.folder / "events.jsonl").read_text().splitlines()
@@ -174,6 +244,7 @@ def test_a_killed_run_of_the_first_release_has_a_report(mixed, tmp_path, opened)
     page = opened(tmp_path / "old")
     expect(figure(page, "status")).to_have_text("Interrupted")
     expect(page.locator(".banner")).to_contain_text("It was killed")
+    expect(figure(page, "server_peak_sent")).to_have_text("106 Mbit/s")
     expect(page.locator(".standing")).to_contain_text("2 of 4 updates accepted, 1 needed")
     expect(page.locator('[data-share="quick"]')).to_have_text("100.0% vs 50.0%")
 

@@ -274,6 +274,7 @@ class RoundEnded(Stamped):
     model_version: int
     diagnostics: dict[str, float] = field(default_factory=dict)
     label_samples: list[float] = field(default_factory=list)  # behind its accepted updates, label by label
+    settled_s: float = 0.0  # every task that began before this time has now been recorded
 
 
 @dataclass(slots=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedrig_core.record.events import CUT_OFF_CAUSES, PHASES, PhaseName, TaskEnded
+from fedrig_core.record.link_fidelity import LinkFidelity, explain_links
 
 MAX_ERROR_P50, MAX_ERROR_P95 = 0.03, 0.10
 MIN_PHASE_WALL_S = 1.0
@@ -70,6 +71,8 @@ def explain(figures: dict[str, Any]) -> str:
             f"{MAX_ERROR_P50:.0%} and {MAX_ERROR_P95:.0%} are allowed. Close other programs, "
             f"or set fleet.speed = {figures['suggested_speed']:g}"
         )
+    if figures["link"]:
+        reasons += explain_links(figures["link"])
     return "; ".join(reasons)
 
 
@@ -78,6 +81,7 @@ class Fidelity:
 
     def __init__(self) -> None:
         self._errors = {kind: array("d") for kind in (*_JUDGED, "compute", "transfer")}
+        self._links = LinkFidelity()
         self.lost_workers = False
         self._wrongly_lost = 0
         self._delivered_speeds = array("d")
@@ -88,6 +92,8 @@ class Fidelity:
             return
         if task.speed is None or task.cause == "out_of_memory":  # the device's fault, at no intended time
             return
+        if not task.transfers_are_modelled:
+            self._links.add(task, task.speed)
         if task.cause == "run_ended" and task.measured.total_s <= task.intended.total_s:
             return  # it may have run for too short a time to judge, unless it is overdue
         error = task_error(task)
@@ -113,7 +119,7 @@ class Fidelity:
 
     @property
     def trustworthy(self) -> bool | None:
-        if self.lost_workers:
+        if self.lost_workers or self._links.has_failed:
             return False
         return self._kept_time() if self.tasks_checked else None
 
@@ -137,4 +143,4 @@ class Fidelity:
         figures |= {"tasks_wrongly_lost": self._wrongly_lost, "lost_workers": self.lost_workers}
         is_too_fast = not self.lost_workers and not self._kept_time()
         figures["suggested_speed"] = self.suggested_speed(sustainable_speed) if is_too_fast else None
-        return figures
+        return figures | {"link": self._links.link_figures(), **self._links.prediction_figures()}

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any, get_args
 
 from fedrig_core.record import events
+from fedrig_core.record.blame import Blame, LateUpdates
 from fedrig_core.record.fidelity import Fidelity
+from fedrig_core.record.traffic import Loads, shared_links
 
 FORMAT = 1
 FILE_NAME = "summary.json"
 _COUNTS = ("interrupted_tasks", "partial_updates", "accepted_late", "downloaded_bytes", "uploaded_bytes")
+_MEANS = tuple(each.name for each in fields(events.NetworkMeans))
 # The keys that choose a part: the value that goes without saying, and the words for any other.
 _PARTS = {
     ("algorithm", "combiner"): ("mean", "{} combiner"),
@@ -35,7 +38,7 @@ class Summary:
     """Listens to events, and can give the figures so far at any time."""
 
     def __init__(self, history: Iterable[events.Event] = ()) -> None:
-        self.fidelity = Fidelity()
+        self.fidelity, self.loads, self.late_updates = Fidelity(), Loads(), LateUpdates()
         self.created: events.RunCreated | None = None
         self.started: events.RunStarted | None = None
         self._last_round: events.RoundEnded | None = None
@@ -45,6 +48,8 @@ class Summary:
         self._outcomes: Counter[str] = Counter()
         self._causes: dict[str, Counter[str]] = {}
         self._counts = dict.fromkeys(_COUNTS, 0)
+        self._blamed = dict.fromkeys(get_args(Blame), 0)
+        self._blamed_bottlenecks: Counter[str] = Counter()
         self._energy_j: dict[str, float] = {}
         self._warnings: list[str] = []
         self._last_wall_s = self._earlier_wall_s = 0.0
@@ -59,9 +64,12 @@ class Summary:
         match event:
             case events.TaskEnded():
                 self._add_task(event)
-            case events.CohortSelected() if event.missing_workers:
-                self.fidelity.lost_workers = True
+            case events.CohortSelected():
+                self.fidelity.lost_workers |= event.missing_workers > 0
+                if self._last_round:  # only now, so that other listeners could still read that round's loads
+                    self.loads.settle(self._last_round.settled_s)
             case events.RoundEnded():
+                self.late_updates.end_round(event)
                 self._rounds[event.failure] += 1
                 self._last_round, self._last_wall_s = event, event.wall_s
                 if self._soundness[False] or not event.failure:  # a round that has failed may check none
@@ -71,11 +79,13 @@ class Summary:
                 self._evaluated, self._last_wall_s = event, event.wall_s
             case events.RunCreated():
                 self.created, self._corrupt = event, frozenset(event.corrupt_devices)
+                self.loads.links = shared_links(event)
             case events.RunResumed():
                 self._resumes += 1
             case events.RunStarted():
                 self._earlier_wall_s = self._wall_time_s()
                 self.started, self._last_wall_s = event, event.wall_s
+                self.loads.is_simulated = event.fleet == "simulated"
             case events.Notice(level="warning"):
                 self._warnings.append(event.text)
             case events.RunEnded():
@@ -94,6 +104,7 @@ class Summary:
         if may_be_screened and task.device not in self._corrupt:
             self._soundness[task.cause != "not_finite"] += 1
         self.fidelity.add(task)
+        self.loads.add(task)
         self._outcomes[task.outcome] += 1
         if task.cause:
             self._causes.setdefault(task.outcome, Counter())[task.cause] += 1
@@ -103,9 +114,21 @@ class Summary:
         self._counts["uploaded_bytes"] += task.uploaded_bytes
         self._counts["interrupted_tasks"] += bool(task.outages) or task.cause == "dropped"
         self._counts["partial_updates"] += task.outcome == "accepted" and task.steps < task.full_steps
+        if task.missed_round or task.outcome == "late":
+            self._add_late_task(task)
+
+    def _add_late_task(self, task: events.TaskEnded) -> None:
         self._counts["accepted_late"] += task.accepted_late
+        self._blamed[blame := self.late_updates.blame(task)] += 1
+        if blame == "shared_link":
+            assert task.network is not None and task.network.bottleneck is not None
+            self._blamed_bottlenecks[task.network.bottleneck] += 1
 
     def figures(self) -> dict[str, Any]:
+        return self.quick_figures() | self.loads.figures()
+
+    def quick_figures(self) -> dict[str, Any]:
+        """Returns all but the server's peak traffic, which takes too long to find after every round."""
         created, started, ended, scores = self.created, self.started, self._ended, self._evaluated
         assert created is not None
         failures = {reason: count for reason, count in self._rounds.items() if reason}
@@ -129,6 +152,8 @@ class Summary:
             "outcomes": {outcome: self._outcomes[outcome] for outcome in get_args(events.Outcome)},
             "causes": {outcome: dict(causes) for outcome, causes in self._causes.items()},
             **self._counts,
+            "late_blame": dict(self._blamed),
+            "late_by_bottleneck": dict(self._blamed_bottlenecks),
             "estimated_energy_j": dict(self._energy_j),
             **{name: getattr(scores, name, None) for name in events.SCORES},
             "metrics": scores.metrics if scores else {},
@@ -140,6 +165,7 @@ class Summary:
             "step_time_is_estimate": created.step_time_is_estimate,
             "trace_assignment": created.trace_assignment,
             "enforcement": asdict(started.enforcement if started else events.Enforcement("none", "none")),
+            "network": {name: started and getattr(started.network, name) for name in _MEANS},
             "fidelity": self.fidelity.figures(started.sustainable_speed if started else None),
             "environment": created.environment,
             "packages": created.packages,

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import pandas as pd
 
 from fedrig_core.record import events
+from fedrig_core.record.blame import LateUpdates
 
 _OUTCOMES = get_args(events.Outcome)
 _SUMMED = ("downloaded_bytes", "uploaded_bytes", "accepted_late")  # over a round's tasks
@@ -36,6 +37,7 @@ TASK_COLUMNS = {
     "task_id": "string",
     **dict.fromkeys(("attempt", "model_version", "started_round"), "int64"),
     "loss_rms": "float64",
+    **dict.fromkeys(("blame", "bottleneck"), "string"),
 }
 
 
@@ -47,6 +49,7 @@ class Tables:
         self._tasks: list[dict[str, Any]] = []
         self._device_names: Sequence[str] = ()
         self._labels: Sequence[str] = ()
+        self._late_updates = LateUpdates()
         self._zero_wall_s = self._wall_time_s = 0.0
 
     def __call__(self, event: events.Event) -> None:
@@ -87,6 +90,8 @@ class Tables:
                 "started_round": task.started_round or task.round,
                 "device_name": self._device_names[task.device] if self._device_names else None,
                 "offline_s": sum(returns_s - leaves_s for leaves_s, returns_s in task.outages),
+                "blame": self._late_updates.blame(task),
+                "bottleneck": task.network and task.network.bottleneck,
             }
         )
         row = self._rounds[task.round]
@@ -99,6 +104,7 @@ class Tables:
 
     def _end_round(self, ended: events.RoundEnded) -> None:
         self._wall_time_s = ended.wall_s - self._zero_wall_s
+        self._late_updates.end_round(ended)
         samples = ended.label_samples or [0.0] * len(self._labels)
         self._rounds[ended.round] |= {
             **_fields(ended, "round", "start_s", "end_s", "failure", "model_version"),

@@ -14,12 +14,15 @@ from typing import Any
 from pydantic_core import to_json
 
 from fedrig_core.experiment.schema import DEFAULT_WORKERS
-from fedrig_core.record import events, fidelity
+from fedrig_core.record import events, fidelity, link_fidelity
+from fedrig_core.record.network_words import describe_means
 from fedrig_core.record.summary import Summary
 from fedrig_server.dashboard.feed import Feed
-from fedrig_server.dashboard.timelines import rounds_that_fit, task_row
+from fedrig_server.dashboard.load_history import LoadHistory
+from fedrig_server.dashboard.timelines import network_detail, rounds_that_fit, task_row
 
 HELD_TIMELINE_BYTES = 24e6
+_MOST_LOAD_WORK = 0.003  # the share of wall time that may go into keeping the live page's loads fresh
 
 
 @dataclass(slots=True)
@@ -53,6 +56,7 @@ class Digest:
     def __init__(self, held_timeline_bytes: float = HELD_TIMELINE_BYTES) -> None:
         self.feed = Feed()
         self.summary = Summary()
+        self._loads, self._loads_due_s = LoadHistory(self.summary.loads), 0.0
         self.timeline_bytes: dict[int, int] = {}  # by round
         self._held_bytes, self._most_held_bytes = 0, held_timeline_bytes
         self._opened_s = time.monotonic()
@@ -114,18 +118,26 @@ class Digest:
                 self._start(event)
             case events.RunEnded():
                 self._pause(event)
+                self.publish_loads()
                 self.feed.put("run_ended", event)
 
     def publish_totals(self) -> None:
-        figures = self.summary.figures()
+        figures = self.summary.quick_figures()
+        link = figures["fidelity"]["link"]
         totals = {
             "summary": figures,
             "verdict_reason": fidelity.explain(figures["fidelity"]),
             "allowed_errors": (fidelity.MAX_ERROR_P50, fidelity.MAX_ERROR_P95),
+            "link_findings": link_fidelity.findings(link) if link else [],
             "tallies": list(self._tallies.values()),
             "label_samples": self._label_samples,
         }
         self.feed.put("totals", totals)
+
+    def publish_loads(self) -> None:
+        began_s = time.monotonic()
+        self.feed.put("loads", self._loads.message())
+        self._loads_due_s = began_s + (time.monotonic() - began_s) / _MOST_LOAD_WORK
 
     def _pause(self, event: events.Event) -> None:
         """The device clock stands at such an event, and the next selection window counts from the last."""
@@ -142,6 +154,7 @@ class Digest:
             self.feed.put("created", replace(created, class_samples=started.class_samples))
             self.feed.put("labels", list(zip(created.label_samples, started.label_samples, strict=True)))
         self._pause(started)
+        self.feed.put("network_means", describe_means(asdict(started.network)))
         self.feed.put("run_started", started)
 
     def _publish_cohort(self, selected: events.CohortSelected) -> None:
@@ -173,7 +186,9 @@ class Digest:
         tally.moved_bytes += task.downloaded_bytes + task.uploaded_bytes
         if task.energy_j is not None:
             tally.energy_j = (tally.energy_j or 0.0) + task.energy_j
-        self._rows.append(task_row(task, tally.number))
+        self._rows.append(row := task_row(task, tally.number))
+        if task.network or task.missed_round or task.outcome == "late":
+            row.append(network_detail(task, self.summary.late_updates.blame(task)))
         self._ended.append(task.outcome)
         self._usable += task.outcome == "accepted" or task.cause == "round_failed"
         self._accepted_late += task.accepted_late
@@ -188,6 +203,9 @@ class Digest:
         pairs = zip_longest(self._label_samples, ended.label_samples, fillvalue=0.0)
         self._label_samples = [so_far + more for so_far, more in pairs]
         self._pause(ended)  # first, since the rows refer to its tallies
+        self._loads.end_s = ended.end_s
+        if time.monotonic() >= self._loads_due_s:
+            self.publish_loads()
         self._rows += ([device, None, cohort.round] for device, cohort in self._running.items())
         if self._rows:
             self._hold_timeline(ended.round)

@@ -42,6 +42,7 @@ def _read(run: Path, all_rounds: bool) -> Digest:
     if digest.summary.created is None:
         raise InputError(f"{run / log.FILE_NAME} has no run_created event. Name another run.")
     digest.publish_totals()
+    digest.publish_loads()
     return digest
 
 

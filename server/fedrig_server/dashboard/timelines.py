@@ -1,8 +1,12 @@
 """Packs each round's tasks for the page, and chooses which rounds a very long run keeps."""
 
+import math
 from collections.abc import Mapping
 
-from fedrig_core.record.events import PHASES, TaskEnded
+from fedrig_core.record.blame import Blame
+from fedrig_core.record.events import PHASES, TaskEnded, Traffic
+
+_MOST_STEPS = 24  # of one transfer
 
 
 def task_row(task: TaskEnded, tally: int) -> list[object]:
@@ -22,6 +26,26 @@ def task_row(task: TaskEnded, tally: int) -> list[object]:
     if task.missed_round:
         row.append(task.started_round)
     return row
+
+
+def network_detail(task: TaskEnded, blame: Blame | None) -> dict[str, object]:
+    """Packs what ends the row of a task that was late, or whose transfers were recorded step by step."""
+    detail: dict[str, object] = {"blame": blame} if blame else {}
+    if network := task.network:
+        detail["steps"] = [_steps(task, network.download), _steps(task, network.upload)]
+        if network.bottleneck is not None:
+            detail["by"] = network.bottleneck
+    return detail
+
+
+def _steps(task: TaskEnded, traffic: Traffic | None) -> list[int]:
+    """Returns when the first step begins and how long each is, in milliseconds, and then their bytes."""
+    if traffic is None or not (moved := traffic.moved_bytes):
+        return []
+    if (stride := math.ceil(len(moved) / _MOST_STEPS)) > 1:
+        moved = [sum(moved[first : first + stride]) for first in range(0, len(moved), stride)]
+    from_s = traffic.first_step * traffic.step_s - task.start_s
+    return [round(from_s * 1e3), round(stride * traffic.step_s * 1e3), *moved]
 
 
 def rounds_that_fit(sizes: Mapping[int, int], budget_bytes: float) -> set[int]:

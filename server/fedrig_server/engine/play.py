@@ -51,6 +51,7 @@ def _close_round(
         end_s=dispatcher.now_s,
         failure=result.failure,
         model_version=dispatcher.model_version,
+        settled_s=min([origin.start_s for origin in result.unjudged], default=dispatcher.now_s),
     )
     updates = sorted((report.task for report in result.updates), key=lambda task: task.job.device)
     if ending.failure is None:

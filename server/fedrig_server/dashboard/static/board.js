@@ -5,6 +5,7 @@ import { paintCharts } from "fedrig/chart.js";
 import { fill, html } from "fedrig/dom.js";
 import { learning } from "fedrig/learning.js";
 import { losses } from "fedrig/losses.js";
+import { network } from "fedrig/network.js";
 import { clockTiles, header, totalTiles } from "fedrig/overview.js";
 import { participation } from "fedrig/participation.js";
 import { roundCard } from "fedrig/round.js";
@@ -67,6 +68,7 @@ export function board(run) {
       afterARound(() => section("Participation", cards(participation(run, ui)), bias())),
       ["round"],
     ),
+    view(network, ["loads"]),
     section(
       "Testbed",
       cards(view(fidelity, ["round"]), view(workers, ["workers"]), view(notices, ["notice"])),

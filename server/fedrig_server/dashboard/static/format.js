@@ -30,6 +30,11 @@ function scaled(units) {
 export const bytes = scaled(["B", "kB", "MB", "GB", "TB"]);
 export const joules = scaled(["J", "kJ", "MJ", "GJ"]);
 
+const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+export const rate = orDash((mbps) =>
+  mbps >= 1000 ? `${threeDigits.format(mbps / 1000)} Gbit/s` : `${threeDigits.format(mbps)} Mbit/s`,
+);
+
 export const plural = (amount, one, many = `${one}s`) => `${count(amount)} ${amount === 1 ? one : many}`;
 export const words = (code) => code.replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);

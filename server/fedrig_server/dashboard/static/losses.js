@@ -2,6 +2,7 @@
 
 import { card, empty, html, named } from "fedrig/dom.js";
 import { count, percent, sum } from "fedrig/format.js";
+import { lateBlame } from "fedrig/network.js";
 import { bar, describe, paint } from "fedrig/outcomes.js";
 import { causesOf } from "fedrig/overview.js";
 
@@ -15,6 +16,7 @@ export function losses(run, ui) {
     "Why updates were lost",
     causes.length ? causes.map((cause) => causeRow(run, cause, causes[0].tasks, ui)) : empty(nothing),
     causes.length > 0 && [html("h3", null, "Share of each class's updates lost"), classRows(run)],
+    lateBlame(run),
   );
 }
 

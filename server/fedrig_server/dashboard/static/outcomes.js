@@ -38,6 +38,9 @@ export function describe({ outcome, cause }) {
   return { label, meaning };
 }
 
+export const blameWords = (blame, bottleneck) =>
+  ({ device: "the device", own_link: "its own link" })[blame] ?? `sharing ${bottleneck}`;
+
 /** The figures behind an ended task's outcome. */
 export function evidence(task, deadline_s) {
   const offline = `${seconds(sum(task.outages, ([leaves_s, returns_s]) => returns_s - leaves_s))} offline`;

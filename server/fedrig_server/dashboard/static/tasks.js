@@ -26,6 +26,7 @@ export function endedTasks(rows, tallies) {
 
 /** A row from timelines.py. */
 function unpack([device, tally, elapsed, download, training, upload, ...rest], tallies) {
+  const { blame, by: bottleneck, steps: transfers = [] } = rest.at(-1)?.constructor === Object ? rest.pop() : {};
   const [stoppedIn = PHASES.length, intended = [], edges = [], steps, fullSteps, attempt = 1, since] = rest;
   const outages = edges.flatMap((ms, at) => (at % 2 ? [] : [[ms / 1000, edges[at + 1] / 1000]]));
   const measured_s = [download, training, upload].slice(0, stoppedIn + 1).map((ms) => ms / 1000);
@@ -33,7 +34,25 @@ function unpack([device, tally, elapsed, download, training, upload, ...rest], t
   const { device_class, outcome, cause } = tallies[tally];
   const hasArrived = stoppedIn === PHASES.length;
   const times = { elapsed_s: elapsed / 1000, measured_s, ends_s, outages, intended_s: sum(intended) / 1000 };
-  return { device, device_class, outcome, cause, hasArrived, ...times, steps, fullSteps, attempt, since };
+  const rates = transfers.map((each, way) => ratesOf(each, ends_s[2 * way - 1] ?? 0, ends_s[2 * way]));
+  const network = { blame, bottleneck, rates };
+  return { device, device_class, outcome, cause, hasArrived, ...times, ...network, steps, fullSteps, attempt, since };
+}
+
+/** A transfer's steps as [from_s, to_s, mbps]. A sliver at either end joins its neighbour, or it could look fast. */
+function ratesOf([from_ms, step_ms, ...moved], start_s, end_s) {
+  let [from_s, bytes] = [Math.max(start_s, from_ms / 1000), 0];
+  if (!(end_s > from_s)) return [];
+  const spans = [];
+  moved.forEach((more, at) => {
+    const isLast = at === moved.length - 1;
+    const to_s = isLast ? end_s : (from_ms + (at + 1) * step_ms) / 1000;
+    bytes += more;
+    if (!isLast && Math.min(to_s - from_s, end_s - to_s) < step_ms / 2000) return;
+    spans.push([from_s, to_s, (bytes * 8e-6) / (to_s - from_s)]);
+    [from_s, bytes] = [to_s, 0];
+  });
+  return spans;
 }
 
 /** Between two events a task's bar grows with the wall's clock. A pool credits outages, and skips them. */

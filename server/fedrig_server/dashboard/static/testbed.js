@@ -41,6 +41,7 @@ export function fidelity(run) {
     figures.tasks_checked
       ? table(["Timing error", "Median", "95th pct."], [...rows, allowed])
       : empty(unchecked),
+    linkFindings(run),
     run.run_started &&
       facts([
         ["Tasks checked", f.count(figures.tasks_checked)],
@@ -48,8 +49,27 @@ export function fidelity(run) {
         ["CPU limited by", MEANS[enforcement.cpu] ?? enforcement.cpu],
         ["Links limited by", MEANS[enforcement.link] ?? enforcement.link],
       ]),
+    prediction(figures),
     estimate,
   );
+}
+
+function linkFindings({ totals }) {
+  const items = totals.link_findings.map(([subject, holds, text]) => {
+    const [tag, sign] = holds === null ? ["b", "Unchecked:"] : holds ? ["b.succeeded", "✓"] : ["b.failed", "✕"];
+    return html("li", null, html(tag, null, `${sign} ${f.capital(subject)}.`), ` They ${text}.`);
+  });
+  const heading = html("h3", null, "TCP decided the transfers' times, so the links are judged");
+  return items.length > 0 && [heading, html("ul.findings", null, items)];
+}
+
+function prediction(figures) {
+  const [p50, p90] = [50, 90].map((at) =>
+    html("b", { "data-figure": `prediction_error_p${at}` }, f.percent(figures[`prediction_error_p${at}`])),
+  );
+  const over = `Over ${f.plural(figures.transfers_predicted, "transfer")}, the simulator's prediction was off by `;
+  const rest = " at the 90th percentile. That has no part in the verdict.";
+  return figures.transfers_predicted > 0 && note(over, p50, " at the median and ", p90, rest);
 }
 
 export function workers(run) {

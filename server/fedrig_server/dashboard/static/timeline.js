@@ -2,13 +2,14 @@
 
 import { ticks, timeUnit } from "fedrig/chart.js";
 import { html, named, note, svg } from "fedrig/dom.js";
-import { capital, count, most, number, plural, seconds, sum } from "fedrig/format.js";
-import { describe, evidence, legend, paint, swatch } from "fedrig/outcomes.js";
+import { capital, count, most, number, plural, rate, seconds, sum } from "fedrig/format.js";
+import { blameWords, describe, evidence, legend, paint, swatch } from "fedrig/outcomes.js";
 import { PHASES, blank } from "fedrig/tasks.js";
 
 const WHOLE_POPULATION_UP_TO = 12; // devices; so few keep their rows even when they sit a round out
 const FIRST_ROWS = 200;
 const THICKNESS = { download: 8, training: 14, upload: 8 };
+const TRANSFERS = ["download", "upload"];
 const STATES = {
   queued: "Waiting for a worker",
   download: "Downloading",
@@ -59,7 +60,14 @@ export function timeline(run, round, ui) {
   const at = (s) => (100 * Math.min(s, span_s * 1.1)) / span_s; // what goes on past the edge stays open
   const x = `${100 / deadlines}%`;
   const cutoff = () => deadline_s && svg("line", { class: "deadline", x1: x, x2: x, y2: "100%" });
-  const row = (task) => taskRow(run, round, task, [spans(task, at), cutoff()]);
+  const tops_mbps = TRANSFERS.map((_, way) => most(tasks, (task) => peak_mbps(task, way)));
+  const hasRates = tops_mbps.some((top) => top > 0);
+  const lane = (kind, marks) => svg("svg", { class: kind, "aria-hidden": "true" }, marks, cutoff());
+  const row = (task) =>
+    taskRow(run, round, task, [
+      lane("track", spans(task, at)),
+      hasRates && lane("rates", rateMarks(task, at, tops_mbps)),
+    ]);
   let rows;
   if (run.devices <= WHOLE_POPULATION_UP_TO) {
     const unselected = round.online === round.selected ? "Not online at selection" : "Not selected";
@@ -80,7 +88,23 @@ export function timeline(run, round, ui) {
   }
   const isDense = run.devices > WHOLE_POPULATION_UP_TO;
   const order = isDense && note(`${plural(tasks.length, "device")}, ${round.isOpen ? "busy" : "lost"} first`);
-  return { rows, axis: axis(span_s, deadline_s, at, order), isDense };
+  const scales = TRANSFERS.flatMap((name, way) => (tops_mbps[way] > 0 ? `${rate(tops_mbps[way])} for ${name}s` : []));
+  const key = hasRates && html("p.note.rate-key", null, `Beneath each task is its rate, up to ${scales.join(" and ")}.`);
+  return { rows, axis: [axis(span_s, deadline_s, at, order), key], isDense };
+}
+
+const peak_mbps = (task, way) => most(task.rates?.[way] ?? [], ([, , mbps]) => mbps);
+
+/** A round's rows share one scale for each direction, so that a slow link looks slow. */
+function rateMarks(task, at, tops_mbps) {
+  const areas = (task.rates ?? []).map((steps, way) => {
+    const d = steps.map(([from_s, to_s, mbps]) => {
+      const height = mbps > 0 ? Math.max(0.06, mbps / tops_mbps[way]) : 0;
+      return `M${at(from_s).toFixed(2)} 1v${-height.toFixed(3)}H${at(to_s).toFixed(2)}V1Z`;
+    });
+    return svg("path", { class: `rate-${TRANSFERS[way]}`, d: d.join(""), fill: `var(--${TRANSFERS[way]})` });
+  });
+  return svg("svg", { viewBox: "0 0 100 1", preserveAspectRatio: "none" }, areas);
 }
 
 function spans(task, at) {
@@ -110,7 +134,7 @@ function spans(task, at) {
   ];
 }
 
-function taskRow(run, round, task, marks) {
+function taskRow(run, round, task, lanes) {
   const stopped = task.state === "stopped" && `Stopped in ${PHASES[task.ends_s.length - 1]}`;
   const label = task.idle ?? (task.outcome ? describe(task).label : stopped || STATES[task.state]);
   const took = task.outcome ? evidence(task, round.deadline_s) : task.hasArrived && `in ${seconds(task.elapsed_s)}`;
@@ -124,6 +148,8 @@ function taskRow(run, round, task, marks) {
   const title = [
     task.outcome && describe(task).meaning,
     times,
+    ...TRANSFERS.map((name, way) => peak_mbps(task, way) > 0 && `${name} at up to ${rate(peak_mbps(task, way))}`),
+    task.bottleneck !== undefined && `held back longest by ${task.bottleneck}`,
     task.attempt > 1 && `attempt ${task.attempt}`,
   ];
   return html(
@@ -135,13 +161,18 @@ function taskRow(run, round, task, marks) {
       named(run.deviceName(task.device)),
       task.device_class && html("span.tag", null, named(task.device_class)),
     ),
-    svg("svg", { class: "track", "aria-hidden": "true" }, marks),
+    html("div.lanes", null, lanes),
     html(
-      "div.fate",
+      "div.ending",
       null,
-      html("span.sign", null, sign),
-      html("b", null, label),
-      detail && html("span.detail", null, `${isLost(task) ? " ·" : ""} ${detail}`),
+      html(
+        "div.fate",
+        null,
+        html("span.sign", null, sign),
+        html("b", null, label),
+        detail && html("span.detail", null, `${isLost(task) ? " ·" : ""} ${detail}`),
+      ),
+      task.blame && html("div.blamed", null, `Made late by ${blameWords(task.blame, task.bottleneck)}`),
     ),
   );
 }

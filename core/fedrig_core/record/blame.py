@@ -1,0 +1,40 @@
+"""Decides whether the device, its own link or a shared link was to blame for a late update."""
+
+from typing import Literal
+
+from fedrig_core.record import events
+
+Blame = Literal["device", "own_link", "shared_link"]
+_ROUNDING = 1e-9
+
+
+class LateUpdates:
+    """Blames late tasks. It has to hear of each round's end, which is when a task that ran on was due."""
+
+    def __init__(self) -> None:
+        self._round_ends_s: dict[int | None, float] = {}
+
+    def end_round(self, ended: events.RoundEnded) -> None:
+        self._round_ends_s[ended.round] = ended.end_s
+
+    def blame(self, task: events.TaskEnded) -> Blame | None:
+        """Returns None unless the deadline stopped the task, or its round closed without it."""
+        if task.missed_round:
+            return _blame(task, self._round_ends_s[task.started_round] - task.start_s)
+        return _blame(task, task.elapsed_s) if task.outcome == "late" else None
+
+
+def _blame(task: events.TaskEnded, due_s: float) -> Blame:
+    # A stopped task's measured times are too short, and a board has no intended ones.
+    download_s, training_s, upload_s = map(max, task.intended.in_order, task.measured.in_order)
+    own_link_s = transfers_s = download_s + upload_s
+    offline_s = sum(min(back_s, due_s) - left_s for left_s, back_s in task.outages if left_s < due_s)
+    if task.network and task.network.bottleneck is not None and (unshared := task.network.unshared):
+        own_link_s = min(transfers_s, unshared.download_s + unshared.upload_s)
+        if own_link_s < transfers_s and own_link_s + training_s + offline_s <= due_s * (1 + _ROUNDING):
+            return "shared_link"
+    if task.missed_round and offline_s and transfers_s + training_s <= due_s:
+        return "device"  # only its outages made it late
+    if training_s >= max(own_link_s, transfers_s - own_link_s):
+        return "device"
+    return "own_link" if own_link_s >= transfers_s - own_link_s else "shared_link"

@@ -1,0 +1,198 @@
+"""Works out from a run's tasks how fast the server sent and received, and how loaded each bottleneck was.
+
+A load is always the bytes of arrays that arrived within one second of device time. That second may begin at
+any moment, so a load does not depend on how the rounds lie on the clock.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrig_core.experiment.bottlenecks import Bottleneck
+from fedrig_core.links.rates import BYTES_PER_MEGABIT
+from fedrig_core.record import events
+
+Floats = NDArray[np.float64]
+DIRECTIONS = ("download", "upload")
+_SERVER_VERBS = ("sent", "received")
+
+# A piece is a span of time in which one device's bytes arrive at an even rate.
+_PIECE = struct.Struct("4d")  # start, end, bytes, device
+_pack = _PIECE.pack
+_SHORTEST_PIECE_S = 1e-3
+_USUAL_HELD_BYTES = 4096 * _PIECE.size
+_OVERLAP_S = 2.0  # a load's second, and a step that begins before its task does
+
+
+class SharedLink(NamedTuple):
+    """Describes one of an experiment's bottlenecks, or the server's side of them all."""
+
+    name: str | None  # None for the server
+    keys: Bottleneck
+    copies: int  # how many groups of devices have one each
+
+    @property
+    def limits_mbps(self) -> tuple[float | None, float | None]:
+        return self.keys.downlink_mbps, self.keys.uplink_mbps
+
+
+def shared_links(created: events.RunCreated) -> list[SharedLink]:
+    """Returns the server and then the bottlenecks. Those that everyone shares give the server its limits."""
+    last_device, links = sum(created.class_counts.values()) - 1, []
+    for name, table in created.experiment.get("bottlenecks", {}).items():
+        keys = Bottleneck.model_construct(**table)  # a later release may have added keys
+        links.append(SharedLink(name, keys, keys.group_of(last_device) + 1))
+    common = [link.limits_mbps for link in links if link.copies == 1]
+    down, up = (min((each[way] for each in common if each[way]), default=None) for way in range(2))
+    return [SharedLink(None, Bottleneck(downlink_mbps=down, uplink_mbps=up), 1), *links]
+
+
+class Loads:
+    """Collects the tasks' transfers, and holds each only until no task that is yet to come can overlap it."""
+
+    def __init__(self) -> None:
+        self.links = [SharedLink(None, Bottleneck(), 1)]
+        self.is_simulated = False
+        self.before_forgetting: Callable[[], None] = lambda: None
+        # As bytes, and worked through thousands at a time, since a simulated task takes only microseconds.
+        self._held = [bytearray(), bytearray()]
+        self._most_held_bytes = _USUAL_HELD_BYTES
+        self._earlier_peaks_mbps = [0.0, 0.0]
+
+    def add(self, task: events.TaskEnded) -> None:
+        down, up = self._held
+        if (network := task.network) is not None:
+            down += _recorded_pieces(task, network.download)
+            up += _recorded_pieces(task, network.upload)
+            return
+        phases = task.measured
+        download_s, upload_s = phases.download_s, phases.upload_s
+        trained_s = download_s + phases.training_s
+        if task.outages:
+            down += b"".join(_even_pieces(task, 0.0, download_s, task.downloaded_bytes))
+            up += b"".join(_even_pieces(task, trained_s, upload_s, task.uploaded_bytes))
+            return
+        start_s, device = task.start_s, task.device
+        down += _pack(start_s, start_s + download_s, task.downloaded_bytes, device)
+        up += _pack(start_s + trained_s, start_s + trained_s + upload_s, task.uploaded_bytes, device)
+
+    def settle(self, time_s: float) -> None:
+        """Takes note that every task that began before `time_s` has been added."""
+        if max(map(len, self._held)) < self._most_held_bytes:
+            return
+        self.before_forgetting()
+        self._earlier_peaks_mbps = self.server_peaks_mbps()
+        for way in range(2):
+            pieces = self._pieces(way)
+            self._held[way] = bytearray(pieces[pieces[:, 1] > time_s - _OVERLAP_S].tobytes())
+        self._most_held_bytes = max(_USUAL_HELD_BYTES, 2 * max(map(len, self._held)))
+
+    def busiest_mbps(self, link: SharedLink, way: int, edges_s: Floats) -> Floats:
+        """Returns the held transfers' highest load on any copy of `link`, between each edge and the next."""
+        pieces = self._pieces(way)
+        devices: Any = pieces[:, 3]
+        groups = link.keys.group_of(devices) if link.copies > 1 else None
+        loads_mbps = _busiest_bytes(pieces, groups, edges_s) / BYTES_PER_MEGABIT
+        # The simulator never exceeds a limit, but whole bytes and very long steps can seem to.
+        limit_mbps = link.limits_mbps[way] if self.is_simulated else None
+        return np.minimum(loads_mbps, limit_mbps or math.inf)
+
+    def server_peaks_mbps(self) -> list[float]:
+        always_s = np.array([-math.inf, math.inf])
+        return [
+            max(earlier_mbps, self.busiest_mbps(self.links[0], way, always_s).item())
+            for way, earlier_mbps in enumerate(self._earlier_peaks_mbps)
+        ]
+
+    def figures(self) -> dict[str, Any]:
+        limits_mbps = self.links[0].limits_mbps
+        peaks_mbps = map(_rounded, self.server_peaks_mbps(), limits_mbps)
+        return {
+            "server_peak_mbps": dict(zip(_SERVER_VERBS, peaks_mbps, strict=True)),
+            "server_limit_mbps": dict(zip(_SERVER_VERBS, limits_mbps, strict=True)),
+        }
+
+    def _pieces(self, way: int) -> Floats:
+        pieces = np.frombuffer(bytes(self._held[way])).reshape(-1, 4)
+        return pieces.compress(pieces[:, 2] > 0, axis=0)
+
+
+def _rounded(mbps: float, limit_mbps: float | None) -> float:
+    """Drops the digits that depend on the order of the sums, without rounding up past the limit."""
+    rounded = float(f"{mbps:.6g}")
+    return limit_mbps if limit_mbps and mbps <= limit_mbps < rounded else rounded
+
+
+def _recorded_pieces(task: events.TaskEnded, traffic: events.Traffic | None) -> bytes:
+    if traffic is None:
+        return b""
+    step_s, first, moved = traffic.step_s, traffic.first_step, traffic.moved_bytes
+    edges_s = [step * step_s for step in range(first, first + len(moved) + 1)]
+    if step_s > 1:  # so long a step can reach far beyond its task
+        edges_s[0] = max(edges_s[0], task.start_s)
+        edges_s[-1] = min(edges_s[-1], task.start_s + task.elapsed_s)
+    return b"".join(map(_pack, edges_s, edges_s[1:], moved, repeat(task.device)))
+
+
+def _even_pieces(task: events.TaskEnded, from_s: float, length_s: float, size_bytes: int) -> Iterator[bytes]:
+    """Spreads a transfer over its phase, which is given in online time, and leaves the outages out."""
+    clock_s, to_s, offline_s = task.start_s, from_s + length_s, 0.0
+    outages: Sequence[tuple[float, float]] = (*task.outages, (math.inf, math.inf))
+    for leaves_s, returns_s in outages:
+        end_s = min(to_s, leaves_s - offline_s)
+        if end_s > from_s or end_s == to_s:
+            share = (end_s - from_s) / length_s if length_s > 0 else 1.0
+            zero_s = clock_s + offline_s
+            yield _pack(zero_s + from_s, zero_s + end_s, size_bytes * share, task.device)
+            from_s = end_s
+        if end_s == to_s:
+            return
+        offline_s += returns_s - leaves_s
+
+
+def _busiest_bytes(pieces: Floats, groups: Any, edges_s: Floats) -> Floats:
+    """Returns the most bytes that a group moved in a second whose middle lies between two adjacent edges."""
+    busiest = np.zeros(len(edges_s) + 1)  # with a place before the first edge, and one after the last
+    if not len(pieces):
+        return busiest[1:-1]
+    zero_s = pieces[:, 0].min()
+    starts_s, edges_s = pieces[:, 0] - zero_s, edges_s - zero_s
+    ends_s = np.maximum(pieces[:, 1] - zero_s, starts_s + _SHORTEST_PIECE_S)
+    # Each group gets a stretch of one long time line, so that one pass serves them all.
+    stretch_s = math.ceil(ends_s.max()) + 2.0
+    shifts_s = np.zeros(len(pieces)) if groups is None else groups * stretch_s
+    times_s, total_bytes = _bytes_so_far(starts_s + shifts_s, ends_s + shifts_s, pieces[:, 2])
+
+    def bytes_around(middles_s: Floats) -> Floats:
+        before, after = (np.interp(middles_s + half_s, times_s, total_bytes) for half_s in (-0.5, 0.5))
+        return after - before
+
+    # The load is linear, except where its second begins or ends at a change of rate...
+    own_times_s = times_s % stretch_s if groups is not None else times_s
+    for half_s in (-0.5, 0.5):
+        columns = np.searchsorted(edges_s, own_times_s + half_s, side="right")
+        np.maximum.at(busiest, columns, bytes_around(times_s + half_s))
+    # ...so its highest value is at such a time, or else at an edge.
+    first, last = np.searchsorted(edges_s, starts_s - 0.5), np.searchsorted(edges_s, ends_s + 0.5)
+    counts = last - first
+    crossed = np.arange(counts.sum()) + np.repeat(last - counts.cumsum(), counts)
+    at_edges = bytes_around(edges_s[crossed] + np.repeat(shifts_s, counts))
+    for columns in (crossed, crossed + 1):
+        np.maximum.at(busiest, columns, at_edges)
+    return busiest[1:-1]
+
+
+def _bytes_so_far(starts_s: Floats, ends_s: Floats, sizes_bytes: Floats) -> tuple[Floats, Floats]:
+    """Returns the times at which the pieces' total rate changes, and the bytes that had moved by each."""
+    rates = sizes_bytes / (ends_s - starts_s)
+    times_s = np.concatenate([starts_s, ends_s])
+    order = times_s.argsort()
+    times_s, total_rates = times_s[order], np.concatenate([rates, -rates])[order].cumsum()
+    is_last = np.append(times_s[1:] > times_s[:-1], True)  # of those at the same time
+    times_s, total_rates = times_s[is_last], total_rates[is_last]
+    return times_s, np.append(0.0, (total_rates[:-1] * np.diff(times_s)).cumsum())
