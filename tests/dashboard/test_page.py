@@ -185,7 +185,9 @@ def test_loads_rates_and_blame_show_under_any_name_and_fit_a_phone(mixed, tmp_pa
             case events.TaskEnded():  # 16 Mbit/s for a second, and then 4
                 steps = events.Traffic(0.5, round(2 * event.start_s), [1_000_000] * 2 + [250_000] * 2)
                 is_held = event.device == slow[0]
-                network = events.NetworkUse(steps, None, events.Phases(1, 10, 1), NASTY if is_held else None)
+                network = events.NetworkUse(
+                    steps, None, (1, 1), events.Phases(1, 10, 1), NASTY if is_held else None
+                )
                 intended = events.Phases(2, 10, 30) if is_held else event.intended
                 return replace(event, network=network, intended=intended)
         return event

@@ -46,5 +46,5 @@ def downloading(device, start_s, mbps, step_s=0.25):
 def checked(bottleneck=None, measured=(2, 5, 3), speed=1.0, **changes):
     """A task whose times TCP decided, on a link that did all that it should."""
     check = replace(events.LinkCheck(1e7, 1e7, 0.1, 0.1, 0.01, 20_000, 200), **changes)
-    network = NetworkUse(None, None, bottleneck and Phases(1, 5, 1), bottleneck, check)
+    network = NetworkUse(None, None, (1, 1), bottleneck and Phases(1, 5, 1), bottleneck, check)
     return task(measured, transfers_are_modelled=False, network=network, speed=speed)

@@ -15,7 +15,7 @@ from tests.rounds.test_record import task
 
 def late(intended, unshared=None, measured=(1, 1, 0), name="wifi", **changes):
     """A task that a deadline of 20 s stopped."""
-    network = unshared and NetworkUse(None, None, Phases(*unshared), name)
+    network = unshared and NetworkUse(None, None, (1, 1), Phases(*unshared), name)
     ending = {"outcome": "late", "cause": "training", "stopped_in": "training", "elapsed_s": 20}
     return task(measured, intended=Phases(*intended), network=network, **ending | changes)
 
