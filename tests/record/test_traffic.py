@@ -61,6 +61,11 @@ def test_nothing_moves_during_an_outage():
     assert peaks(paused, plain(9, (1, 11, 1), (4, 2))) == (14, 5)
 
 
+def test_a_transfer_on_its_own_link_counts_at_its_rate_though_its_step_is_longer():
+    steps = events.NetworkUse(events.Traffic(8, 0, [20 * MEGABIT]), events.Traffic(8, 0, [3 * MEGABIT]))
+    assert peaks(plain(1, (2, 3, 1.5), (20, 3), network=steps)) == (10, 2)
+
+
 def test_long_steps_cannot_carry_the_simulator_past_a_limit_but_a_real_fleet_shows_what_it_measured():
     # The first had the link to itself for 2 s of its one step, and the second for the other two.
     tasks = downloading(0, 0, [5], step_s=4), downloading(1, 2, [10] * 8)

@@ -26,7 +26,6 @@ _PIECE = struct.Struct("4d")  # start, end, bytes, device
 _pack = _PIECE.pack
 _SHORTEST_PIECE_S = 1e-3
 _USUAL_HELD_BYTES = 4096 * _PIECE.size
-_OVERLAP_S = 2.0  # a load's second, and a step that begins before its task does
 
 
 class SharedLink(NamedTuple):
@@ -63,12 +62,13 @@ class Loads:
         self._held = [bytearray(), bytearray()]
         self._most_held_bytes = _USUAL_HELD_BYTES
         self._earlier_peaks_mbps = [0.0, 0.0]
+        self._longest_step_s = 0.0
 
     def add(self, task: events.TaskEnded) -> None:
         down, up = self._held
         if (network := task.network) is not None:
-            down += _recorded_pieces(task, network.download)
-            up += _recorded_pieces(task, network.upload)
+            down += self._recorded_pieces(task, 0, network.download)
+            up += self._recorded_pieces(task, 1, network.upload)
             return
         phases = task.measured
         download_s, upload_s = phases.download_s, phases.upload_s
@@ -87,9 +87,10 @@ class Loads:
             return
         self.before_forgetting()
         self._earlier_peaks_mbps = self.server_peaks_mbps()
+        needed_from_s = time_s - 1 - self._longest_step_s  # a task's first step can begin before it does
         for way in range(2):
             pieces = self._pieces(way)
-            self._held[way] = bytearray(pieces[pieces[:, 1] > time_s - _OVERLAP_S].tobytes())
+            self._held[way] = bytearray(pieces[pieces[:, 1] > needed_from_s].tobytes())
         self._most_held_bytes = max(_USUAL_HELD_BYTES, 2 * max(map(len, self._held)))
 
     def busiest_mbps(self, link: SharedLink, way: int, edges_s: Floats) -> Floats:
@@ -117,6 +118,21 @@ class Loads:
             "server_limit_mbps": dict(zip(_SERVER_VERBS, limits_mbps, strict=True)),
         }
 
+    def _recorded_pieces(self, task: events.TaskEnded, way: int, traffic: events.Traffic | None) -> bytes:
+        if traffic is None:
+            return b""
+        step_s, first, moved = traffic.step_s, traffic.first_step, traffic.moved_bytes
+        self._longest_step_s = max(self._longest_step_s, step_s)
+        edges_s = [step * step_s for step in range(first, first + len(moved) + 1)]
+        # A transfer fills only part of its first and last steps. But where transfers share a link, cutting
+        # some of them short and not others would show a load that never was. A cohort's all begin together.
+        if len(self.links) == 1:
+            from_s, to_s = _bounds_s(task, way)
+            edges_s[0], edges_s[-1] = max(edges_s[0], from_s), min(edges_s[-1], to_s)
+        elif task.started_round is None:
+            edges_s[0] = max(edges_s[0], task.start_s)
+        return b"".join(map(_pack, edges_s, edges_s[1:], moved, repeat(task.device)))
+
     def _pieces(self, way: int) -> Floats:
         pieces = np.frombuffer(bytes(self._held[way])).reshape(-1, 4)
         return pieces.compress(pieces[:, 2] > 0, axis=0)
@@ -128,15 +144,12 @@ def _rounded(mbps: float, limit_mbps: float | None) -> float:
     return limit_mbps if limit_mbps and mbps <= limit_mbps < rounded else rounded
 
 
-def _recorded_pieces(task: events.TaskEnded, traffic: events.Traffic | None) -> bytes:
-    if traffic is None:
-        return b""
-    step_s, first, moved = traffic.step_s, traffic.first_step, traffic.moved_bytes
-    edges_s = [step * step_s for step in range(first, first + len(moved) + 1)]
-    if step_s > 1:  # so long a step can reach far beyond its task
-        edges_s[0] = max(edges_s[0], task.start_s)
-        edges_s[-1] = min(edges_s[-1], task.start_s + task.elapsed_s)
-    return b"".join(map(_pack, edges_s, edges_s[1:], moved, repeat(task.device)))
+def _bounds_s(task: events.TaskEnded, way: int) -> tuple[float, float]:
+    """Returns two times between which a transfer lies. They are exact if the task met no outage."""
+    start_s, phases = task.start_s, task.measured
+    if way:
+        return start_s + phases.download_s + phases.training_s, start_s + task.elapsed_s
+    return start_s, start_s + task.elapsed_s - phases.training_s - phases.upload_s
 
 
 def _even_pieces(task: events.TaskEnded, from_s: float, length_s: float, size_bytes: int) -> Iterator[bytes]:
