@@ -11,7 +11,7 @@ NO_MEANS = events.NetworkMeans()
 
 
 def opening(bottlenecks=None, devices=4, fleet="live", means=NO_MEANS):
-    experiment = {"task": "digits", "bottlenecks": bottlenecks or {}}
+    experiment = {"task": "digits", "data": {}, "bottlenecks": bottlenecks or {}}
     enforcement = events.Enforcement("none", "none")
     return [
         replace(created(), experiment=experiment, class_counts={"m": devices}),
