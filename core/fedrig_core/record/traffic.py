@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig_core.experiment.bottlenecks import Bottleneck
-from fedrig_core.links.rates import BYTES_PER_MEGABIT
 from fedrig_core.record import events
 
 Floats = NDArray[np.float64]
@@ -98,7 +97,7 @@ class Loads:
         pieces = self._pieces(way)
         devices: Any = pieces[:, 3]
         groups = link.keys.group_of(devices) if link.copies > 1 else None
-        loads_mbps = _busiest_bytes(pieces, groups, edges_s) / BYTES_PER_MEGABIT
+        loads_mbps = _busiest_bytes(pieces, groups, edges_s) * 8 / 1e6
         # The simulator never exceeds a limit, but whole bytes and very long steps can seem to.
         limit_mbps = link.limits_mbps[way] if self.is_simulated else None
         return np.minimum(loads_mbps, limit_mbps or math.inf)
