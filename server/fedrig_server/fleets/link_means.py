@@ -13,12 +13,22 @@ from fedrig_server.fleets.enforcement import ADVICE
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.run_folder import RunRecord
+from fedrig_server.schedules.choosing import schedule_for
 from fedrig_server.waiting import result_of
 
 _NO_PRIORITY = (
     "The kernel gives the delay line no priority, so a busy machine will add to the links' latency. "
     "It needs the SYS_NICE capability, which rootless Docker cannot grant, or else a kernel with netem."
 )
+
+
+def _why_flows_cannot_meet(federation: Federation) -> str:
+    """Returns why transfers that overlap in device time would not do so on the wall, or else ""."""
+    if schedule_for(federation).tasks_outlast_rounds:
+        return "tasks run on while the server works, and real connections would meet at the wrong moments"
+    if federation.experiment.workers < federation.experiment.emulated_devices:
+        return "a pool's tasks do not run at the same time. With a worker for each device, connections compete"
+    return ""
 
 
 class LinkMeans:
@@ -36,22 +46,19 @@ class LinkMeans:
             congestion_control=self._setup.congestion_control if self._delays else None,
         )
         self._is_real = False
+        self._why_apart = _why_flows_cannot_meet(federation) if self._shares else ""
 
     def prepare(self, shaping_problem: str) -> None:
         """`shaping_problem` is what keeps tc from working, if anything does."""
         experiment, problem = self._experiment, shaping_problem
-        is_pool = self._shares and experiment.workers < experiment.emulated_devices
-        if not problem and not is_pool and (self._delays or self._shares):
+        if not problem and not self._why_apart and (self._delays or self._shares):
             problem = result_of(self._grid.spawn(self._try_real_links()))
         if not shaping_problem and not self._is_real:
             result_of(self._grid.spawn(self._set_up(self._setup)))
         if self._is_real or not (self._delays or self._shares):
             return
-        if is_pool:
-            self._record.inform(
-                f"{self._computed()}, since a pool's tasks do not run at the same time. "
-                "With a worker for each device, real connections compete."
-            )
+        if self._why_apart:
+            self._record.inform(f"{self._computed()}, since {self._why_apart}.")
         elif experiment.fleet.link == "pacing":
             self._record.inform(f"{self._computed()}, since {problem}.")
         elif experiment.fleet.link == "tc":

@@ -1,8 +1,9 @@
 """Starts the networked fleet that suits a run, at a speed that this machine can deliver."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from fedrig_core.errors import ExperimentError
+from fedrig_core.net.inbound import DELAY_LINE_BYTE_CPU_S
 from fedrig_core.record.environment import worker_differences
 from fedrig_core.record.events import RunStarted
 from fedrig_server.boards.roster import Roster
@@ -36,7 +37,10 @@ def start_fleet(
     # Such tasks run only once their shares are known, and so not at their own time.
     waits_for_shares = means.sharing == "computed" and schedule.tasks_outlast_rounds
     is_live = experiment.workers == experiment.emulated_devices and not waits_for_shares
-    plan = forecast(federation, rehearsal, emulation.host, is_live, means.delay in ("netem", "delay_line"))
+    host = emulation.host
+    if means.delay == "delay_line":  # which the trials went without
+        host = replace(host, byte_cpu_s=host.byte_cpu_s + DELAY_LINE_BYTE_CPU_S)
+    plan = forecast(federation, rehearsal, host, is_live, means.delay in ("netem", "delay_line"))
     fleet: Fleet
     if is_live:
         kind = OverlappingFleet if schedule.tasks_outlast_rounds else LiveFleet
