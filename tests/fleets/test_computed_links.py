@@ -48,6 +48,6 @@ def test_transfers_take_what_the_model_gives_them(workers, tmp_path, settings, f
 
 
 def test_a_flower_apps_shares_are_not_guessed(workers, tmp_path):
-    few = "data.devices=2", "round.select=2", "rounds=1", SHARED
+    few = "data.devices=2", "round.select=2", "population.scenario=U", SHARED
     with pytest.raises(InputError, match="shares of bottlenecks cannot be computed"):
         workers.serve("examples/flower_app/experiment.toml", tmp_path / "run", *few)

@@ -27,7 +27,7 @@ def _why_flows_cannot_meet(federation: Federation) -> str:
     if schedule_for(federation).tasks_outlast_rounds:
         return "tasks run on while the server works, and real connections would meet at the wrong moments"
     if federation.experiment.workers < federation.experiment.emulated_devices:
-        return "a pool's tasks do not run at the same time. With a worker for each device, connections compete"
+        return "a pool's tasks do not run at the same time. With a worker for each device, they compete"
     return ""
 
 
