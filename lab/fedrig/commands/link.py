@@ -121,7 +121,7 @@ def _options(direction: Direction | None, *written: str | None) -> "ReadOptions"
     from fedrig.links.importing import with_option
     from fedrig_core.links.files.recording import ReadOptions
 
-    options = ReadOptions(direction and ("uplink" if direction is Direction.UPLINK else "downlink"))
+    options = ReadOptions(None if direction is None else direction.value)
     names: tuple[OptionName, ...] = ("unit", "time_unit", "rate_column", "time_column", "step_s")
     for name, text in zip(names, written, strict=True):
         options = options if text is None else with_option(options, name, text)

@@ -56,7 +56,8 @@ def on_grid(recording: Recording, grid_s: float) -> Floats:
     """Returns the mean rate in each whole cell of the grid."""
     megabits = np.append(0, np.cumsum(recording.mbps * np.diff(recording.edges_s)))
     edges_s = np.arange(recording.duration_s // grid_s + 1) * grid_s
-    return np.diff(np.interp(edges_s, recording.edges_s, megabits)) / grid_s
+    moved: Floats = np.interp(edges_s, recording.edges_s, megabits)
+    return np.diff(moved) / grid_s
 
 
 def _correlation_lag(mbps: Floats) -> int | None:
