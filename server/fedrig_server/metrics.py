@@ -14,6 +14,7 @@ from fedrig_core.record.summary import Summary
 from fedrig_core.record.traffic import DIRECTIONS
 
 SECONDS_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 20, 30, 45, 60, 120, 300, 600, 1800)
+_MOST_LAG_DEADLINES = 3  # loads wait no longer for a late task, whose device may stay offline for days
 _USUAL_ENDINGS = (
     ("accepted", "none"),
     *(("late", phase) for phase in events.PHASES),
@@ -62,7 +63,7 @@ class Metrics:
         self._bottleneck_capacity = self._rate(
             "bottleneck_capacity", "The rate of each link of this name, where it has one.", "bottleneck"
         )
-        self._settled_s = 0.0
+        self._settled_s, self._most_lag_s = 0.0, math.inf
         self._gauges = {
             name: Gauge(f"fedrig_{name}", text, registry=self.registry)
             for name, text in {
@@ -102,6 +103,7 @@ class Metrics:
                 self._add_task(event)
             case events.CohortSelected():
                 self._selected.inc(len(event.devices))
+                self._most_lag_s = _MOST_LAG_DEADLINES * (event.deadline_s or math.inf)
                 self._set(round=event.round, device_time_seconds=event.time_s, online_devices=event.online)
             case events.RoundEnded():
                 self._round.observe(event.end_s - event.start_s)
@@ -112,7 +114,7 @@ class Metrics:
                 else:
                     self._set(consecutive_failed_rounds=0)
                 self._set_fidelity()
-                self._set_loads(event.settled_s)
+                self._set_loads(max(event.settled_s, event.end_s - self._most_lag_s))
             case events.Evaluated():
                 self._set(accuracy_ratio=event.accuracy, weighted_accuracy_ratio=event.weighted_accuracy)
                 self._set(jain_index=event.jain, loss=event.loss)

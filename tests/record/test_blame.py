@@ -46,7 +46,14 @@ def test_blame_by_hand(ended, blame):
 
 @pytest.mark.parametrize(
     ("closed_s", "outages", "blame"),
-    [(117, (), "shared_link"), (116, (), "own_link"), (122, ((1, 30),), "device")],
+    [
+        (117, (), "shared_link"),
+        (116, (), "own_link"),
+        (122, ((1, 3),), "shared_link"),
+        (122, ((1, 8),), "device"),
+        (116, ((1, 3000),), "device"),
+        (116, ((17, 3000),), "own_link"),
+    ],
 )
 def test_a_kept_update_was_due_when_its_own_round_closed(closed_s, outages, blame):
     kept = {

@@ -100,7 +100,9 @@ def test_loads_equal_a_count_in_tiny_steps_though_tasks_come_late_and_are_forgot
     assert Summary(history).figures()["server_peak_mbps"]["sent"] == approx(around.sum(0).max(), rel=1e-5)
 
 
-def test_a_long_run_holds_only_its_latest_transfers():
+@pytest.mark.parametrize("has_stuck_task", [False, True])
+def test_a_long_run_holds_only_its_latest_transfers(monkeypatch, has_stuck_task):
+    monkeypatch.setattr(traffic, "_MOST_KEPT_PIECES", 2000 if has_stuck_task else 10**9)
     summary, tasks = Summary(opening()), [plain(0, (2, 5, 3), (2, 3)) for _ in range(500)]
     cohort, *_, ending = round_of(1, 0, 10, [])
     tracemalloc.start()
@@ -109,7 +111,7 @@ def test_a_long_run_holds_only_its_latest_transfers():
         for each in tasks:
             each.start_s, each.speed = start_s, None
             summary(each)
-        summary(replace(ending, settled_s=start_s + 10))
+        summary(replace(ending, settled_s=0 if has_stuck_task else start_s + 10))
     held_bytes, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held_bytes < 1e6  # all of them would take 3.2 MB
@@ -161,6 +163,22 @@ def test_the_summary_says_what_was_computed_and_not_real(capsys):
     assert "no real flows competed" in text and "no packet was really delayed" in text and "was bbr" in text
     assert "computed" not in shown(opening(means=events.NetworkMeans("queue", "netem", "cubic")), capsys)
     assert " network " not in shown(opening(means=events.NetworkMeans(None, None, "cubic")), capsys)
+
+
+def test_prometheus_waits_three_deadlines_at_most_for_a_task_that_runs_on():
+    metrics, found = Metrics(), []
+    for event in opening():
+        metrics(event)
+    for number in range(1, 6):
+        start_s = 10 * (number - 1)
+        cohort, *rest = round_of(
+            number, start_s, start_s + 10, [downloading(0, start_s + 2, [number] * 8)], 0
+        )
+        for event in (replace(cohort, deadline_s=10), *rest):
+            metrics(event)
+        value = metrics.registry.get_sample_value
+        found.append(value("fedrig_server_load_bytes_per_second", {"direction": "download"}))
+    assert found == [None, None, None, approx(MEGABIT), approx(2 * MEGABIT)]
 
 
 def test_prometheus_gets_one_series_for_a_thousand_access_points_and_grafana_asks_for_no_other():

@@ -26,15 +26,22 @@ class LateUpdates:
 
 def _blame(task: events.TaskEnded, due_s: float) -> Blame:
     # A stopped task's measured times are too short, and a board has no intended ones.
-    download_s, training_s, upload_s = map(max, task.intended.in_order, task.measured.in_order)
-    own_link_s = transfers_s = download_s + upload_s
-    offline_s = sum(min(back_s, due_s) - left_s for left_s, back_s in task.outages if left_s < due_s)
+    intended, measured, offline_s = task.intended, task.measured, 0.0
+    training_s = max(intended.training_s, measured.training_s)
+    transfers_s = max(intended.download_s, measured.download_s) + max(intended.upload_s, measured.upload_s)
+    own_link_s = transfers_s
+    for leaves_s, returns_s in task.outages:
+        if leaves_s < due_s:
+            offline_s += returns_s - leaves_s
     if task.network and task.network.bottleneck is not None and (unshared := task.network.unshared):
         own_link_s = min(transfers_s, unshared.download_s + unshared.upload_s)
         if own_link_s < transfers_s and own_link_s + training_s + offline_s <= due_s * (1 + _ROUNDING):
             return "shared_link"
-    if task.missed_round and offline_s and transfers_s + training_s <= due_s:
-        return "device"  # only its outages made it late
-    if training_s >= max(own_link_s, transfers_s - own_link_s):
+    device_s = training_s
+    if task.missed_round and offline_s:  # had it been stopped, its outcome could have been "offline"
+        if transfers_s + training_s <= due_s:
+            return "device"
+        device_s += offline_s
+    if device_s >= max(own_link_s, transfers_s - own_link_s):
         return "device"
     return "own_link" if own_link_s >= transfers_s - own_link_s else "shared_link"

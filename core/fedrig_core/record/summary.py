@@ -1,8 +1,8 @@
 """Builds `summary.json` from a run's events alone."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any, get_args
 
 from fedrig_core.record import events
@@ -14,6 +14,7 @@ FORMAT = 1
 FILE_NAME = "summary.json"
 _COUNTS = ("interrupted_tasks", "partial_updates", "accepted_late", "downloaded_bytes", "uploaded_bytes")
 _MEANS = tuple(each.name for each in fields(events.NetworkMeans))
+_ENFORCED = tuple(each.name for each in fields(events.Enforcement))
 # The keys that choose a part: the value that goes without saying, and the words for any other.
 _PARTS = {
     ("algorithm", "combiner"): ("mean", "{} combiner"),
@@ -45,8 +46,8 @@ class Summary:
         self._evaluated: events.Evaluated | None = None
         self._ended: events.RunEnded | None = None
         self._rounds: Counter[str | None] = Counter()
-        self._outcomes: Counter[str] = Counter()
-        self._causes: dict[str, Counter[str]] = {}
+        self._outcomes = dict.fromkeys(get_args(events.Outcome), 0)
+        self._causes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._counts = dict.fromkeys(_COUNTS, 0)
         self._blamed = dict.fromkeys(get_args(Blame), 0)
         self._blamed_bottlenecks: Counter[str] = Counter()
@@ -107,7 +108,7 @@ class Summary:
         self.loads.add(task)
         self._outcomes[task.outcome] += 1
         if task.cause:
-            self._causes.setdefault(task.outcome, Counter())[task.cause] += 1
+            self._causes[task.outcome][task.cause] += 1
         if task.energy_j is not None:
             self._energy_j[task.device_class] = self._energy_j.get(task.device_class, 0.0) + task.energy_j
         self._counts["downloaded_bytes"] += task.downloaded_bytes
@@ -149,7 +150,7 @@ class Summary:
             "rounds_succeeded": self._rounds[None],
             "rounds_failed": sum(failures.values()),
             "round_failures": failures,
-            "outcomes": {outcome: self._outcomes[outcome] for outcome in get_args(events.Outcome)},
+            "outcomes": dict(self._outcomes),
             "causes": {outcome: dict(causes) for outcome, causes in self._causes.items()},
             **self._counts,
             "late_blame": dict(self._blamed),
@@ -164,7 +165,9 @@ class Summary:
             "model_sha256": ended and ended.model_sha256,
             "step_time_is_estimate": created.step_time_is_estimate,
             "trace_assignment": created.trace_assignment,
-            "enforcement": asdict(started.enforcement if started else events.Enforcement("none", "none")),
+            "enforcement": {
+                name: getattr(started.enforcement, name) if started else "none" for name in _ENFORCED
+            },
             "network": {name: started and getattr(started.network, name) for name in _MEANS},
             "fidelity": self.fidelity.figures(started.sustainable_speed if started else None),
             "environment": created.environment,

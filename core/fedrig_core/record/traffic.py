@@ -25,6 +25,7 @@ _PIECE = struct.Struct("4d")  # start, end, bytes, device
 _pack = _PIECE.pack
 _SHORTEST_PIECE_S = 1e-3
 _USUAL_HELD_BYTES = 4096 * _PIECE.size
+_MOST_KEPT_PIECES = 250_000  # or a task whose device stays offline would have every later one kept
 
 
 class SharedLink(NamedTuple):
@@ -89,7 +90,7 @@ class Loads:
         needed_from_s = time_s - 1 - self._longest_step_s  # a task's first step can begin before it does
         for way in range(2):
             pieces = self._pieces(way)
-            self._held[way] = bytearray(pieces[pieces[:, 1] > needed_from_s].tobytes())
+            self._held[way] = bytearray(pieces[pieces[:, 1] > needed_from_s][-_MOST_KEPT_PIECES:].tobytes())
         self._most_held_bytes = max(_USUAL_HELD_BYTES, 2 * max(map(len, self._held)))
 
     def busiest_mbps(self, link: SharedLink, way: int, edges_s: Floats) -> Floats:

@@ -11,8 +11,15 @@ _MOST_STEPS = 24  # of one transfer
 
 def task_row(task: TaskEnded, tally: int) -> list[object]:
     """Packs a task as `unpack` in static/tasks.js reads it. Times are in milliseconds."""
-    times_ms = [round(seconds * 1e3) for seconds in (task.elapsed_s, *task.measured.in_order)]
-    row: list[object] = [task.device, tally, *times_ms]
+    measured = task.measured
+    row: list[object] = [
+        task.device,
+        tally,
+        round(task.elapsed_s * 1e3),
+        round(measured.download_s * 1e3),
+        round(measured.training_s * 1e3),
+        round(measured.upload_s * 1e3),
+    ]
     is_partial = task.steps < task.full_steps
     if task.stopped_in or task.outages or is_partial or task.attempt > 1 or task.missed_round:
         row += (
