@@ -21,6 +21,11 @@ experiments = "demo"
 seeds = [1, 2, 3, 4]
 set = { model = "logistic", rounds = 4, round.deadline_s = 0.2, algorithm.name = "watched.py:Watched" }
 """
+TRACED = """
+[links.flash-15]
+downlink_trace = "rates.csv"
+uplink_mbps = 26
+"""
 # FedAvg, which on a node leaves a mark in each run's third round, and waits or dies there if it should.
 WATCHED = """
 import os, pathlib, time
@@ -114,7 +119,9 @@ def timeless_results(path):
 
 
 def test_two_nodes_give_the_local_results_though_one_is_killed_halfway(network, tmp_path):
-    write_study(tmp_path, STUDY)
+    (tmp_path / "traced.toml").write_text(TRACED)  # so that the nodes also have a link's trace to find
+    (tmp_path / "rates.csv").write_text("time_s,mbps\n0,40\n1,20\n")
+    write_study(tmp_path, STUDY.replace("rounds = 4,", 'rounds = 4, population.profiles = "traced.toml",'))
     (tmp_path / "marks" / "hold").touch()  # or the head might do every run
     doomed = network.start_node("doomed", 3)
     command = [*FEDRIG, "sweep", "study.toml", "--ray", ADDRESS, "--out", "cluster"]
