@@ -86,3 +86,13 @@ def test_slow_devices_on_plain_links_are_themselves_to_blame(tmp_path, late_upda
     run = Rig(tmp_path).run(mix(0.5), "rounds=2", f"round.late_updates={late_updates}")
     count = 4 if late_updates == "drop" else 2
     assert run.summary["late_blame"] == {"device": count, "own_link": 0, "shared_link": 0}
+
+
+def test_a_simulated_server_that_is_too_slow_runs_full_and_takes_the_blame(tmp_path):
+    # Four downloads of 53 Mbit take 10.6 s in place of 2, so a task of 15 s misses the deadline of 20.
+    run = Rig(tmp_path).run("bottlenecks.uplink.downlink_mbps=20")
+    assert run.summary["late_by_bottleneck"] == {"uplink": 4}
+    assert run.summary["server_limit_mbps"] == {"sent": 20, "received": None}
+    assert 19.99 < run.summary["server_peak_mbps"]["sent"] <= 20
+    as_recorded = Summary(each for each in run.history if each.event != "run_started").figures()
+    assert as_recorded["server_peak_mbps"]["sent"] == pytest.approx(20, rel=1e-4)  # and not just held to it

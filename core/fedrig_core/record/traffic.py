@@ -47,7 +47,7 @@ def shared_links(created: events.RunCreated) -> list[SharedLink]:
         keys = Bottleneck.model_construct(**table)  # a later release may have added keys
         links.append(SharedLink(name, keys, keys.group_of(last_device) + 1))
     common = [link.limits_mbps for link in links if link.copies == 1]
-    down, up = (min((each[way] for each in common if each[way]), default=None) for way in range(2))
+    down, up = (min(filter(None, (each[way] for each in common)), default=None) for way in range(2))
     return [SharedLink(None, Bottleneck(downlink_mbps=down, uplink_mbps=up), 1), *links]
 
 
