@@ -94,7 +94,8 @@ class RunningSharing(CohortSharing):
         return self._fleet.cancel(task_ids)
 
     def _start_tasks(self) -> None:
-        starting = sorted([*self._earlier, *self._starting], key=_start_order)
+        starting: list[Task | events.TaskEnded] = [*self._earlier, *self._starting]
+        starting.sort(key=_start_order)
         for start_s, together in groupby(starting, key=lambda each: each.start_s):
             while self._earlier and (ended := self._network.advance(start_s)):
                 self._hand_on(ended)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from fedrig_core.devices.task import Ending, Report, Task, arrived_bytes, deliveries_until
+from fedrig_core.links.delivery import Delivery
 from fedrig_server.fleets.queue_fleet import QueueFleet
 
 
@@ -17,7 +18,7 @@ class SimulatedFleet(QueueFleet):
 
 def intended_report(task: Task) -> Report:
     payload, ends_s = task.payload, tuple(accumulate(task.intended.in_order))
-    deliveries = task.transfers[:2] if task.transfers else ()
+    deliveries: tuple[Delivery, ...] = task.transfers[:2] if task.transfers else ()
     if task.meant_to_arrive:
         down, up = payload.in_order
         return Report(task, Ending.ARRIVED, ends_s, down, up, deliveries=deliveries)

@@ -90,17 +90,17 @@ class AppEmulation(Emulation):
 
     def _as_it_ran(self, task: Task, training_s: float) -> Task:
         (down_bytes, up_bytes), setup_s = task.payload.in_order, task.link.setup_s
-        if task.route is None:
+        if (route := task.route) is None:
             down_s = setup_s + down_bytes / task.downlink_bytes_per_s
             up_s = setup_s + up_bytes / task.uplink_bytes_per_s
         elif self.links.is_computed(task):
             down_s = computed_rates(task, DOWN).time_for(down_bytes)
             up_s = computed_rates(task, UP).time_for(up_bytes)
-        elif task.route.bottlenecks:  # the shares stay as they were forecast, so no rate can be checked
+        elif route.bottlenecks:  # the shares stay as they were forecast, so no rate can be checked
             down_s, _, up_s = task.intended.in_order
-            task = replace(task, route=replace(task.route, has_uncertain_shares=True))
+            task = replace(task, route=replace(route, has_uncertain_shares=True))
         else:
-            intended, transfers = time_alone(task.route, task.payload, training_s, task.outages)
+            intended, transfers = time_alone(route, task.payload, training_s, task.outages)
             return replace(task, intended=intended, transfers=transfers)
         return replace(task, intended=Phases(down_s, training_s, up_s))
 
