@@ -34,7 +34,7 @@ LOSSLESS = {"intended_loss": 0.0}
         ({"lost_packets": 0}, "loss_ok", False),
         ({"sent_packets": 1000, "lost_packets": 10}, "loss_ok", None),
         ({"sent_packets": 1000, "lost_packets": 100}, "loss_ok", False),
-        ({"lost_packets": 2000, "bottleneck": "wifi"}, "loss_ok", None),
+        ({"lost_packets": 2000, "bottleneck": "wifi"}, "loss_ok", False),
         (LOSSLESS | {"lost_packets": 40}, "stray_loss_ok", True),
         (LOSSLESS | {"lost_packets": 400}, "stray_loss_ok", False),
         (LOSSLESS | {"sent_packets": 20, "lost_packets": 1}, "stray_loss_ok", None),

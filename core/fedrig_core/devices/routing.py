@@ -9,6 +9,7 @@ from fedrig_core.devices.profiles import Normal
 from fedrig_core.devices.route import DOWN, UP, Lane, Route
 from fedrig_core.experiment.bottlenecks import Bottleneck
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.links import tcp
 from fedrig_core.links.catalog import Direction, load_rate_trace
 from fedrig_core.links.rates import BYTES_PER_MEGABIT, RateTrace
 
@@ -41,10 +42,10 @@ class Router:
         self.bottlenecks = sorted(
             experiment.bottlenecks.items(), key=lambda each: (-(each[1].devices or math.inf), each[0])
         )
-        self._has_uncertain_shares = bool(self.bottlenecks) and any(
-            link.loss for link in self._links.values()
-        )
         self._fair_bytes_per_s = self._fair_share(DOWN), self._fair_share(UP)
+        self._has_uncertain_shares = bool(self.bottlenecks) and any(
+            map(self._is_limited_by_loss, self._links)
+        )
 
     def bytes_per_s(self, device: int, down_quantile: float, up_quantile: float) -> tuple[float, float]:
         """Returns the link's rate in each direction at these quantiles. A trace gives its mean."""
@@ -99,6 +100,13 @@ class Router:
 
     def _rate(self, mbps: Normal | None, trace: str | None, direction: Direction) -> Rate:
         return mbps or load_rate_trace(trace or "", direction, self._experiment.seed)
+
+    def _is_limited_by_loss(self, name: str) -> bool:
+        link, control = self._links[name], self._experiment.fleet.congestion_control
+        typical = map(min, (_drawn(rate, 0.5) for rate in self._rates[name]), self._fair_bytes_per_s)
+        return any(
+            tcp.is_limited_by_loss(tcp.Path(link.round_trip_s, link.loss, rate, control)) for rate in typical
+        )
 
     def _fair_share(self, direction: int) -> float:
         devices, invited = self._experiment.data.devices, self._experiment.invited

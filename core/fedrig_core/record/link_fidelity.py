@@ -65,9 +65,7 @@ class LinkFidelity:
             allowed_wall_s = MAX_ROUND_TRIP_ERROR * check.intended_round_trip_s / speed
             self._round_trip_errors_wall_s.append(error_wall_s)
             self._round_trip_strains.append(error_wall_s / max(allowed_wall_s, MAX_ROUND_TRIP_ERROR_WALL_S))
-        # A full shared queue is meant to drop packets, and TCP counts those too.
-        if network.bottleneck is None:
-            self._count_packets(check)
+        self._count_packets(check)
 
     def _count_packets(self, check: LinkCheck) -> None:
         packets = self._lossy if check.intended_loss else self._lossless
