@@ -17,7 +17,7 @@ from fedrig_core.net.transfer import DIRECT_OPTIONS, PATIENT_OPTIONS
 EVERYWHERE = "0.0.0.0/0"
 Stream = grpc.aio.StreamStreamCall[Chunk, Chunk]
 
-_TRIAL_S = 5
+_TRIAL_S = 3
 _NOTHING_ARRIVES = "diverted packets never arrive, as happens unless net.ipv4.conf.*.rp_filter is 0"
 
 

@@ -79,9 +79,9 @@ class Server:
         """Returns each worker's answer."""
         grid, self._grid.hub.failure = self._grid, None
         setup = LinkSetup(congestion_control=congestion_control, delays=delays, tries_a_connection=True)
-        self._wait(grid.shaper.open_inbound(delays))
-        answers = [self._wait(each.set_up_link(grid.shaper, setup, 60)) for each in grid.hub.attached]
-        return [(each.problem, each.delay) for each in answers]
+        self._wait(grid.shaper.open_inbound(delays, len(grid.hub.workers)))
+        answers = [grid.spawn(each.set_up_link(grid.shaper, setup, 60)) for each in grid.hub.attached]
+        return [(each.result().problem, each.result().delay) for each in answers]
 
     def run(self, tasks, meanwhile=None):
         """Starts (bytes down, bytes up, limits) on a worker each, all at once, and returns the results."""

@@ -139,7 +139,7 @@ def test_late_work_stops_and_leaves_neither_state_nor_file(bench, tmp_path):
 
 
 def test_a_task_ends_even_if_its_connection_breaks_in_the_same_moment(bench, monkeypatch):
-    async def download(self):
+    async def download(self, clock):
         try:
             await asyncio.Event().wait()
         except asyncio.CancelledError:

@@ -1,7 +1,5 @@
 """Real packets obey delay, loss, shared links and changing rates. `benchmarks/` holds the tight bounds."""
 
-import math
-
 import pytest
 
 from fedrig_core.devices.outages import Outages
@@ -123,10 +121,17 @@ def test_a_stopped_upload_leaves_the_shared_link_to_the_others(net):
     assert upload_s(other) == about(1.2)
 
 
+def test_a_path_that_swallows_packets_is_found_before_any_task(net):
+    net("filter_reverse_paths", True)
+    answers = net("set_up", False)
+    net("filter_reverse_paths", False)
+    assert all("rp_filter" in problem for problem, _ in answers)
+
+
 @pytest.mark.parametrize("killing", ["kill_own_line", "kill_workers_lines"])
 def test_a_delay_line_that_dies_fails_the_task(net, delay, killing):
     if delay != "delay_line":
         pytest.skip("this kernel has netem")
     shape = Shape(1e4, 0.01)
     with pytest.raises(FedrigError, match="The delay line has ended"):
-        net("run", [(1_000_000, 0, limits(shape, shape, online_budget_s=math.inf))], killing)
+        net("run", [(1_000_000, 0, limits(shape, shape))], killing)

@@ -1,9 +1,10 @@
 """Delays and loses packets in user space, where the kernel has no netem.
 
-It runs as a process of its own, with the standard library alone: `python delay_line.py DEVICE`. It makes
-that TAP device, and prints one line of JSON that says how that went. From then on it holds each frame that
-the kernel sends through the device, and writes it back. Each line on its standard input, `ADDRESS SECONDS
-LOSS`, sets the link from one address and drops what is held of it. It ends when that input closes.
+It runs as a process of its own, with the standard library alone: `python delay_line.py DEVICE PEERS`.
+It makes that TAP device, and prints one line of JSON that says how that went. From then on it holds each
+frame that the kernel sends through the device, and writes it back. Each line on its standard input,
+`ADDRESS SECONDS LOSS`, sets the link from one address and drops what is held of it. It ends when that
+input closes.
 """
 
 import ctypes
@@ -29,10 +30,12 @@ _EARLY_S = 100e-6  # about what waking up takes
 
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _SCHED_DEADLINE, _SCHED_FLAG_RECLAIM = 6, 0x2
-_RUNTIME_NS, _PERIOD_NS = 100_000, 5_000_000  # small, so that many lines fit; each also gets what is spare
+_PERIOD_NS = 5_000_000
+# These shares of a CPU are small, so that many lines fit. Spare time is dealt out in proportion to them.
+_PEER_SHARE, _MOST_SHARE, _LEAST_SHARE = 0.02, 0.3, 0.002
 
 
-def take_priority() -> bool:
+def take_priority(peers: int) -> bool:
     """Asks to run ahead of ordinary processes, which also takes this one out of its container's CPU quota."""
     with suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_RR, os.sched_param(1))
@@ -40,9 +43,12 @@ def take_priority() -> bool:
     # A kernel with RT_GROUP_SCHED refuses that in a container, and yet allows SCHED_DEADLINE.
     if (call := _SCHED_SETATTR.get(platform.machine())) is None:
         return False
-    times = _RUNTIME_NS, _PERIOD_NS, _PERIOD_NS
-    attributes = struct.pack("IIQiIQQQ", 48, _SCHED_DEADLINE, _SCHED_FLAG_RECLAIM, 0, 0, *times)
-    return not ctypes.CDLL(None).syscall(call, 0, attributes, 0)
+    for share in (min(_MOST_SHARE, _PEER_SHARE * peers), _LEAST_SHARE):
+        times = round(share * _PERIOD_NS), _PERIOD_NS, _PERIOD_NS
+        attributes = struct.pack("IIQiIQQQ", 48, _SCHED_DEADLINE, _SCHED_FLAG_RECLAIM, 0, 0, *times)
+        if ctypes.CDLL(None).syscall(call, 0, attributes, 0) == 0:
+            return True
+    return False
 
 
 def open_tap(name: str) -> int:
@@ -98,15 +104,15 @@ class Line:
             os.write(self._tap, heapq.heappop(self._held)[2])
 
 
-def main(device: str) -> None:
+def main(device: str, peers: int) -> None:
     try:
         tap = open_tap(device)
     except OSError as error:
         print(json.dumps({"problem": f"{_TUN_NODE} cannot be used ({error.strerror})"}))
         return
-    print(json.dumps({"problem": "", "has_priority": take_priority()}), flush=True)
+    print(json.dumps({"problem": "", "has_priority": take_priority(peers)}), flush=True)
     Line(tap).carry(sys.stdin.fileno())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], int(sys.argv[2]))

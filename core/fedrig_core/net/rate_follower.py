@@ -22,26 +22,30 @@ class RateFollower:
         self._now_s = start_s
         self._granted_bytes = self._allowed_bytes(start_s)
         self._bytes_per_s: float | None = None
+        self._unspent_bytes = 0.0  # the tokens that a busy TBF holds, which are too few for a frame
 
     def step(self, now_s: float) -> tuple[Bucket | None, float]:
         """Returns the setting from `now_s` on, or None to keep the last, and the time to ask again."""
         is_first, frame_bytes = self._bytes_per_s is None, self._interface.frame_bytes
         rate = self._bytes_per_s or 0.0
-        self._granted_bytes += rate * (now_s - self._now_s)
+        self._grant(rate * (now_s - self._now_s))
         self._now_s, until_s = now_s, self._end_of_step(now_s)
         step_s, owed_bytes = until_s - now_s, self._allowed_bytes(until_s) - self._granted_bytes
         mean = (self._rates.bytes_by(until_s) - self._rates.bytes_by(now_s)) / step_s
         bucket = self._interface.bucket(mean, self._is_shared)
-        # The tokens that a busy TBF loses to the change are half a frame's, on average.
-        gift_bytes = bucket.burst_bytes - frame_bytes / 2
+        gift_bytes = bucket.burst_bytes - self._unspent_bytes
         # What a late change has left owing does not open a link that is dead.
         new_rate = max(0.0, owed_bytes - gift_bytes) / step_s if mean else 0.0
         is_near = abs(rate * step_s - owed_bytes) <= frame_bytes and bool(mean)
         if not is_first and (is_near or rate == new_rate):
             return None, until_s
-        self._granted_bytes += gift_bytes
+        self._grant(gift_bytes)
         self._bytes_per_s = new_rate
         return replace(bucket, bytes_per_s=new_rate, queue_bytes=self._queue_bytes), until_s
+
+    def _grant(self, size_bytes: float) -> None:
+        self._granted_bytes += size_bytes
+        self._unspent_bytes = (self._unspent_bytes + size_bytes) % self._interface.frame_bytes
 
     def _allowed_bytes(self, time_s: float) -> float:
         return self._interface.on_the_wire(self._rates.bytes_by(time_s))

@@ -74,8 +74,12 @@ class RemoteWorker:
         answer: asyncio.Future[LinkReady] = asyncio.get_running_loop().create_future()
 
         def listen(message: FromWorker | None) -> None:
-            if not answer.done() and (message is None or message.HasField("link_ready")):
-                answer.set_result(message.link_ready if message else LinkReady())
+            if answer.done():
+                return
+            if message is None or message.HasField("failure"):
+                answer.set_result(LinkReady(problem=message.failure if message else ""))
+            elif message.HasField("link_ready"):
+                answer.set_result(message.link_ready)
 
         await shaper.pin_congestion_control(self.address, setup.congestion_control)
         async with shaper.diverting(self._network):
