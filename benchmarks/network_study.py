@@ -25,7 +25,7 @@ from fedrig.exports.style import look, save_figure, styled
 from fedrig_core.record.events import TaskEnded
 from fedrig_core.record.log import read_events
 
-FORMULA, SMALL, LARGE = "the papers' formula", "5 kB model", "26 MB model"
+FORMULA, SMALL, LARGE = "the papers' formula", "A small model (2.4 kB)", "A large model (26 MB)"
 NETWORKS = {
     FORMULA: (),
     "an LTE trace": ("population.links=lte",),
