@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.lanes.containers import measure
+from benchmarks.lanes.launch import measure
 from benchmarks.lanes.trials import Trial
 from benchmarks.report import finish, percentiles
 from fedrig_core.links.rates import BYTES_PER_MEGABIT, RateStep

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.lanes.trials import Timing
 from benchmarks.report import Check, finish, percentiles
-from benchmarks.tcp_settings import Setting, predicted_s, spread, spread_out, time_on_containers
+from benchmarks.tcp_settings import Setting, predicted_s, spread, spread_out, time_on_lanes
 
 # These were chosen before any of them was measured. Never adjust the model to them: that is for tcp_fit.py's.
 LOSSLESS = [
@@ -89,7 +89,7 @@ def delivered_loss(timings: Timings) -> Check:
 
 
 def main() -> None:
-    timings = time_on_containers([each for name in sys.argv[1:] or PARTS for each in PARTS[name]])
+    timings = time_on_lanes([each for name in sys.argv[1:] or PARTS for each in PARTS[name]])
 
     def of(congestion_control: str, is_lossy: bool) -> Timings:
         kind = congestion_control, is_lossy

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.report import Check, finish, percentiles
-from benchmarks.tcp_settings import Setting, predicted_s, spread, spread_out, time_on_containers
+from benchmarks.tcp_settings import Setting, predicted_s, spread, spread_out, time_on_lanes
 from fedrig_core.links import tcp
 
 STORED = Path(__file__).with_suffix(".csv")
@@ -33,7 +33,7 @@ Times = Mapping[Setting, list[float]]  # downloads and uploads together
 
 
 def measure_and_store() -> None:
-    with_timings = time_on_containers(SETTINGS)
+    with_timings = time_on_lanes(SETTINGS)
     with STORED.open("w", newline="", encoding="utf-8") as file:
         rows = csv.writer(file, lineterminator="\n")
         rows.writerow((*Setting._fields, "download_s", "upload_s"))

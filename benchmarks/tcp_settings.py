@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.lanes.containers import measure
+from benchmarks.lanes.launch import measure
 from benchmarks.lanes.trials import Timing, Trial
 from fedrig_core.links import tcp
 from fedrig_core.links.rates import BYTES_PER_MEGABIT
@@ -70,7 +70,7 @@ def predicted_s(setting: Setting, count: int, constants: tcp.Constants = tcp.FIT
     return [sum(wait_s + part / min(most, path.bytes_per_s) for wait_s, part, most in each) for each in drawn]
 
 
-def time_on_containers(settings: Sequence[Setting]) -> dict[Setting, list[Timing]]:
+def time_on_lanes(settings: Sequence[Setting]) -> dict[Setting, list[Timing]]:
     """Runs a trial for each entry, so a setting that is listed ten times gets ten timings."""
     usual_s = {each: float(np.median(predicted_s(each, 21))) for each in set(settings)}
     ordered = sorted(settings, key=lambda each: -usual_s[each])  # so that no long one is left for the end

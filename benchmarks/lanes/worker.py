@@ -25,12 +25,12 @@ def echo(message: Message, context: Context) -> Message:
     return Message(message.content, reply_to=message)
 
 
-def main() -> None:
+def main(server: str = "server") -> None:
     sys.modules.update(_LEFT_OUT)
     from fedrig_client.worker import Worker
 
     with short_collections():
-        asyncio.run(Worker(app, "server", CONTROL_PORT, shape_links=True).run())
+        asyncio.run(Worker(app, server, CONTROL_PORT, shape_links=True).run())
 
 
 if __name__ == "__main__":
