@@ -16,6 +16,7 @@ Follow = Callable[[Rates, Callable[[], float]], None]  # has tc follow these rat
 MAX_CHUNK_BYTES, MIN_CHUNK_BYTES = 256 * 1024, 1024
 _CHUNK_S = 0.04  # an outage loses the chunk that is under way, so chunks are short in time
 _BURST_MATTERS_BYTES = 64_000  # TBF lets a first frame through at once, which is much of a smaller transfer
+_STEPS_MATTER_S = 0.2
 
 # A paused device is silent for as long as its trace says, and no timer may take that for death.
 PATIENT_OPTIONS = (
@@ -72,19 +73,22 @@ class Sender:
         await clock.wait(since_s, self.setup_s)
         total, rate = sum(map(len, self.values)), self.shape.bytes_per_s
         began_s = clock.outages.online_s(since_s)
+        length_s = self._due_s(began_s, total) - self.setup_s
+        # Computed rates hold all that TCP would add, and tc's steps are coarse beside a short transfer.
+        by_tc = self.by_tc and not (self.shape.from_transfer_start and length_s < _STEPS_MATTER_S)
         if offset >= total:
             yield Chunk(last=True)
-        elif self.by_tc and self.shape.rates is not None:
+        elif by_tc and self.shape.rates is not None:
             origin_s = began_s if self.shape.from_transfer_start else 0.0
             follow(self.shape.rates, lambda: clock.online_s() - origin_s)
-        is_ours_to_slow = not self.by_tc or total < _BURST_MATTERS_BYTES
+        is_ours_to_slow = not by_tc or total < _BURST_MATTERS_BYTES
         # A timer is good to a millisecond, so a shorter transfer is nearer its time without one.
-        is_paced = is_ours_to_slow and self._due_s(began_s, total) > self.setup_s + 1e-3
+        is_paced = is_ours_to_slow and length_s > 1e-3
         size = int(rate * _CHUNK_S) if rate else MAX_CHUNK_BYTES
         for piece in slices(self.values, offset, max(MIN_CHUNK_BYTES, min(size, MAX_CHUNK_BYTES))):
             offset += len(piece)
             if is_paced:
-                left_to_tc = max(0, len(piece) - burst_bytes(rate)) if self.by_tc else 0
+                left_to_tc = max(0, len(piece) - burst_bytes(rate)) if by_tc else 0
                 await clock.wait(since_s, self._due_s(began_s, offset - left_to_tc))
             yield Chunk(data=bytes(piece), last=offset == total)
 
