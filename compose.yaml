@@ -17,6 +17,8 @@ x-link-end: &link-end
     net.ipv4.conf.default.rp_filter: 0
     # A task's connection must not start from what TCP learnt on another device's link.
     net.ipv4.tcp_no_metrics_save: 1
+    # gRPC reads only whole chunks, which by chance keeps a buffer that tunes itself small for some round trips.
+    net.ipv4.tcp_rmem: 4096 8388608 8388608
 
 # gRPC does without TLS on the `devices` network alone. The server's plain ports bind to this name's address.
 x-private: &private

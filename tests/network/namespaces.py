@@ -139,6 +139,7 @@ def _ip(*commands):
 def _settle_in(address):
     """Does what compose.yaml has Docker do."""
     settings = {"conf/all/rp_filter": "0", "conf/default/rp_filter": "0", "tcp_no_metrics_save": "1"}
+    settings["tcp_rmem"] = "4096 8388608 8388608"
     for name, value in settings.items():
         Path("/proc/sys/net/ipv4", name).write_text(value)
     _ip("link set lo up", f"addr add {address}/24 dev eth0", "link set eth0 up")
