@@ -1,4 +1,7 @@
-"""Do eight live devices behind 20 Mbit/s finish their transfers when the simulator says?"""
+"""Do eight live devices behind 20 Mbit/s finish their transfers when the simulator says?
+
+Arguments override the experiment's keys: python -m benchmarks.bottleneck rounds=2
+"""
 
 import subprocess
 import sys
@@ -9,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.containers import fedrig_command, run_on_containers
+from benchmarks.lanes.launch import IN_NAMESPACES, KIND
 from benchmarks.report import Check, finish, percentiles
 from fedrig_core.record.events import Event, RunStarted, TaskEnded
 from fedrig_core.record.log import read_events
@@ -73,8 +77,12 @@ def main() -> None:
         (folder / "links.toml").write_text(PROFILES, encoding="utf-8")
         (experiment := folder / "shared.toml").write_text(EXPERIMENT, encoding="utf-8")
         subprocess.run(fedrig_command(str(experiment), folder / "sim", overrides, "--on", "sim"), check=True)
-        live = run_on_containers(str(experiment), folder / "live", *overrides)
-        finish(list(compare(live.events, list(read_events(folder / "sim")))))
+        if KIND == "namespaces":
+            settings = (f"--set={each}" for each in overrides)
+            subprocess.run([*IN_NAMESPACES, "8", experiment, "--out", folder / "live", *settings], check=True)
+        else:
+            run_on_containers(str(experiment), folder / "live", *overrides)
+        finish(list(compare(*(list(read_events(folder / each)) for each in ("live", "sim")))))
 
 
 if __name__ == "__main__":

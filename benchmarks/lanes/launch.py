@@ -19,6 +19,7 @@ from benchmarks.lanes.trials import TIMINGS_FILE, TRIALS_FILE, Timing, Trial
 from fedrig.launch.compose import ComposeProject, docker, stage
 
 KIND = os.environ.get("FEDRIG_LANES") or "containers"
+IN_NAMESPACES = "unshare", "--net", sys.executable, "-m", "benchmarks.lanes.namespaces"
 _HERE = Path(__file__).parent
 
 
@@ -57,6 +58,5 @@ def _on_containers(folder: Path, lanes: int) -> None:
 
 
 def _in_namespaces(folder: Path, lanes: int) -> None:
-    command = "unshare", "--net", sys.executable, "-m", "benchmarks.lanes.namespaces", str(lanes)
-    if subprocess.run(command, cwd=folder, stdout=sys.stderr, check=False).returncode:
+    if subprocess.run([*IN_NAMESPACES, str(lanes)], cwd=folder, stdout=sys.stderr, check=False).returncode:
         sys.exit("The trials failed.")

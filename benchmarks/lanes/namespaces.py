@@ -1,6 +1,7 @@
 """Runs the lanes without Docker: each is a process in a network namespace, and a bridge joins them.
 
-Start it with `unshare --net`, as root, in the folder that holds runs/.
+Start it with `unshare --net`, as root. Its first argument is the number of workers. Any others are for
+`fedrig serve`, which then runs an experiment on ordinary workers in place of the lanes' trials.
 """
 
 import ctypes
@@ -14,6 +15,9 @@ from pathlib import Path
 import yaml
 
 from benchmarks.lanes import server, worker
+from benchmarks.lanes.trials import CONTROL_PORT
+from fedrig import cli
+from fedrig_client.process import run_worker
 from fedrig_core import resources
 from fedrig_core.net.identity import PRIVATE_HOST_VARIABLE
 
@@ -33,13 +37,16 @@ def _settle_in(address: str) -> None:
     _ip("link set lo up", f"addr add {address}/24 dev eth0", "link set eth0 up")
 
 
-def _work(number: int) -> None:
+def _work(number: int, is_lane: bool) -> None:
     if ctypes.CDLL(None).unshare(_CLONE_NEWNET):
         sys.exit("A lane got no network namespace of its own.")
     _ip(f"link add eth0 type veth peer name port{number} netns {os.getppid()}")
     _ip(f"link set port{number} master br0 up", inside=os.getppid())
     _settle_in(f"10.9.0.{number + 2}")
-    worker.main(_SERVER)
+    if is_lane:
+        worker.main(_SERVER)
+    else:
+        run_worker(_SERVER, CONTROL_PORT, shape_links=True, with_parent=False)
 
 
 def main() -> None:
@@ -50,9 +57,16 @@ def main() -> None:
     _ip("link add name br0 type bridge", "link set dev br0 arp off up")
     _ip("link add eth0 type veth peer name port", "link set port master br0 up")
     _settle_in(_SERVER)
-    for number in range(int(sys.argv[1])):  # they are ended when this process exits
-        multiprocessing.get_context("fork").Process(target=_work, args=[number], daemon=True).start()
-    server.main()
+    count, *serving = sys.argv[1:]
+    for number in range(int(count)):  # they are ended when this process exits
+        multiprocessing.get_context("fork").Process(
+            target=_work, args=[number, not serving], daemon=True
+        ).start()
+    if serving:
+        sys.argv[1:] = "serve", *serving, "--listen", _SERVER, "--shape-links", "--port", "0"
+        cli.main()
+    else:
+        server.main()
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 A sender has one window of bytes under way for each round trip. The window doubles at first, which is called
 slow start. CUBIC then cuts it at each loss and lets it grow back, while BBR carries on. The model plays those
-round trips, with the lost packets drawn at random. `make bench-tcp-fit` fits its constants to transfers
-between containers, and `docs/measurements.md` says how well it predicts others.
+round trips, with the lost packets drawn at random. `make bench-tcp-fit` fits its constants to fedrig's
+own transfers, and `docs/measurements.md` says how well it predicts others.
 """
 
 import math
@@ -54,9 +54,10 @@ class Constants(NamedTuple):
     cut: float  # the share of CUBIC's window that a loss leaves
     growth_bytes: float  # the least that CUBIC's window then gains in a round trip
     queue_bytes: float  # how far the window grows beyond what fills the link
+    bbr_pace: float  # BBR spreads its packets out, at so many windows in a round trip
 
 
-FITTED = Constants(max_window_bytes=3e6, cut=0.7, growth_bytes=770, queue_bytes=30_000)
+FITTED = Constants(max_window_bytes=2e6, cut=0.721, growth_bytes=483, queue_bytes=7390, bbr_pace=1.67)
 
 _Round = tuple[float, float]  # a window of bytes, and how long a timeout delayed it
 
@@ -72,7 +73,10 @@ def stretches(size_bytes: float, path: Path, draw: Draw, constants: Constants = 
     while size_bytes > window_bytes and window_bytes < constants.max_window_bytes:
         found.append(Stretch(wait_s, window_bytes, window_bytes / round_trip_s))
         wait_s, size_bytes, window_bytes = 0.0, size_bytes - window_bytes, 2 * window_bytes
-    limit = constants.max_window_bytes / round_trip_s if size_bytes > constants.max_window_bytes else math.inf
+    if size_bytes > constants.max_window_bytes:
+        limit = constants.max_window_bytes / round_trip_s
+    else:
+        limit = _last_window_bytes_per_s(window_bytes, path, constants)
     found.append(Stretch(wait_s, size_bytes, limit))
     return found
 
@@ -87,13 +91,18 @@ def is_limited_by_loss(path: Path) -> bool:
     return path.loss > 0 and _steady_bytes_per_s(path, FITTED) < _CLEAR_MARGIN * path.bytes_per_s
 
 
+def _last_window_bytes_per_s(window_bytes: float, path: Path, constants: Constants) -> float:
+    is_paced = path.congestion_control == "bbr"
+    return constants.bbr_pace * window_bytes / path.round_trip_s if is_paced else math.inf
+
+
 def _with_loss(size_bytes: float, path: Path, draw: Draw, constants: Constants) -> list[Stretch]:
     found = [Stretch(path.round_trip_s / 2, 0.0, math.inf)]
     path = path._replace(round_trip_s=max(path.round_trip_s, _LEAST_ROUND_TRIP_S))
     rounds = []
     for window_bytes, timeout_s in islice(_rounds(path, draw, constants), _DRAWN_ROUNDS):
         if window_bytes >= size_bytes:
-            last = [Stretch(timeout_s, size_bytes, math.inf)]
+            last = [Stretch(timeout_s, size_bytes, _last_window_bytes_per_s(window_bytes, path, constants))]
             break
         rounds.append((window_bytes, timeout_s))
         size_bytes -= window_bytes
