@@ -79,7 +79,7 @@ class Server:
         """Returns each worker's answer."""
         grid, self._grid.hub.failure = self._grid, None
         setup = LinkSetup(congestion_control=congestion_control, delays=delays, tries_a_connection=True)
-        self._wait(grid.shaper.open_inbound(delays, len(grid.hub.workers)))
+        self._wait(grid.shaper.open_inbound(delays))
         answers = [grid.spawn(each.set_up_link(grid.shaper, setup, 60)) for each in grid.hub.attached]
         return [(each.result().problem, each.result().delay) for each in answers]
 

@@ -1,6 +1,6 @@
 """Delays and loses packets in user space, where the kernel has no netem.
 
-It runs as a process of its own, with the standard library alone: `python delay_line.py DEVICE PEERS`.
+It runs as a process of its own, with the standard library alone: `python delay_line.py DEVICE`.
 It makes that TAP device, and prints one line of JSON that says how that went. From then on it holds each
 frame that the kernel sends through the device, and writes it back. Each line on its standard input,
 `ADDRESS SECONDS LOSS`, sets the link from one address and drops what is held of it. It ends when that
@@ -19,7 +19,6 @@ import socket
 import struct
 import sys
 import time
-from contextlib import suppress
 
 _TUN_NODE = "/dev/net/tun"
 _TUNSETIFF, _IFF_TAP, _IFF_NO_PI = 0x400454CA, 0x2, 0x1000
@@ -31,24 +30,46 @@ _EARLY_S = 100e-6  # about what waking up takes
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _SCHED_DEADLINE, _SCHED_FLAG_RECLAIM = 6, 0x2
 _PERIOD_NS = 5_000_000
-# These shares of a CPU are small, so that many lines fit. Spare time is dealt out in proportion to them.
-_PEER_SHARE, _MOST_SHARE, _LEAST_SHARE = 0.02, 0.3, 0.002
+_LEAST_SHARE, _MOST_SHARE = 0.01, 0.5  # of a CPU
+_REVIEW_S = 0.05
 
 
-def take_priority(peers: int) -> bool:
-    """Asks to run ahead of ordinary processes, which also takes this one out of its container's CPU quota."""
-    with suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_RR, os.sched_param(1))
-        return True
-    # A kernel with RT_GROUP_SCHED refuses that in a container, and yet allows SCHED_DEADLINE.
-    if (call := _SCHED_SETATTR.get(platform.machine())) is None:
-        return False
-    for share in (min(_MOST_SHARE, _PEER_SHARE * peers), _LEAST_SHARE):
+class Priority:
+    """Runs this process ahead of ordinary ones, which also takes it out of its container's CPU quota.
+
+    A kernel with RT_GROUP_SCHED refuses SCHED_RR in a container, and yet allows SCHED_DEADLINE. That deals
+    out CPU time in proportion to what each process has reserved, so the reservation follows the load.
+    """
+
+    def __init__(self) -> None:
+        self._share = 0.0  # that is reserved
+        self._reviewed_s, self._cpu_s = time.monotonic(), time.process_time()
+        self._libc = ctypes.CDLL(None)
+        try:
+            os.sched_setscheduler(0, os.SCHED_RR, os.sched_param(1))
+            self.is_granted = True
+        except OSError:
+            self.is_granted = self._reserve(_LEAST_SHARE)
+
+    @property
+    def longest_wait_s(self) -> float | None:
+        """How long an idle line may sleep before it gives back what it has reserved."""
+        return _REVIEW_S if self._share > _LEAST_SHARE else None
+
+    def review(self) -> None:
+        if self._share and (elapsed_s := time.monotonic() - self._reviewed_s) >= _REVIEW_S:
+            used = (time.process_time() - self._cpu_s) / elapsed_s
+            self._reviewed_s, self._cpu_s = time.monotonic(), time.process_time()
+            self._reserve(min(max(_LEAST_SHARE, used), _MOST_SHARE))
+
+    def _reserve(self, share: float) -> bool:
         times = round(share * _PERIOD_NS), _PERIOD_NS, _PERIOD_NS
         attributes = struct.pack("IIQiIQQQ", 48, _SCHED_DEADLINE, _SCHED_FLAG_RECLAIM, 0, 0, *times)
-        if ctypes.CDLL(None).syscall(call, 0, attributes, 0) == 0:
-            return True
-    return False
+        call = _SCHED_SETATTR.get(platform.machine())
+        if call is None or self._libc.syscall(call, 0, attributes, 0):
+            return False
+        self._share = share
+        return True
 
 
 def open_tap(name: str) -> int:
@@ -66,10 +87,12 @@ class Line:
         self._held: list[tuple[float, int, bytes]] = []
         self._arrivals = 0  # keeps frames with the same due time in order
 
-    def carry(self, orders: int) -> None:
+    def carry(self, orders: int, priority: Priority) -> None:
         unread = b""
         while True:
-            wait_s = max(0.0, self._held[0][0] - _EARLY_S - time.monotonic()) if self._held else None
+            wait_s = priority.longest_wait_s
+            if self._held:
+                wait_s = max(0.0, self._held[0][0] - _EARLY_S - time.monotonic())
             ready = select.select([orders, self._tap], [], [], wait_s)[0]  # poll would round up to 1 ms
             if orders in ready:
                 if not (more := os.read(orders, 65536)):
@@ -80,6 +103,7 @@ class Line:
             if self._tap in ready:
                 self._take()
             self._release()
+            priority.review()
 
     def _set_link(self, address: str, latency_s: str, loss: str) -> None:
         source = socket.inet_aton(address)
@@ -104,15 +128,16 @@ class Line:
             os.write(self._tap, heapq.heappop(self._held)[2])
 
 
-def main(device: str, peers: int) -> None:
+def main(device: str) -> None:
     try:
         tap = open_tap(device)
     except OSError as error:
         print(json.dumps({"problem": f"{_TUN_NODE} cannot be used ({error.strerror})"}))
         return
-    print(json.dumps({"problem": "", "has_priority": take_priority(peers)}), flush=True)
-    Line(tap).carry(sys.stdin.fileno())
+    priority = Priority()
+    print(json.dumps({"problem": "", "has_priority": priority.is_granted}), flush=True)
+    Line(tap).carry(sys.stdin.fileno(), priority)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1])

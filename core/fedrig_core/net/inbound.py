@@ -29,10 +29,9 @@ _LINE_ENDED = "The delay line has ended, so this link's packets no longer arrive
 class Inbound:
     """Gives each peer's arriving packets their latency, their loss and their turn on shared links."""
 
-    def __init__(self, interface: Interface, peers: int, on_failure: Callable[[TcError], None]) -> None:
+    def __init__(self, interface: Interface, on_failure: Callable[[TcError], None]) -> None:
         self._interface = interface
         self._device = replace(interface, name=_DEVICE)
-        self._peers = peers
         self._on_failure = on_failure
         self._tree = ClassTree(self._device, "src")
         self._diverted: set[str] = set()
@@ -118,7 +117,7 @@ class Inbound:
     async def _start_line(self) -> str:
         """Returns what kept the delay line from starting, or else ""."""
         script = Path(__file__).with_name("delay_line.py")
-        command = sys.executable, "-I", "-S", str(script), _DEVICE, str(self._peers)
+        command = sys.executable, "-I", "-S", str(script), _DEVICE
         # In a session of its own, Ctrl-C does not reach it. It ends with this process, when its pipe closes.
         self._line = line = subprocess.Popen(  # noqa: ASYNC220 (once, and off the clock)
             command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True

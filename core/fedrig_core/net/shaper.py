@@ -95,10 +95,10 @@ class Shaper:
             await run([f"route replace {route} congctl {name}"], "ip")
             self._routes.add(route)
 
-    async def open_inbound(self, delays: bool, peers: int = 1) -> None:
+    async def open_inbound(self, delays: bool) -> None:
         """Prepares for shared uplinks and, with `delays`, for latency and loss. It may raise `TcError`."""
         await self.close_inbound()
-        inbound = Inbound(self._interface, peers, self.on_failure)
+        inbound = Inbound(self._interface, self.on_failure)
         await inbound.open(delays, "dport" if self._control_end == "sport" else "sport", *self._control_ports)
         self.inbound = inbound
 

@@ -90,7 +90,7 @@ class LinkMeans:
         setup = LinkSetup(congestion_control=self._setup.congestion_control, delays=self._delays)
         try:
             if self._delays or any(each.uplink_mbps for each in self._experiment.bottlenecks.values()):
-                await shaper.open_inbound(self._delays, self._experiment.workers)
+                await shaper.open_inbound(self._delays)
                 setup.tries_a_connection = True
             answers = await self._set_up(setup)
             problem = max((each.problem for each in answers), default="")
