@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.containers import fedrig_command, run_on_containers
-from benchmarks.lanes.launch import IN_NAMESPACES, KIND
+from benchmarks.lanes.launch import IN_NAMESPACES, KIND, KIND_CHECK
 from benchmarks.report import Check, finish, percentiles
 from fedrig_core.record.events import Event, RunStarted, TaskEnded
 from fedrig_core.record.log import read_events
@@ -22,7 +22,7 @@ from fedrig_core.record.log import read_events
 PROFILES = """
 [links.slow]
 downlink_mbps = 2
-uplink_mbps = 1.5
+uplink_mbps = 2
 
 [links.middling]
 downlink_mbps = { mean = 8, sd = 2 }
@@ -32,20 +32,25 @@ uplink_mbps = { mean = 5, sd = 1 }
 downlink_mbps = { mean = 40, sd = 10 }
 uplink_mbps = { mean = 25, sd = 5 }
 
+[links.faster]
+downlink_mbps = 100
+uplink_mbps = 50
+
 [classes.phone]
 step_ms.digits = { mean = 1000, sd = 150 }
 """
 EXPERIMENT = """
 task = "digits"
 model = "mlp"
-rounds = 6
-evaluate_every = 6
+seed = 1
+rounds = 8
+evaluate_every = 8
 data.devices = 8
 training = { epochs = 1, batch_size = 10, max_samples = 20 }
 round = { select = 8, deadline_s = 60, window_s = 0 }
 population.scenario = "DH"
 population.mix.phone = 1
-population.links = ["slow", "middling", "fast"]
+population.links = ["slow", "middling", "fast", "faster"]
 population.profiles = ["links.toml"]
 bottlenecks.wifi = { downlink_mbps = 20, uplink_mbps = 20 }
 fleet.speed = 1
@@ -57,6 +62,7 @@ def by_task(events: Iterable[Event]) -> dict[tuple[int, int], TaskEnded]:
 
 
 def compare(live: list[Event], simulated: list[Event]) -> Iterator[Check]:
+    yield KIND_CHECK
     sharing = next(each for each in live if isinstance(each, RunStarted)).network.sharing
     yield Check("the live devices share", sharing, "queue", sharing == "queue")
     real, ours = by_task(live), by_task(simulated)
@@ -68,7 +74,8 @@ def compare(live: list[Event], simulated: list[Event]) -> Iterator[Check]:
         )
         yield from percentiles(f"{name}: error", abs(real_s / ours_s - 1), {50: 0.05, 95: None})
         alone_s = [ours[key].network.unshared.in_order[phase] for key in arrived]
-        yield Check(f"{name}: times slower than unshared, median", float(np.median(real_s / alone_s)))
+        slowing = float(np.median(real_s / alone_s))  # near 1, this would not test sharing at all
+        yield Check(f"{name}: times slower than unshared, median", slowing, "≥ 2", slowing >= 2)
 
 
 def main() -> None:

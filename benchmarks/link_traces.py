@@ -14,16 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.lanes.launch import measure
+from benchmarks.lanes.launch import KIND_CHECK, measure
 from benchmarks.lanes.trials import Trial
 from benchmarks.report import finish, percentiles
 from fedrig_core.links.rates import BYTES_PER_MEGABIT, RateStep
 
 LINKS = Path(__file__).resolve().parents[2] / "shared" / "data" / "links"
 LANES = 16
-_MOST_MBPS = 500  # of all lanes together; no packet is delayed here, so the kernel does most of the work
-_LONGEST_S = 45  # a start from which the trace allows no quicker download and upload is drawn again
+_MOST_MBPS = 200  # of all lanes together; no packet is delayed here, so the kernel does most of the work
+_LONGEST_S = 30  # a start from which the trace allows no quicker transfer is drawn again
 _PLAYED_S = 2 * _LONGEST_S
+_OPEN = ((0.0, 1e7),)  # for the direction that a trial does not time
 
 
 class Recording(NamedTuple):
@@ -95,20 +96,19 @@ def allowed_s(steps: tuple[RateStep, ...], start_s: float, size_bytes: int) -> f
 
 
 def trials(folder: Path) -> Iterator[tuple[float, str, Trial]]:
-    """Yields each trial with its length and its kind of link."""
+    """Yields each trial with its length and its kind of link. A trial times only one direction."""
     draw = random.Random(1).random
     for recording in RECORDINGS:
-        traces = imported(recording.downlink, folder), imported(recording.uplink, folder)
-        last_start_s = min(times_s[-1] for times_s, _ in traces) - _LONGEST_S
-        for size in recording.sizes_bytes:
-            total_s = np.inf
-            while total_s > _LONGEST_S:
-                start_s = draw() * last_start_s
-                down, up = (steps_from(each, start_s) for each in traces)
-                download_s = allowed_s(down, 0.0, size)
-                total_s = download_s + allowed_s(up, download_s, size)
-            load = min(1.0, 2 * size / total_s / BYTES_PER_MEGABIT / _MOST_MBPS)
-            yield total_s, recording.kind, Trial(size, down, up, load)
+        for is_download, source in ((True, recording.downlink), (False, recording.uplink)):
+            trace = imported(source, folder)
+            for size in recording.sizes_bytes:
+                meant_s = np.inf
+                while meant_s > _LONGEST_S:
+                    steps = steps_from(trace, draw() * (trace[0][-1] - _LONGEST_S))
+                    meant_s = allowed_s(steps, 0.0, size)
+                load = min(1.0, size / meant_s / BYTES_PER_MEGABIT / _MOST_MBPS)
+                parts = (size, 0, steps, _OPEN) if is_download else (0, size, _OPEN, steps)
+                yield meant_s, recording.kind, Trial(*parts, load)
 
 
 def main() -> None:
@@ -119,18 +119,17 @@ def main() -> None:
         _, kinds, planned = zip(*sorted(trials(Path(name)), key=lambda each: -each[0]), strict=True)
     errors = defaultdict(list)
     for kind, trial, timing in zip(kinds, planned, measure(planned, LANES), strict=True):
-        for direction, real_s, meant_s in (
-            ("down", timing.download_s, allowed_s(trial.downlink, 0.0, trial.size_bytes)),
-            ("up", timing.upload_s, allowed_s(trial.uplink, timing.upload_start_s, trial.size_bytes)),
-        ):
-            errors[kind].append(abs(real_s / meant_s - 1))
-            print(
-                f"{kind} {direction}, {trial.size_bytes}: {real_s:.3f} s for {meant_s:.3f} s", file=sys.stderr
-            )
-    limits = {50: 0.03, 95: 0.15}
-    finish(
-        [check for kind in sorted(errors) for check in percentiles(f"{kind}: error", errors[kind], limits)]
-    )
+        if size := trial.download_bytes:
+            way, real_s, meant_s = "down", timing.download_s, allowed_s(trial.downlink, 0.0, size)
+        else:
+            size = trial.upload_bytes
+            way, real_s, meant_s = "up", timing.upload_s, allowed_s(trial.uplink, timing.upload_start_s, size)
+        errors[kind].append(abs(real_s / meant_s - 1))
+        print(f"{kind} {way}, {size}: {real_s:.3f} s for {meant_s:.3f} s", file=sys.stderr)
+    checks = [KIND_CHECK]
+    for kind in sorted(errors):
+        checks += percentiles(f"{kind}: error", errors[kind], {50: 0.03, 95: 0.15})
+    finish(checks)
 
 
 if __name__ == "__main__":

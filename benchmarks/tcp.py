@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from benchmarks.lanes.launch import KIND_CHECK
 from benchmarks.lanes.trials import Timing
 from benchmarks.report import Check, finish, percentiles
 from benchmarks.tcp_settings import Setting, predicted_s, spread, spread_out, time_on_lanes
@@ -95,7 +96,7 @@ def main() -> None:
         kind = congestion_control, is_lossy
         return {key: each for key, each in timings.items() if (key.congestion_control, key.loss > 0) == kind}
 
-    checks = [round_trips(timings)]
+    checks = [KIND_CHECK, round_trips(timings)]
     for name, has_targets in (("cubic", True), ("bbr", False)):
         if lossless := of(name, False):
             limits = {50: 0.05, 90: 0.15} if has_targets else {50: None, 90: None}

@@ -86,7 +86,7 @@ def _trial(setting: Setting, usual_s: float) -> Trial:
     load = min(1.0, max(mean_mbps / _MOST_MBPS, 0.0 if setting.loss else 1 / _LOSSLESS_AT_ONCE))
     steps = ((0.0, path.bytes_per_s),)
     return Trial(
-        setting.size_bytes, steps, steps, load, path.round_trip_s, path.loss, path.congestion_control
+        *[setting.size_bytes] * 2, steps, steps, load, path.round_trip_s, path.loss, path.congestion_control
     )
 
 

@@ -1,4 +1,4 @@
-"""Times transfers of chosen sizes on chosen links, between containers that run fedrig's own network code.
+"""Times transfers of chosen sizes on chosen links, through fedrig's own network code.
 
-A lane is one worker, which sends back what it gets. Transfers mostly wait, so many lanes run at once.
+A lane is one worker, which downloads and then uploads. Transfers mostly wait, so many lanes run at once.
 """

@@ -16,9 +16,11 @@ import platformdirs
 from pydantic import TypeAdapter
 
 from benchmarks.lanes.trials import TIMINGS_FILE, TRIALS_FILE, Timing, Trial
+from benchmarks.report import Check
 from fedrig.launch.compose import ComposeProject, docker, stage
 
 KIND = os.environ.get("FEDRIG_LANES") or "containers"
+KIND_CHECK = Check("the workers ran in", KIND)
 IN_NAMESPACES = "unshare", "--net", sys.executable, "-m", "benchmarks.lanes.namespaces"
 _HERE = Path(__file__).parent
 

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, MessageType, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
 from pydantic import TypeAdapter
 
 from benchmarks.lanes.trials import CONTROL_PORT, TIMINGS_FILE, TRIALS_FILE, Timing, Trial
@@ -32,7 +32,7 @@ _RUNS = Path("runs")
 _PATIENCE_S = 180
 _LONGEST_TRIAL_S = 400
 _BETWEEN_STARTS_S = 0.1  # shaping a link costs CPU time, which would delay a short transfer beside it
-_WARM_UP = Trial(100_000, ((0.0, 1e7),), ((0.0, 1e7),), load=0.0)
+_WARM_UP = Trial(100_000, 100_000, ((0.0, 1e7),), ((0.0, 1e7),), load=0.0)
 
 
 def _shape(steps: Sequence[RateStep], trial: Trial) -> Shape:
@@ -41,7 +41,7 @@ def _shape(steps: Sequence[RateStep], trial: Trial) -> Shape:
 
 
 def _timing(trial: Trial, result: TurnResult) -> Timing:
-    if result.ending is not Ending.ARRIVED or result.uploaded_bytes != trial.size_bytes:
+    if result.ending is not Ending.ARRIVED or result.uploaded_bytes != trial.upload_bytes:
         sys.exit(f"A trial ended as {result.ending.name}, at {result.phase_ends_s}: {str(trial)[:400]}")
     result.reply.path.unlink()
     (downloaded_s, sending_s, arrived_s), tcp = result.phase_ends_s, result.tcp
@@ -99,7 +99,8 @@ class Lanes:
             if ready.problem or ready.lacks_priority:
                 sys.exit(f"A lane cannot delay packets: {ready.problem or 'its delay line has no priority'}.")
             self._pinned[lane] = trial.congestion_control
-        content = RecordDict({"arrays": ArrayRecord([np.zeros(trial.size_bytes, np.uint8)])})
+        content = RecordDict({"arrays": ArrayRecord([np.zeros(trial.download_bytes, np.uint8)])})
+        content["order"] = ConfigRecord({"upload_bytes": trial.upload_bytes})
         shapes = _shape(trial.downlink, trial), _shape(trial.uplink, trial)
         limits = Limits(*shapes, by_tc=True, observes=True, online_budget_s=_LONGEST_TRIAL_S)
         message = Message(content, lane, MessageType.TRAIN)

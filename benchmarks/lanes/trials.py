@@ -11,9 +11,10 @@ CONTROL_PORT = 8781
 
 @dataclass(frozen=True)
 class Trial:
-    """Gives a transfer's size, and the link that it crosses in both directions."""
+    """Gives the sizes of a download and an upload, and the link that they cross."""
 
-    size_bytes: int
+    download_bytes: int
+    upload_bytes: int
     downlink: tuple[RateStep, ...]  # from the trial's start
     uplink: tuple[RateStep, ...]
     load: float  # the loads of trials that run at once add up to 1 at most, so that the CPU is no limit

@@ -1,10 +1,11 @@
-"""Runs fedrig's worker with a ClientApp that sends back what it gets."""
+"""Runs fedrig's worker with a ClientApp that uploads as many bytes as it is told to."""
 
 import asyncio
 import sys
 from types import SimpleNamespace
 
-from flwr.app import Context, Message
+import numpy as np
+from flwr.app import ArrayRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from benchmarks.lanes.trials import CONTROL_PORT
@@ -21,8 +22,9 @@ app = ClientApp()
 
 
 @app.train()
-def echo(message: Message, context: Context) -> Message:
-    return Message(message.content, reply_to=message)
+def reply(message: Message, context: Context) -> Message:
+    values = np.zeros(message.content["order"]["upload_bytes"], np.uint8)
+    return Message(RecordDict({"arrays": ArrayRecord([values])}), reply_to=message)
 
 
 def main(server: str = "server") -> None:
