@@ -18,6 +18,7 @@ MAX_WALL_BYTES_PER_S = 40e6  # 320 Mbit/s; TBF between containers falls short fr
 # Windows' timers tick only every 16 ms.
 PHASE_LATENCY_S = (0.02, 0.03, 0.02) if sys.platform == "win32" else (0.002, 0.01, 0.002)
 RECONNECT_S = 0.025
+ROUTED_LATENCY_S, ROUTED_TOLERANCE = 0.008, 0.01  # what rates that change add to both transfers, and may add
 # The shares of a whole task that these may add to it. Without them, a tiny transfer would set the speed.
 LATENCY_TOLERANCE, LOAD_TOLERANCE, OUTAGE_TOLERANCE = 0.004, 0.02, 0.03
 
@@ -79,6 +80,8 @@ class Host:
             limits.append(allowed_s / latency_s)
         for allowed_s, size in zip(self._allowed_s(task, LOAD_TOLERANCE), sizes, strict=True):
             limits.append(allowed_s * MAX_WALL_BYTES_PER_S / max(size, 1))
+        if task.route is not None:
+            limits.append(ROUTED_TOLERANCE * min(task.intended.total_s, task.stop_s) / ROUTED_LATENCY_S)
         if outages := len(task.outages.spans):
             limits.append(OUTAGE_TOLERANCE * task.intended.total_s / (outages * RECONNECT_S))
         return min(limits)
