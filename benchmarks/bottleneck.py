@@ -42,7 +42,7 @@ step_ms.digits = { mean = 1000, sd = 150 }
 EXPERIMENT = """
 task = "digits"
 model = "mlp"
-seed = 1
+seed = 2
 rounds = 8
 evaluate_every = 8
 data.devices = 8
