@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.containers import fedrig_command, run_on_containers
-from benchmarks.lanes.launch import IN_NAMESPACES, KIND, KIND_CHECK
+from benchmarks.containers import fedrig_command
+from benchmarks.lanes.launch import KIND_CHECK, run_live
 from benchmarks.report import Check, finish, percentiles
 from fedrig_core.record.events import Event, RunStarted, TaskEnded
 from fedrig_core.record.log import read_events
@@ -84,11 +84,7 @@ def main() -> None:
         (folder / "links.toml").write_text(PROFILES, encoding="utf-8")
         (experiment := folder / "shared.toml").write_text(EXPERIMENT, encoding="utf-8")
         subprocess.run(fedrig_command(str(experiment), folder / "sim", overrides, "--on", "sim"), check=True)
-        if KIND == "namespaces":
-            settings = (f"--set={each}" for each in overrides)
-            subprocess.run([*IN_NAMESPACES, "8", experiment, "--out", folder / "live", *settings], check=True)
-        else:
-            run_on_containers(str(experiment), folder / "live", *overrides)
+        run_live(str(experiment), folder / "live", *overrides)
         finish(list(compare(*(list(read_events(folder / each)) for each in ("live", "sim")))))
 
 

@@ -3,6 +3,7 @@
 python -m benchmarks.network_study [docs/images/networks.png]
 
 The simulator gives the curves. Then containers run one point of each network, beside the simulator.
+With FEDRIG_LANES=namespaces, network namespaces take their place.
 """
 
 import statistics
@@ -16,7 +17,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, ScalarFormatter
 
-from benchmarks.containers import run_on_containers
+from benchmarks.lanes.launch import KIND_CHECK, run_live
 from benchmarks.report import Check, finish
 from benchmarks.simulator_runs import simulate
 from fedrig.deadline.finding import find_deadline
@@ -24,6 +25,7 @@ from fedrig.deadline.trials import Trials
 from fedrig.exports.style import look, save_figure, styled
 from fedrig_core.record.events import TaskEnded
 from fedrig_core.record.log import read_events
+from fedrig_core.record.summary import Summary
 
 FORMULA, SMALL, LARGE = "the papers' formula", "A small model (2.4 kB)", "A large model (26 MB)"
 NETWORKS = {
@@ -85,19 +87,18 @@ def confirm(network: str, deadline_s: float, scratch: Path) -> Iterator[Check]:
     rounds = max(1, min(3, int(_CONFIRMING_S / deadline_s)))
     settings = *MODELS[LARGE][1:], "task=digits", *COMMON, *NETWORKS[network], *CONFIRMED
     settings += f"rounds={rounds}", f"round.deadline_s={deadline_s}"
-    real = run_on_containers("femnist", Path(tempfile.mkdtemp(dir=scratch)), *settings)
-    events = read_events(simulate(scratch, "femnist", *settings, "fleet.timing_only=true").folder)
-    both = real.tasks, [event for event in events if isinstance(event, TaskEnded)]
+    run_live("femnist", live := Path(tempfile.mkdtemp(dir=scratch)), *settings)
+    simulated = simulate(scratch, "femnist", *settings, "fleet.timing_only=true").folder
+    both = [[each for each in read_events(run) if isinstance(each, TaskEnded)] for run in (live, simulated)]
     lost = [sum(task.stopped_in is not None for task in tasks) for tasks in both]
     medians_s = [statistics.median(task.measured.download_s for task in tasks) for tasks in both]
-    name, count = f"{network} at {deadline_s:g} s, containers and simulator", len(real.tasks)
+    name, count = f"{network} at {deadline_s:g} s, real and simulated", len(both[0])
     is_near = abs(lost[0] - lost[1]) <= MOST_OUTCOMES_APART * count
     yield Check(f"{name}: lost of {count}", f"{lost[0]}, {lost[1]}", "a quarter apart at most", is_near)
     yield Check(f"{name}: median download", f"{medians_s[0]:.1f} s, {medians_s[1]:.1f} s")
-    trusted = real.summary["fidelity"]["trustworthy"]
-    yield Check(
-        f"{network}: trustworthy at speed {real.summary['speed']}", str(trusted), "True", trusted is True
-    )
+    summary = Summary(read_events(live)).figures()
+    trusted = summary["fidelity"]["trustworthy"]
+    yield Check(f"{network}: trustworthy at speed {summary['speed']}", str(trusted), "True", trusted is True)
 
 
 def main(out: Path | None = None) -> None:
@@ -114,7 +115,7 @@ def main(out: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for network in NETWORKS:
             checks += confirm(network, curves[LARGE, network].critical_s, Path(scratch))
-    finish(checks)
+    finish([KIND_CHECK, *checks])
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from pathlib import Path
 import platformdirs
 from pydantic import TypeAdapter
 
+from benchmarks.containers import run_on_containers
 from benchmarks.lanes.trials import TIMINGS_FILE, TRIALS_FILE, Timing, Trial
 from benchmarks.report import Check
 from fedrig.launch.compose import ComposeProject, docker, stage
@@ -40,6 +41,15 @@ def measure(trials: Sequence[Trial], lanes: int) -> list[Timing]:
         run(folder, lanes)
         print(f"That took {time.monotonic() - began_s:.0f} s in all.", file=sys.stderr)
         return TypeAdapter(list[Timing]).validate_json((folder / "runs" / TIMINGS_FILE).read_bytes())
+
+
+def run_live(experiment: str, folder: Path, *overrides: str) -> None:
+    """Runs a whole experiment on eight ordinary workers, which are of the same kind as the lanes."""
+    if KIND == "namespaces":
+        settings = (f"--set={each}" for each in overrides)
+        subprocess.run([*IN_NAMESPACES, "8", experiment, "--out", folder, *settings], check=True)
+    else:
+        run_on_containers(experiment, folder, *overrides)
 
 
 def _on_containers(folder: Path, lanes: int) -> None:
