@@ -11,6 +11,7 @@ import pytest
 from pytest import approx
 
 from fedrig.launch.common import Request
+from fedrig_core.errors import ExperimentError
 from fedrig_core.links import tcp
 from fedrig_core.record.events import TaskEnded
 from tests.pins.runs import play
@@ -193,6 +194,8 @@ def test_latency_costs_what_the_tcp_model_says_and_an_outage_costs_it_again(rig)
     assert steady.measured.download_s == approx(expected_s) and expected_s > 2.2
     assert broken.measured.download_s > expected_s + tcp.reconnection_s(path)
     assert broken.measured.upload_s == approx(steady.measured.upload_s)
+    (in_training,) = rig.run(link, *rig.trace([(0, 15), (16, 1000)]), PATIENT).tasks
+    assert in_training.measured.upload_s == approx(steady.measured.upload_s + tcp.reconnection_s(path))
 
 
 def test_loss_is_drawn_from_the_seed_and_hurts_cubic_more_than_bbr(rig):
@@ -218,3 +221,23 @@ def test_a_resumed_run_gives_tasks_in_flight_the_shares_that_they_had(rig, sched
         [replace(task, task_id="", wall_s=0) for task in events_of(each.out, TaskEnded)] for each in requests
     )
     assert whole == resumed
+
+
+@pytest.mark.parametrize("settings", [(), shared("server", down=DOWN_MBPS)])
+def test_a_kept_task_meets_its_outages_however_long_its_link_holds_it_up(rig, settings):
+    """It expects to take about 15 s. It is ready to upload at 22 s, but its uplink is out until 210 s."""
+    trace = [(0, UP_MBPS), (20, 0), (210, UP_MBPS), (5000, UP_MBPS)]
+    lines = f"downlink_mbps = {DOWN_MBPS}", 'uplink_trace = "rates.csv"', "trace_start_s = 0"
+    settings = *settings, own_link(rig, *lines, trace=trace), *rig.trace([(0, 211), (241, 1000)])
+    settings += "round.late_updates=keep", PATIENT
+    (paused,) = rig.run(*settings).tasks
+    assert (paused.elapsed_s, paused.outages) == (approx(233), ((201, 231),))
+    (dropped,) = rig.run(*settings, "population.on_offline=drop").tasks
+    assert (dropped.cause, dropped.elapsed_s) == ("dropped", 201)
+
+
+def test_a_kept_task_whose_link_works_only_while_it_is_offline_is_an_error_and_no_hang(rig):
+    lines = 'downlink_trace = "rates.csv"', "uplink_mbps = 10", "trace_start_s = 0"
+    link = own_link(rig, *lines, trace=[(0, 0), (500, 100)])
+    with pytest.raises(ExperimentError, match="moves next to nothing while it is online"):
+        rig.run(link, *rig.trace([(0, 500)]), "round.late_updates=keep")

@@ -2,13 +2,14 @@
 
 import math
 import uuid
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache, lru_cache
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache, lru_cache, partial
+from itertools import islice
 
 import numpy as np
 
 from fedrig_core import seeds
-from fedrig_core.devices.outages import Outages
+from fedrig_core.devices.outages import Outages, Span
 from fedrig_core.devices.population import Population
 from fedrig_core.devices.route import DOWN, UP, Route
 from fedrig_core.devices.routing import Router
@@ -25,7 +26,8 @@ _DRAWN = ("step", "downlink", "uplink")
 MAX_OUTAGES_PER_ROUND = 3_000_000  # beyond each task's first `_FEW_OUTAGES`
 _FEW_OUTAGES = 32  # up to so many, a task's outages are listed all the way to its deadline
 _OVERRUN = 4  # otherwise they are listed for this many times its intended length
-_BOARD_TASK_S = 6 * 3600  # what stands for that length on a board
+_MOST_LATER_OUTAGES = 100_000  # that one task may meet beyond those
+_BOARD_TASK_S = 6 * 3600  # what stands for the intended length on a board
 
 
 class Planner:
@@ -129,7 +131,9 @@ class Planner:
         stop_s = math.inf if runs_on else due_s
         is_real = device in self._population.real
         outages, dropped_s = _NO_OUTAGES, math.inf
-        if self._follows_trace:
+        if self._follows_trace and route and not is_real:
+            outages = self._outages_on_route(device, start_s, stop_s, asked_s)
+        elif self._follows_trace:
             outages = self._outages(device, start_s, stop_s, _BOARD_TASK_S if is_real else asked_s)
         if outages.spans and experiment.population.on_offline == "drop":
             dropped_s, outages = outages.spans[0][0], _NO_OUTAGES
@@ -138,11 +142,13 @@ class Planner:
             steps = max(1, math.floor(spare_s / step_s - head + 1e-9))
         intended, transfers = Phases(plain_s[DOWN], (head + steps) * step_s, plain_s[UP]), None
         if outages.spans and outages.spans[-1][1] == math.inf:  # it is never online, so it moves nothing
-            route = None
+            route, outages = None, Outages(outages.spans)
         if is_real:
             intended = Phases(0.0, 0.0, 0.0)
         elif route and not route.link.is_plain:
             intended, transfers = time_alone(route, payload, intended.training_s, outages)
+            if not route.bottlenecks:  # which may still make it longer
+                outages = transfers.outages_met(outages)
         return Task(
             id=f"{self._id_prefix}-{round_number}-{device}",
             job=Job(device, round_number, steps),
@@ -195,6 +201,28 @@ class Planner:
                     "training.epochs, or use a trace with longer sessions."
                 )
         return Outages(tuple(spans)) if spans else _NO_OUTAGES
+
+    def _outages_on_route(self, device: int, start_s: float, stop_s: float, work_s: float) -> Outages:
+        """A dip in its trace or a crowded bottleneck can make a task any multiple of `work_s` long."""
+        if self._experiment.population.on_offline == "drop":
+            return self._outages(device, start_s, stop_s, math.inf)
+        outages = self._outages(device, start_s, stop_s, work_s)
+        if stop_s < math.inf and len(outages.spans) < _FEW_OUTAGES:  # so that is all of them
+            return outages
+        later = partial(self._later_outages, device, start_s, stop_s, len(outages.spans))
+        return Outages(outages.spans, later)
+
+    def _later_outages(self, device: int, start_s: float, stop_s: float, listed: int) -> Iterator[Span]:
+        for count, span in enumerate(islice(self._population.outages(device, start_s), listed, None)):
+            if span[0] >= stop_s:
+                return
+            if count >= _MOST_LATER_OUTAGES:
+                raise ExperimentError(
+                    f"device {device}'s task would meet more than {_MOST_LATER_OUTAGES:,} outages, since its "
+                    "link moves next to nothing while it is online. Use a faster link, or a trace with "
+                    "longer sessions."
+                )
+            yield span
 
 
 def time_alone(

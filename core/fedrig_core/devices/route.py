@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from fedrig_core.devices.outages import Outages
@@ -58,7 +58,7 @@ class Route:
         path = self.tcp_path(direction, is_shared) if self.link.has_latency_or_loss else None
         draw = self._draws(direction)
         yield 0.0, now_s, 0.0  # until it begins
-        for leaves_s, returns_s in (*outages.spans, _NO_OUTAGE):
+        for leaves_s, returns_s in chain(outages.all_spans(), [_NO_OUTAGE]):
             if now_s < leaves_s:
                 parts = tcp.stretches(left_bytes, path, draw) if path else [(0.0, left_bytes, math.inf)]
                 for pause_s, stretch_bytes, most in parts:

@@ -195,5 +195,6 @@ class SharedNetwork:
         self._unfinished -= 1
         bottleneck = max(dict.fromkeys(held_by), key=held_by.count) if held_by else None
         transfers = Transfers(download, upload, task.intended, bottleneck)
-        intended = transfers.phases(task.intended.training_s, task.outages)
-        self._ended.append(replace(task, intended=intended, transfers=transfers))
+        outages = transfers.outages_met(task.outages)
+        intended = transfers.phases(task.intended.training_s, outages)
+        self._ended.append(replace(task, intended=intended, outages=outages, transfers=transfers))

@@ -33,8 +33,13 @@ class Transfers(NamedTuple):
     unshared: Phases | None = None  # what the task would take without the bottlenecks, if there are any
     bottleneck: str | None = None  # the one that held it back longest
 
+    def outages_met(self, outages: Outages) -> Outages:
+        """Lists the outages for twice the task's length, since it may take longer on a worker."""
+        return outages.listed_until(2 * self.upload.end_s)
+
     def phases(self, training_s: float, outages: Outages) -> Phases:
         """Returns the task's online times."""
+        outages = outages.listed_until(self.upload.end_s)
         upload_s = outages.online_s(self.upload.end_s) - outages.online_s(self.upload.start_s)
         return Phases(outages.online_s(self.download.end_s), training_s, upload_s)
 
