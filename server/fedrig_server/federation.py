@@ -142,7 +142,11 @@ class Federation:
     @cached_property
     def traffic_step_s(self) -> float:
         """The step of device time by which transfers are recorded, where tasks have routes."""
-        return self.planner.router.traffic_step_s(*self.first_payload().in_order)
+        return self.planner.router.traffic_step_s(*self._usual_payload().in_order)
+
+    def _usual_payload(self) -> Payload:
+        """Leaves the algorithm alone, since a broadcast in the middle of a round may change its state."""
+        return Payload(self.initial_model.nbytes, self.upload_bytes())
 
     @cached_property
     def seen_test(self) -> Split | None:

@@ -13,8 +13,8 @@ from pytest import approx
 from fedrig.launch.common import Request
 from fedrig_core.errors import ExperimentError
 from fedrig_core.links import tcp
-from fedrig_core.record.events import TaskEnded
-from tests.pins.runs import play
+from fedrig_core.record.events import RunEnded, TaskEnded
+from tests.pins.runs import EXPERIMENTS, play
 from tests.rounds.rig import ALWAYS, MODEL_BYTES, PROFILES, Rig, mix
 from tests.runs import events_of
 
@@ -241,3 +241,18 @@ def test_a_kept_task_whose_link_works_only_while_it_is_offline_is_an_error_and_n
     link = own_link(rig, *lines, trace=[(0, 0), (500, 100)])
     with pytest.raises(ExperimentError, match="moves next to nothing while it is online"):
         rig.run(link, *rig.trace([(0, 500)]), "round.late_updates=keep")
+
+
+@pytest.mark.parametrize("stop_round", [1, 2, 3, 4])
+def test_bottlenecks_leave_the_training_of_a_resumed_run_alone(tmp_path, stop_round):
+    """Faithful FedPD notes at each broadcast whether the round is skipped. A skipped one moves no bytes."""
+    source, settings = EXPERIMENTS["fedpd_faithful"]
+    settings = *settings, "data.devices=3", *shared("server", down=0.05, up=1)
+    requests = [Request(source, settings, tmp_path / name, resume=True) for name in ("whole", "broken")]
+    assert play(requests[0]) == 0 and play(requests[1], stop_round) == 130 and play(requests[1]) == 0
+    whole, resumed = (
+        ([task.network for task in events_of(each.out, TaskEnded)], events_of(each.out, RunEnded)[-1])
+        for each in requests
+    )
+    assert whole[0] == resumed[0] and whole[1].model_sha256 == resumed[1].model_sha256
+    assert {0} < {use.payload_bytes[1] for use in whole[0]}

@@ -75,6 +75,9 @@ class AppFederation(Federation):
     def first_payload(self) -> Payload:
         return self.trial_payload
 
+    def _usual_payload(self) -> Payload:
+        return self.trial_payload
+
     def disk_bytes(self, updates: int, versions: int = 0) -> int:
         return 2 * updates * self.trial_payload.upload_bytes
 
