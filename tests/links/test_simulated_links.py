@@ -11,6 +11,7 @@ import pytest
 from pytest import approx
 
 from fedrig.launch.common import Request
+from fedrig_core.devices.task import Origin, Payload
 from fedrig_core.errors import ExperimentError
 from fedrig_core.links import tcp
 from fedrig_core.record.events import RunEnded, TaskEnded
@@ -90,7 +91,42 @@ def test_a_deadline_stops_a_shared_transfer_where_it_is(rig):
     run = rig.run(*shared("server", down=DOWN_MBPS, up=UP_MBPS), "round.deadline_s=21")
     assert run.verdicts == [("late", "upload")] * 4
     assert [task.uploaded_bytes for task in run.tasks] == approx([MODEL_BYTES / 4] * 4, abs=2)
-    assert run.tasks[0].intended.in_order == approx((8, 10, 12))
+    assert [task.intended.in_order for task in run.tasks] == [approx((8, 10, 12))] * 4
+
+
+def test_the_bottleneck_is_to_blame_for_every_task_that_it_stopped(rig):
+    """Each gets a sixteenth of its rate. Its upload has not begun, and would have the server to itself."""
+    trace = [(0, DOWN_MBPS), (29, 0), (31, DOWN_MBPS), (1000, DOWN_MBPS)]
+    lines = f"uplink_mbps = {UP_MBPS}", "trace_start_s = 0", 'downlink_trace = "rates.csv"'
+    settings = *shared("server", down=DOWN_MBPS / 4, up=UP_MBPS / 2), "round.deadline_s=25"
+    run = rig.run(own_link(rig, *lines, trace=trace), *settings)
+    assert [task.intended.in_order for task in run.tasks] == [approx((34, 10, 6))] * 4
+    assert run.summary["late_by_bottleneck"] == {"server": 4}
+
+
+def test_a_hopeless_task_does_not_follow_its_trace_for_ever(rig):
+    link = own_link(rig, 'downlink_trace = "lte"', "uplink_mbps = 100")
+    federation = rig.federation(link)
+    payloads = {0: Payload(10**12, 0)}
+    (task,) = federation.planner.plan(Origin(1, 0.0, 0), payloads)
+    assert task.intended.download_s == approx(10**12 / task.downlink_bytes_per_s, rel=1e-3)
+    assert len(task.transfers.download.times_s) < 1000
+
+
+def test_the_bottleneck_that_is_named_is_the_one_that_held_a_task_longest(rig):
+    """A slow download meets few events, and a quick upload meets one for each row of its trace."""
+    trace = [(tenth / 10, 50 + tenth % 2) for tenth in range(10)]
+    link = own_link(rig, f"downlink_mbps = {DOWN_MBPS}", 'uplink_trace = "rates.csv"', trace=trace)
+    run = rig.run(link, *shared("wifi", 2, down=DOWN_MBPS / 10), *shared("server", up=2 * UP_MBPS), PATIENT)
+    assert phases(run) == [(40, 10, 6)] * 4
+    assert [task.network.bottleneck for task in run.tasks] == ["wifi"] * 4
+
+
+def test_a_bottleneck_is_named_even_if_it_held_a_task_for_less_than_a_step(rig):
+    link = own_link(rig, f"downlink_mbps = {MEGABITS / 128}", f"uplink_mbps = {MEGABITS}")
+    run = rig.run(link, *shared("server", up=MEGABITS), "round.deadline_s=500", "round.window_s=7")
+    assert phases(run) == [(128, 10, 4)] * 4
+    assert [task.network.bottleneck for task in run.tasks] == ["server"] * 4
 
 
 def test_a_round_that_closes_early_favours_no_device_and_counts_the_bytes_that_moved(rig):

@@ -44,6 +44,7 @@ class Route:
     loss_seed: int
     bottlenecks: Sequence[tuple[str, Bottleneck]]  # by name, in the order in which a download crosses them
     has_uncertain_shares: bool  # such as beside lossy links, whose flows take what chance gives them
+    traced_until_s: float  # then a trace keeps its mean, or timing a hopeless task could take without bound
 
     def tcp_path(self, direction: int, is_shared: bool) -> tcp.Path:
         lane, link = self.lanes[direction], self.link
@@ -73,6 +74,8 @@ class Route:
                     while part_bytes > 0 and now_s < leaves_s:
                         while until_s <= now_s:
                             rate, until_s = next(rates)
+                        if now_s >= self.traced_until_s:
+                            rate, until_s = self.lanes[direction].bytes_per_s, math.inf
                         now_s, moved = yield min(rate, most), min(until_s, leaves_s), part_bytes
                         part_bytes, left_bytes = part_bytes - moved, left_bytes - moved
                         delivery.leg_from_bytes = size_bytes - left_bytes
@@ -136,12 +139,17 @@ class Route:
         return random.Random(2 * self.loss_seed + direction).random if self.link.loss else lambda: 0.5
 
 
-def play_alone(legs: Legs, leg: Leg, now_s: float, moved_bytes: float = 0.0, share: float = math.inf) -> None:
-    """Plays a transfer to its end at a steady `share`, from `now_s` in a leg that has moved some bytes."""
+def play_alone(legs: Legs, leg: Leg, now_s: float, moved_bytes: float = 0.0, share: float = math.inf) -> bool:
+    """Plays a transfer to its end at a steady `share`, from `now_s` in a leg that has moved some bytes.
+
+    Returns whether the share held it back.
+    """
+    is_held = False
     with suppress(StopIteration):
         while True:
             rate, until_s, size_bytes = leg
-            rate = min(rate, share)
+            if rate > share:
+                rate, is_held = share, True
             end_s = now_s + (size_bytes - moved_bytes) / rate if rate else math.inf
             if end_s <= until_s:
                 leg = legs.send((now_s := end_s, size_bytes))
@@ -149,3 +157,4 @@ def play_alone(legs: Legs, leg: Leg, now_s: float, moved_bytes: float = 0.0, sha
                 moved_bytes = min(size_bytes, moved_bytes + rate * (until_s - now_s))
                 leg = legs.send((now_s := until_s, moved_bytes))
             moved_bytes = 0.0
+    return is_held

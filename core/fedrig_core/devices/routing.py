@@ -13,6 +13,7 @@ from fedrig_core.links import tcp
 from fedrig_core.links.catalog import Direction, load_rate_trace
 from fedrig_core.links.rates import BYTES_PER_MEGABIT, RateTrace
 
+_TRACED_DEADLINES = 4  # a stopped task's intended times follow its traces for so many
 _STEPS_PER_TRANSFER = 8  # at least, in the recorded traffic of a typical one
 
 Rate = Normal | RateTrace
@@ -61,7 +62,9 @@ class Router:
         shared = map(capacities, self._experiment.bottlenecks.values())
         return [min(rates) for rates in zip(own, *shared, strict=True)]
 
-    def route(self, device: int, round_number: int, start_s: float, down: float, up: float) -> Route | None:
+    def route(
+        self, device: int, round_number: int, start_s: float, stop_s: float, down: float, up: float
+    ) -> Route | None:
         """Returns None for a link of the device's own that keeps the drawn rates and has no delay."""
         if (name := self._link_of[device]) not in self._routed:
             return None
@@ -81,6 +84,7 @@ class Router:
             loss_seed=seeds.draw_bits(seed, "packet loss", round_number, device) if link.loss else 0,
             bottlenecks=self.bottlenecks,
             has_uncertain_shares=self._has_uncertain_shares,
+            traced_until_s=_TRACED_DEADLINES * stop_s,
         )
 
     def traffic_step_s(self, download_bytes: int, upload_bytes: int) -> float:

@@ -20,7 +20,7 @@ _STOP = -1  # in place of a leg's number
 class _Running:
     """Follows one task through its legs. Its times are from the task's start."""
 
-    __slots__ = ("deliveries", "flow", "held_by", "leg", "leg_number", "legs", "start_s", "task")
+    __slots__ = ("deliveries", "flow", "held_s", "leg", "leg_number", "legs", "start_s", "task")
     legs: Legs
     leg: Leg
 
@@ -29,7 +29,7 @@ class _Running:
         self.deliveries: list[Delivery] = []  # the last is under way, or waits for the training
         self.flow: Flow[_Running] | None = None
         self.leg_number = 0
-        self.held_by: list[str] = []  # the bottleneck that set its rate, each time that one did
+        self.held_s: dict[str, float] = {}  # how long each bottleneck has set its rate, to within a step
 
 
 class SharedNetwork:
@@ -94,6 +94,10 @@ class SharedNetwork:
                 continue
             if leg_number == _STOP:
                 self._stop(running)
+                # All before the links are shared out anew, or the last would seem to have had them to itself.
+                while timers and timers[0][0] == timer_s and timers[0][3] == _STOP:
+                    if (running := heappop(timers)[2]).leg_number != _STOP:
+                        self._stop(running)
             elif leg_number == 0:
                 _, start_s, _ = self._begin(running, max(0.0, shares.now_s - running.task.start_s))
                 self._end_leg(running, start_s, 0.0)
@@ -128,15 +132,16 @@ class SharedNetwork:
         if until_s < task.stop_s:
             heappush(self._timers, (task.start_s + until_s, next(self._order), running, running.leg_number))
         if bytes_per_s:
-            link = self._link(len(running.deliveries) - 1, task.job.device, len(self._bottlenecks) - 1)
-            flow = running.flow = Flow(running, link, bytes_per_s)
+            flow = running.flow = Flow(running, self._link_of(running), bytes_per_s)
             self._shares.add(flow, size_bytes)
             self._flows[flow] = None
 
     def _leave(self, running: _Running) -> None:
         if flow := running.flow:
-            if flow.is_riding:
-                running.held_by.append(flow.link.leveller().name)
+            if name := flow.link.leveller().name if flow.is_riding else flow.last_held_by:
+                since_s = running.start_s + running.deliveries[-1].end_s
+                length_s = self._shares.now_s - since_s if flow.is_riding else 0.0
+                running.held_s[name] = running.held_s.get(name, 0.0) + length_s
             self._shares.remove(flow)
             del self._flows[flow]
             running.flow = None
@@ -146,6 +151,10 @@ class SharedNetwork:
         if running.flow is None:
             return 0.0
         return max(0.0, running.leg[2] - max(0.0, running.flow.left_bytes(self._shares.now_s)))
+
+    def _link_of(self, running: _Running) -> FairLink:
+        """Returns the bottleneck that is nearest to the device, in its present transfer's direction."""
+        return self._link(len(running.deliveries) - 1, running.task.job.device, len(self._bottlenecks) - 1)
 
     def _link(self, direction: int, device: int, place: int) -> FairLink:
         """Returns the device's bottleneck at that place on its way from the server."""
@@ -164,37 +173,42 @@ class SharedNetwork:
             readings: dict[FairLink, tuple[float, str]] = {}
             for flow in self._flows:
                 running = flow.owner
+                delivery, at_s = running.deliveries[-1], time_s - running.start_s
+                if (length_s := at_s - delivery.times_s[-1]) <= 0:
+                    continue
                 if flow.is_riding:
                     if (reading := readings.get(link := flow.link)) is None:
                         reading = readings[link] = link.odometer(time_s), link.leveller().name
-                    left_bytes = flow.mark_bytes - reading[0]
-                    running.held_by.append(reading[1])
+                    left_bytes, name = flow.mark_bytes - reading[0], reading[1]
+                    running.held_s[name] = running.held_s.get(name, 0.0) + length_s
                 else:
                     left_bytes = flow.left_bytes(time_s)
-                delivery, at_s = running.deliveries[-1], time_s - running.start_s
-                if at_s > delivery.times_s[-1]:
-                    delivery.times_s.append(at_s)
-                    delivery.moved_bytes.append(delivery.leg_from_bytes + running.leg[2] - left_bytes)
+                delivery.times_s.append(at_s)
+                delivery.moved_bytes.append(delivery.leg_from_bytes + running.leg[2] - left_bytes)
 
     def _stop(self, running: _Running) -> None:
-        """Stops the task. Its intended times go on as if its share stayed, and a later upload were alone."""
-        flow, moved_bytes, delivery = running.flow, self._moved_bytes(running), running.deliveries[-1]
-        share = flow.bytes_per_s if flow and flow.is_riding else math.inf
+        """Stops the task. Its intended times go on as if the bottlenecks' shares stayed as they are."""
+        moved_bytes, delivery = self._moved_bytes(running), running.deliveries[-1]
+        self._leave(running)
         if (stop_s := running.task.stop_s) > delivery.end_s:
             delivery.add(stop_s, delivery.leg_from_bytes + moved_bytes)
-        self._leave(running)
-        play_alone(running.legs, running.leg, delivery.end_s, moved_bytes, share)
+        self._play_on(running, running.leg, delivery.end_s, moved_bytes)
         if len(running.deliveries) == UP:
-            leg = self._begin_upload(running)
-            play_alone(running.legs, leg, delivery.end_s)
+            self._play_on(running, self._begin_upload(running), delivery.end_s, 0.0)
         self._hand_back(running)
 
+    def _play_on(self, running: _Running, leg: Leg, now_s: float, moved_bytes: float) -> None:
+        share, name = self._link_of(running).share()
+        if play_alone(running.legs, leg, now_s, moved_bytes, share):
+            running.held_s.setdefault(name, 0.0)
+
     def _hand_back(self, running: _Running) -> None:
-        task, (download, upload), held_by = running.task, running.deliveries, running.held_by
+        task, (download, upload), held_s = running.task, running.deliveries, running.held_s
         running.leg_number = _STOP
         self._unfinished -= 1
-        bottleneck = max(dict.fromkeys(held_by), key=held_by.count) if held_by else None
-        transfers = Transfers(download, upload, task.intended, bottleneck)
+        transfers = Transfers(
+            download, upload, task.intended, max(held_s, key=held_s.__getitem__, default=None)
+        )
         outages = transfers.outages_met(task.outages)
         intended = transfers.phases(task.intended.training_s, outages)
         self._ended.append(replace(task, intended=intended, outages=outages, transfers=transfers))

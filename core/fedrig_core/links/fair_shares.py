@@ -74,15 +74,21 @@ class FairLink:
             link = link.parent
         return link
 
+    def share(self) -> tuple[float, str]:
+        """Returns the most that a flow gets here, as of the last levelling, and the link that decides it."""
+        own = (self.has_level and self.pace) or self.capacity, self.name
+        return min(own, self.parent.share()) if self.parent else own
+
 
 class Flow(Generic[OwnerT]):
     """Some bytes that cross `link` and all its parents, no faster than `limit` a second."""
 
-    __slots__ = ("is_riding", "limit", "link", "mark_bytes", "owner", "since_s", "version")
+    __slots__ = ("is_riding", "last_held_by", "limit", "link", "mark_bytes", "owner", "since_s", "version")
 
     def __init__(self, owner: OwnerT, link: FairLink, bytes_per_s: float) -> None:
         self.owner, self.link, self.limit = owner, link, _exact(bytes_per_s)
         self.version, self.is_riding = -1, True
+        self.last_held_by: str | None = None  # the link whose level it rode, before it reached its own limit
         # For a rider, the odometer's reading at its finish. Otherwise, the bytes that were left at `since_s`.
         self.mark_bytes = self.since_s = 0.0
 
@@ -168,6 +174,8 @@ class FairShares(Generic[OwnerT]):
         now_s = self.now_s
         if isinstance(member, Flow):
             link, member.mark_bytes = member.link, member.left_bytes(now_s)
+            if now_s > member.since_s:
+                member.last_held_by = link.leveller().name
             member.is_riding, member.since_s, member.version = False, now_s, next(self._versions)
             link.riders, link.fixed = link.riders - 1, link.fixed + member.limit
             heappush(link.to_release, (-member.limit, member.version, member))
@@ -197,7 +205,11 @@ class FairShares(Generic[OwnerT]):
 
     def _ride(self, flow: Flow[OwnerT], left_bytes: float) -> None:
         link = flow.link
-        flow.is_riding, flow.mark_bytes = True, link.odometer(self.now_s) + left_bytes
+        flow.is_riding, flow.since_s, flow.mark_bytes = (
+            True,
+            self.now_s,
+            link.odometer(self.now_s) + left_bytes,
+        )
         flow.version = version = next(self._versions)
         link.riders += 1
         heappush(link.to_limit, (flow.limit, version, flow))
