@@ -104,6 +104,11 @@ class Server:
             getattr(self, meanwhile)()
         return [replace(each.result(), reply=None, account=None) for each in futures]
 
+    def cut_own_ends(self):
+        """Leaves the links as the server does those of offline devices whose workers have died."""
+        for worker in self._grid.hub.attached:
+            self._wait(self._grid.shaper.cut(f"{worker.address}/32"))
+
     def kill_own_line(self):
         (line,) = _lines(psutil.Process().children())
         line.kill()

@@ -128,6 +128,11 @@ def test_a_path_that_swallows_packets_is_found_before_any_task(net):
     assert all("rp_filter" in problem for problem, _ in answers)
 
 
+def test_a_worker_can_join_at_an_address_whose_link_was_left_cut(net):
+    net("cut_own_ends")
+    assert net("set_up", False) == [("", "")] * 3
+
+
 @pytest.mark.parametrize("killing", ["kill_own_line", "kill_workers_lines"])
 def test_a_delay_line_that_dies_fails_the_task(net, delay, killing):
     if delay != "delay_line":

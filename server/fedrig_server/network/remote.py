@@ -8,6 +8,7 @@ from typing import Final
 from fedrig_core.links.rates import Rates
 from fedrig_core.net.rig_pb2 import FromWorker, Health, Hello, LinkReady, LinkSetup, ToWorker
 from fedrig_core.net.shaper import PeerLink, Shaper
+from fedrig_core.net.tc_commands import Shape
 from fedrig_core.record.events import WorkerHealth
 from fedrig_server.security.certificates import Holder
 
@@ -81,6 +82,7 @@ class RemoteWorker:
             elif message.HasField("link_ready"):
                 answer.set_result(message.link_ready)
 
+        await self.shape_link(shaper, PeerLink(Shape(0)))  # an earlier worker may have left this address cut
         await shaper.pin_congestion_control(self.address, setup.congestion_control)
         async with shaper.diverting(self._network):
             self.listener = listen
