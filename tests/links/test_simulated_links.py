@@ -104,11 +104,12 @@ def test_the_bottleneck_is_to_blame_for_every_task_that_it_stopped(rig):
     assert run.summary["late_by_bottleneck"] == {"server": 4}
 
 
-def test_a_hopeless_task_does_not_follow_its_trace_for_ever(rig):
+@pytest.mark.parametrize("runs_on", [False, True])
+def test_a_hopeless_task_does_not_follow_its_trace_for_ever(rig, runs_on):
     link = own_link(rig, 'downlink_trace = "lte"', "uplink_mbps = 100")
     federation = rig.federation(link)
     payloads = {0: Payload(10**12, 0)}
-    (task,) = federation.planner.plan(Origin(1, 0.0, 0), payloads)
+    (task,) = federation.planner.plan(Origin(1, 0.0, 0), payloads, runs_on=runs_on)
     assert task.intended.download_s == approx(10**12 / task.downlink_bytes_per_s, rel=1e-3)
     assert len(task.transfers.download.times_s) < 1000
 
@@ -276,7 +277,7 @@ def test_a_kept_task_whose_link_works_only_while_it_is_offline_is_an_error_and_n
     lines = 'downlink_trace = "rates.csv"', "uplink_mbps = 10", "trace_start_s = 0"
     link = own_link(rig, *lines, trace=[(0, 0), (500, 100)])
     with pytest.raises(ExperimentError, match="moves next to nothing while it is online"):
-        rig.run(link, *rig.trace([(0, 500)]), "round.late_updates=keep")
+        rig.run(link, *rig.trace([(0, 500)]), "round.late_updates=keep", "round.deadline_s=1e8")
 
 
 @pytest.mark.parametrize("stop_round", [1, 2, 3, 4])

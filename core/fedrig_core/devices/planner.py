@@ -114,9 +114,7 @@ class Planner:
         step_s = self._step_s(device, quantiles[0])
         down_rate, up_rate = self.router.bytes_per_s(device, quantiles[1], quantiles[2])
         download_s, upload_s = plain_s = self._transfers_s(device, payload, down_rate, up_rate)
-        due_s = math.inf if (cutoff_s := self._cutoff_s(round_number)) is None else cutoff_s
-        stop_s = math.inf if runs_on else due_s
-        if route := self.router.route(device, round_number, start_s, stop_s, down_rate, up_rate):
+        if route := self.router.route(device, round_number, start_s, runs_on, down_rate, up_rate):
             download_s, upload_s = _allowed_for_s(route, payload)
         head, full_steps = self.head_steps(device), self.full_steps(device)
         steps = min(assigned_steps or full_steps, full_steps)
@@ -129,6 +127,8 @@ class Planner:
             step_s = max(step_s, (deadline_s - download_s - upload_s) / fitting_steps)
 
         asked_s = download_s + (head + steps) * step_s + upload_s
+        due_s = math.inf if (cutoff_s := self._cutoff_s(round_number)) is None else cutoff_s
+        stop_s = math.inf if runs_on else due_s
         is_real = device in self._population.real
         outages, dropped_s = _NO_OUTAGES, math.inf
         if self._follows_trace and route and not is_real:

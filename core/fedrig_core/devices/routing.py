@@ -13,7 +13,7 @@ from fedrig_core.links import tcp
 from fedrig_core.links.catalog import Direction, load_rate_trace
 from fedrig_core.links.rates import BYTES_PER_MEGABIT, RateTrace
 
-_TRACED_DEADLINES = 4  # a stopped task's intended times follow its traces for so many
+_TRACED_DEADLINES = 4  # a task's intended times follow its traces for so many
 _STEPS_PER_TRANSFER = 8  # at least, in the recorded traffic of a typical one
 
 Rate = Normal | RateTrace
@@ -43,6 +43,8 @@ class Router:
         self.bottlenecks = sorted(
             experiment.bottlenecks.items(), key=lambda each: (-(each[1].devices or math.inf), each[0])
         )
+        changes = 1, *map(int, experiment.round.deadline_schedule)
+        self._longest_cutoff_s = max(experiment.cutoff_s(number) or math.inf for number in changes)
         self._fair_bytes_per_s = self._fair_share(DOWN), self._fair_share(UP)
         self._has_uncertain_shares = bool(self.bottlenecks) and any(
             map(self._is_limited_by_loss, self._links)
@@ -63,7 +65,7 @@ class Router:
         return [min(rates) for rates in zip(own, *shared, strict=True)]
 
     def route(
-        self, device: int, round_number: int, start_s: float, stop_s: float, down: float, up: float
+        self, device: int, round_number: int, start_s: float, runs_on: bool, down: float, up: float
     ) -> Route | None:
         """Returns None for a link of the device's own that keeps the drawn rates and has no delay."""
         if (name := self._link_of[device]) not in self._routed:
@@ -84,7 +86,7 @@ class Router:
             loss_seed=seeds.draw_bits(seed, "packet loss", round_number, device) if link.loss else 0,
             bottlenecks=self.bottlenecks,
             has_uncertain_shares=self._has_uncertain_shares,
-            traced_until_s=_TRACED_DEADLINES * stop_s,
+            traced_until_s=self._traced_until_s(round_number, runs_on),
         )
 
     def traffic_step_s(self, download_bytes: int, upload_bytes: int) -> float:
@@ -101,6 +103,13 @@ class Router:
         )
         typical_s = min(typical_s, self._experiment.cutoff_s(1) or math.inf)
         return 2.0 ** math.floor(math.log2(max(typical_s / _STEPS_PER_TRANSFER, 1e-3)))
+
+    def _traced_until_s(self, round_number: int, runs_on: bool) -> float:
+        """Returns a time from a task's start by which it has long been stopped, or else the run has ended."""
+        experiment = self._experiment
+        later_rounds = experiment.rounds - round_number if runs_on else 0
+        windows_s = later_rounds * experiment.round.window_s
+        return windows_s + (later_rounds + _TRACED_DEADLINES) * self._longest_cutoff_s
 
     def _rate(self, mbps: Normal | None, trace: str | None, direction: Direction) -> Rate:
         return mbps or load_rate_trace(trace or "", direction, self._experiment.seed)
