@@ -100,6 +100,12 @@ def test_a_rate_of_zero_holds_packets_and_only_those_of_its_own_transfer(net):
     assert result.tcp.lost_packets < 5
 
 
+def test_a_small_transfer_in_a_dip_of_its_trace_is_held_back_only_once(net):
+    dip = Shape(5e6, rates=Rates([(0, 4e4), (60, 5e6)]))
+    (result,) = net("run", [(20_000, 20_000, limits(dip, dip))])
+    assert (download_s(result), upload_s(result)) == (about(0.5), about(0.5))
+
+
 def test_rates_go_by_online_time_through_an_outage_on_a_far_link(net, delay):
     shape = Shape(5e5, 0.005, rates=Rates([(0, 2e5), (0.5, 1e6)]))
     (result,) = net("run", [(600_000, 1000, limits(shape, shape, outages=Outages(((0.3, 0.8),))))])

@@ -32,7 +32,7 @@ _BORROWING = "htb rate 8bit burst 1"  # HTB would grant a class its own rate wha
 class Shape:
     """Gives the rate, latency and loss to impose on one direction of a link."""
 
-    bytes_per_s: float  # of payload; 0 for no limit. With `rates` it is only typical, and sizes the chunks.
+    bytes_per_s: float  # of payload; 0 for no limit. With `rates` it is only typical.
     latency_s: float = 0.0
     loss: float = 0.0
     rates: Rates | None = None  # by online time from the task's start

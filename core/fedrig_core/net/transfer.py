@@ -1,6 +1,7 @@
 """Sends a task's download or upload in chunks, and carries on where an outage cut it."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
@@ -74,6 +75,8 @@ class Sender:
         total, rate = sum(map(len, self.values)), self.shape.bytes_per_s
         began_s = clock.outages.online_s(since_s)
         length_s = self._due_s(began_s, total) - self.setup_s
+        if self.shape.rates is not None and 0 < length_s < math.inf:
+            rate = total / length_s  # which in a dip is far below the link's mean
         # Computed rates hold all that TCP would add, and tc's steps are coarse beside a short transfer.
         by_tc = self.by_tc and not (self.shape.from_transfer_start and length_s < _STEPS_MATTER_S)
         if offset >= total:
