@@ -102,7 +102,7 @@ class Server:
         go.set_result(time.perf_counter())
         if meanwhile:
             getattr(self, meanwhile)()
-        return [replace(each.result(), reply=None, account=None) for each in futures]
+        return [replace(each.result(), reply=None) for each in futures]
 
     def cut_own_ends(self):
         """Leaves the links as the server does those of offline devices whose workers have died."""

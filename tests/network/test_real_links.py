@@ -100,6 +100,14 @@ def test_a_rate_of_zero_holds_packets_and_only_those_of_its_own_transfer(net):
     assert result.tcp.lost_packets < 5
 
 
+def test_a_download_that_is_stopped_on_a_dead_link_gets_no_more_bytes(net):
+    dying = Shape(5e5, rates=Rates([(0, 1e6), (0.1, 0), (60, 1e6)]))
+    for _ in range(3):  # a link that opened at the deadline would win the race only now and then
+        for each in net("run", [(3_000_000, 0, limits(dying, online_budget_s=0.4))] * 3):
+            in_time = max((size for _, size in each.download_progress), default=0)
+            assert (each.ending, each.account.downloaded_bytes) == (Ending.STOPPED, in_time)
+
+
 def test_a_small_transfer_in_a_dip_of_its_trace_is_held_back_only_once(net):
     dip = Shape(5e6, rates=Rates([(0, 4e4), (60, 5e6)]))
     (result,) = net("run", [(20_000, 20_000, limits(dip, dip))])

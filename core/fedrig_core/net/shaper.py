@@ -139,7 +139,7 @@ class Shaper:
 
     def follow(self, network: str, address: str, rates: Rates, now_s: Callable[[], float]) -> None:
         """Has a peer's rate follow `rates` from this moment on. `now_s` gives the time in their terms."""
-        self._stop_following(network)
+        self.stop_following(network)
         if (link := self._links.get(network)) is None:  # an outage has just cut it
             return
         is_shared = any(each.downlink_bytes_per_s for each in link.bottlenecks)
@@ -162,9 +162,15 @@ class Shaper:
 
         self._following[network] = asyncio.create_task(keep_stepping(step()))
 
+    def stop_following(self, network: str) -> bool:
+        """Leaves a peer's rate as it is at this moment, and returns whether it was following anything."""
+        if (following := self._following.pop(network, None)) is not None:
+            following.cancel()
+        return following is not None
+
     def unfollow(self, network: str, address: str) -> None:
         """Opens the link, since a dead direction would hold back the other one's acknowledgements."""
-        if self._stop_following(network):
+        if self.stop_following(network):
             self._change_rate(network, address, self._interface.bucket(OPEN_BYTES_PER_S, is_shared=False))
 
     async def remove(self) -> None:
@@ -196,11 +202,5 @@ class Shaper:
             nudge.sendto(b"", socket.MSG_DONTWAIT, (address, NUDGE_PORT))
 
     def _take_down(self, network: str) -> None:
-        self._stop_following(network)
+        self.stop_following(network)
         self._links.pop(network, None)
-
-    def _stop_following(self, network: str) -> bool:
-        """Returns whether the peer's rate was following anything."""
-        if (following := self._following.pop(network, None)) is not None:
-            following.cancel()
-        return following is not None

@@ -107,6 +107,10 @@ class RemoteWorker:
         if self._shaping is not None:
             self._shaping[0].follow(self._network, self.address, rates, now_s)
 
+    def stop_following(self) -> None:
+        if self._shaping is not None:
+            self._shaping[0].stop_following(self._network)
+
     def unfollow(self) -> None:
         if self._shaping is not None:
             self._shaping[0].unfollow(self._network, self.address)

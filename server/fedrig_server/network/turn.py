@@ -213,7 +213,7 @@ class Turn:
             for task in (outages, self._serving):
                 if task is not None:
                     task.cancel()
-            self._stop_following()
+            worker.stop_following()  # if the link opened now, late bytes would count as downloaded
             await asyncio.wait([task for task in (outages, throttling) if task is not None])
 
     async def _follow_outages(self, worker: RemoteWorker) -> None:
@@ -230,7 +230,7 @@ class Turn:
             except TcError as error:
                 self.fail(error)
 
-    def _stop_following(self) -> None:
+    def _unfollow(self) -> None:
         assert self._worker is not None
         try:
             self._worker.unfollow()
@@ -314,7 +314,7 @@ class Turn:
         elif message.HasField("downloaded") and not self._marks_s:
             self._marks_s.append(self._clock.now_s())
             self._downloaded.set()
-            self._stop_following()
+            self._unfollow()
             self._enter("training", self._marks_s[0])
         elif message.HasField("computed"):
             self._reply = message.computed
