@@ -8,9 +8,12 @@ import time
 import pytest
 
 from fedrig_core.devices.outages import Outages
-from fedrig_core.links.rates import Rates
+from fedrig_core.devices.profiles import Link
+from fedrig_core.devices.route import DOWN, Lane, Route
+from fedrig_core.links.rates import Rates, RateTrace
 from fedrig_core.net import rig_pb2
 from fedrig_core.net.arrivals import MAX_POINTS, Arrivals, believable
+from fedrig_core.net.pace import shape_to_message
 from fedrig_core.net.rate_follower import MIN_STEP_S, RateFollower
 from fedrig_core.net.sockets import TcpCounters
 from fedrig_core.net.tc_commands import Interface, Shape
@@ -46,6 +49,17 @@ def test_a_tbf_passes_what_the_rates_allow_though_each_change_fills_its_bucket(t
 
 def test_a_dead_link_passes_no_more_than_its_first_frame():
     assert through_a_busy_tbf(Rates([(0, 0)]), 100.0, random.Random(1)) == (1448, 1)
+
+
+def test_a_long_task_follows_a_fine_trace_to_its_end():
+    """The trace has a step for each millisecond. It is dead for 100 s, and then gives 2 MB/s for 100 s."""
+    trace = RateTrace(((step / 1000, 0.0 if step < 100_000 else 2e6) for step in range(200_000)), 200.0)
+    lane = Lane(trace.mean_bytes_per_s, trace, math.inf)
+    route = Route(Link(downlink_mbps=8, uplink_mbps=8), (lane, lane), 10.0, "cubic", 0, (), False, math.inf)
+    rates = route.traced_rates(DOWN, Outages(((100.0, 130.0),)), until_s=600.0)
+    # The outage takes 30 of the 100 good seconds.
+    assert [rates.bytes_by(online_s) for online_s in (89, 100, 200)] == pytest.approx([0, 2e7, 1.4e8])
+    assert shape_to_message(Shape(1e6, rates=rates)).ByteSize() < 2e6  # gRPC takes up to 4 MB
 
 
 @pytest.mark.parametrize(("from_transfer_start", "due_s"), [(False, 0.3), (True, 0.5)])

@@ -16,7 +16,7 @@ from fedrig_core.links.delivery import Delivery
 from fedrig_core.links.rates import Rates, RateStep, RateTrace
 
 DOWN, UP = 0, 1  # the directions, as indices
-_MOST_RATE_STEPS = 50_000
+_EXACT_RATE_STEPS = 50_000  # the rest are merged into as many again, so that they fit a worker's offer
 _NO_OUTAGE = math.inf, math.inf
 
 # Part of a transfer under one limit: at most so many bytes a second, until this time or so many bytes.
@@ -117,11 +117,16 @@ class Route:
         now_s = offline_s = 0.0
         for leaves_s, returns_s in (*outages.spans, _NO_OUTAGE):
             for rate, ends_s in self._rates_from(direction, now_s):
-                if now_s >= until_s or len(steps) >= _MOST_RATE_STEPS:
+                if now_s >= until_s:
                     return Rates([*steps, (now_s - offline_s, lane.bytes_per_s)])
                 if now_s >= leaves_s:
                     break
-                if ends_s > now_s:
+                if len(steps) >= _EXACT_RATE_STEPS:
+                    to_s = min(now_s + until_s / _EXACT_RATE_STEPS, leaves_s)
+                    before, after = (lane.trace.bytes_by(self.trace_start_s + at) for at in (now_s, to_s))
+                    steps.append((now_s - offline_s, max(0.0, after - before) / (to_s - now_s)))
+                    now_s = to_s
+                elif ends_s > now_s:
                     steps.append((now_s - offline_s, rate))
                     now_s = min(ends_s, leaves_s)
             now_s, offline_s = returns_s, offline_s + returns_s - leaves_s
