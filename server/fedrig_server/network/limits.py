@@ -7,8 +7,7 @@ from fedrig_core.devices.outages import Outages
 from fedrig_core.net import rig_pb2
 from fedrig_core.net.pace import shape_to_message
 from fedrig_core.net.shaper import PeerLink
-from fedrig_core.net.tc_commands import Shape
-from fedrig_core.net.tc_commands import SharedLink as SharedLink
+from fedrig_core.net.tc_commands import Shape, SharedLink
 
 BOARD_PATIENCE_S = 60  # longer than keepalive needs to notice a board that has lost its power
 
