@@ -10,7 +10,8 @@ x-fedrig: &fedrig
 # What the two ends of a link need. Only the delay line, which stands in for netem, uses SYS_NICE and the device.
 x-link-end: &link-end
   cap_add: [NET_ADMIN, SYS_NICE]
-  devices: ["${FEDRIG_TUN_DEVICE:-/dev/net/tun}:/dev/net/tun"]
+  # It keeps its own path, since in a user namespace the host must have a device at the container's path.
+  devices: ["${FEDRIG_TUN_DEVICE:-/dev/net/tun}"]
   sysctls:
     # Delayed packets come back on another device than the one that they are answered through.
     net.ipv4.conf.all.rp_filter: 0

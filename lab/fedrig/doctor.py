@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from fedrig.launch.compose import IMAGE, docker, docker_problem
+from fedrig.launch.compose import IMAGE, TUN_FIX, docker, docker_problem
 from fedrig.terminal import plain_console, printable
 from fedrig_client.cgroup import CGROUP_ROOT
 from fedrig_core.data.prepared import data_root
@@ -32,7 +32,6 @@ _QDISC_FIX = (
     "On Windows run 'wsl --update'; on a Mac update Docker Desktop; "
     "on Red Hat's family install kernel-modules-extra."
 )
-_TUN_FIX = "Run 'sudo modprobe tun' there, or do without it: set FEDRIG_TUN_DEVICE=/dev/null."
 _CGROUP_FIX = "Rootless Docker needs cgroup v2 with the cpu controller delegated to your user."
 _TRIAL_QUOTA_CPUS = 0.5
 
@@ -157,10 +156,10 @@ def _try_in_a_container() -> Iterator[Finding]:
     base = ["run", "--rm", "--init", "--network", "none", "--entrypoint", "python"]
     quota = "--cpu-period", "100000", "--cpu-quota", str(int(_TRIAL_QUOTA_CPUS * 100_000))
     tun = os.environ.get("FEDRIG_TUN_DEVICE") or "/dev/net/tun"
-    like_worker = "--cap-add", "NET_ADMIN", "--cap-add", "SYS_NICE", "--device", f"{tun}:/dev/net/tun"
+    like_worker = "--cap-add", "NET_ADMIN", "--cap-add", "SYS_NICE", "--device", tun
     done = docker(*base, *like_worker, *quota, IMAGE, "-m", "fedrig_client.trial")
     if done.returncode and tun in done.stderr:
-        yield Finding("limits", False, f"No container starts, since Docker's host has no {tun}. {_TUN_FIX}")
+        yield Finding("limits", False, f"Docker's host has no {tun}. {TUN_FIX}")
         return
     if done.returncode:
         yield Finding(

@@ -23,6 +23,7 @@ _DOCKER_TIMEOUT_S = 60
 _WAIT_SLICE_S = 0.5
 IMAGE = os.environ.get("FEDRIG_IMAGE") or "fedrig:local"  # as in compose.yaml
 _SNAP_ROOT = "/var/snap/"
+TUN_FIX = "Run 'sudo modprobe tun' there, or do without it: set FEDRIG_TUN_DEVICE=/dev/null."
 
 
 def docker(*arguments: str) -> subprocess.CompletedProcess[str]:
@@ -104,6 +105,8 @@ class ComposeProject:
                 raise InputError(
                     f"A port is busy: {lines[-1]}. Set FEDRIG_PORT or FEDRIG_PROMETHEUS_PORT to another."
                 )
+            if "/dev/net/tun" in lines[-1]:
+                raise FedrigError(f"Docker's host cannot give its TUN device: {lines[-1]}. {TUN_FIX}")
             print("\n".join(lines[-30:-1]), file=sys.stderr)
             raise FedrigError(f"'docker compose {arguments[0]}' failed: {lines[-1]}")
         return output.strip()
