@@ -140,9 +140,9 @@ class Federation:
         return self.payload(self.algorithm.broadcast(self.initial_model, 1))
 
     @cached_property
-    def traffic_step_s(self) -> float:
-        """The step of device time by which transfers are recorded, where tasks have routes."""
-        return self.planner.router.traffic_step_s(*self._usual_payload().in_order)
+    def traffic_steps_s(self) -> tuple[float, float]:
+        """The steps of device time by which downloads and uploads are recorded, where tasks have routes."""
+        return self.planner.router.traffic_steps_s(*self._usual_payload().in_order)
 
     def _usual_payload(self) -> Payload:
         """Leaves the algorithm alone, since a broadcast in the middle of a round may change its state."""

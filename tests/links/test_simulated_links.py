@@ -64,6 +64,21 @@ def test_devices_behind_one_link_split_it(rig):
     assert sum(run.tasks[0].network.upload.moved_bytes) == MODEL_BYTES
 
 
+@pytest.mark.parametrize("other_limit_mbps", [None, 1e6])
+def test_a_slow_direction_does_not_flatten_the_peak_of_the_other(rig, other_limit_mbps):
+    """The slow direction takes 213 s. In the other, all four transfer at once, for 2 s or 3 s."""
+    run = rig.run(*shared("server", down=other_limit_mbps, up=1), PATIENT)
+    assert run.summary["server_peak_mbps"] == approx({"sent": 4 * DOWN_MBPS, "received": 1}, rel=1e-4)
+    run = rig.run(*shared("server", down=1, up=other_limit_mbps), PATIENT)
+    assert run.summary["server_peak_mbps"] == approx({"sent": 1, "received": 4 * UP_MBPS}, rel=1e-4)
+
+
+def test_a_long_set_up_does_not_fill_the_record_with_empty_steps(rig):
+    link = own_link(rig, "downlink_mbps = 10000", "uplink_mbps = 10000", "setup_s = 2")
+    task = rig.run(link, *shared("server", down=1e6)).tasks[0]
+    assert task.network.download.moved_bytes == [0] * 8 + [MODEL_BYTES]
+
+
 def test_each_run_of_devices_has_its_own_and_the_last_may_be_short(rig):
     run = rig.run(*shared("wifi", 3, down=DOWN_MBPS), PATIENT)
     assert phases(run) == [(6, 10, 3)] * 3 + [(2, 10, 3)]

@@ -15,6 +15,7 @@ from fedrig_core.links.rates import BYTES_PER_MEGABIT, RateTrace
 
 _TRACED_DEADLINES = 4  # a task's intended times follow its traces for so many
 _STEPS_PER_TRANSFER = 8  # at least, in the recorded traffic of a typical one
+_FINE_ENOUGH_STEP_S = 0.25  # for a load, which is a mean over a second
 
 Rate = Normal | RateTrace
 
@@ -89,15 +90,21 @@ class Router:
             traced_until_s=self._traced_until_s(round_number, runs_on),
         )
 
-    def traffic_step_s(self, download_bytes: int, upload_bytes: int) -> float:
-        """Returns the step by which transfers of about these sizes are recorded. It is a power of two."""
+    def traffic_steps_s(self, download_bytes: int, upload_bytes: int) -> tuple[float, float]:
+        """Returns the steps by which downloads and uploads of about these sizes are recorded.
+
+        One direction may be far quicker, and the other's step would then flatten its peak.
+        """
+        down_s, up_s = self._traffic_step_s(DOWN, download_bytes), self._traffic_step_s(UP, upload_bytes)
+        least_s = min(max(down_s, up_s), _FINE_ENOUGH_STEP_S)
+        return max(down_s, least_s), max(up_s, least_s)
+
+    def _traffic_step_s(self, direction: int, size_bytes: int) -> float:
+        """Returns a power of two."""
         typical_s = statistics.median(
-            max(
-                4 * self._links[name].round_trip_s + size / min(_drawn(rate, 0.5), fair)
-                for size, rate, fair in zip(
-                    (download_bytes, upload_bytes), rates, self._fair_bytes_per_s, strict=True
-                )
-            )
+            self._links[name].setup_s
+            + 4 * self._links[name].round_trip_s
+            + size_bytes / min(_drawn(rates[direction], 0.5), self._fair_bytes_per_s[direction])
             for name, rates in self._rates.items()
             if name in self._routed
         )

@@ -35,14 +35,14 @@ class _Running:
 class SharedNetwork:
     """Gives each transfer its max-min fair share, and hands a task back once its times are known."""
 
-    def __init__(self, bottlenecks: Sequence[tuple[str, Bottleneck]], step_s: float) -> None:
-        """The bottlenecks come with their names, outermost first. Progress is noted every `step_s`."""
-        self._bottlenecks, self._step_s = bottlenecks, step_s
+    def __init__(self, bottlenecks: Sequence[tuple[str, Bottleneck]], steps_s: tuple[float, float]) -> None:
+        """The bottlenecks come with their names, outermost first. Progress is noted at `steps_s`."""
+        self._bottlenecks, self._steps_s = bottlenecks, steps_s
         self._shares: FairShares[_Running] = FairShares()
         self._links: dict[tuple[int, str, int], FairLink] = {}  # by direction, name and group
-        self._flows: dict[Flow[_Running], None] = {}
+        self._flows: list[dict[Flow[_Running], None]] = [{}, {}]  # by direction
         self._timers: list[tuple[float, int, _Running, int]] = []
-        self._order, self._next_step = count(), 0
+        self._order, self._next_notes_s = count(), [0.0, 0.0]
         self._unfinished = 0
         self._ended: list[Task] = []
 
@@ -70,7 +70,7 @@ class SharedNetwork:
         return ended
 
     def _play(self, until_s: float, to_first_end: bool) -> None:
-        shares, timers = self._shares, self._timers
+        shares, timers, next_notes_s = self._shares, self._timers, self._next_notes_s
         while self._unfinished:
             now_s, timer_s = shares.now_s, timers[0][0] if timers else math.inf
             # Tasks that start together are all added before the links are shared out.
@@ -81,8 +81,10 @@ class SharedNetwork:
             if next_s > now_s + (_SAME_TIME_S if is_finish else 0.0):
                 if next_s > until_s or (to_first_end and self._ended):
                     return
-                if self._next_step * self._step_s <= next_s:
-                    self._note_progress(next_s)
+                if next_notes_s[DOWN] <= next_s:
+                    self._note_progress(DOWN, next_s)
+                if next_notes_s[UP] <= next_s:
+                    self._note_progress(UP, next_s)
                 shares.now_s = next_s
             if is_finish:
                 running = shares.next_to_finish().owner
@@ -134,7 +136,7 @@ class SharedNetwork:
         if bytes_per_s:
             flow = running.flow = Flow(running, self._link_of(running), bytes_per_s)
             self._shares.add(flow, size_bytes)
-            self._flows[flow] = None
+            self._flows[len(running.deliveries) - 1][flow] = None
 
     def _leave(self, running: _Running) -> None:
         if flow := running.flow:
@@ -143,7 +145,7 @@ class SharedNetwork:
                 length_s = self._shares.now_s - since_s if flow.is_riding else 0.0
                 running.held_s[name] = running.held_s.get(name, 0.0) + length_s
             self._shares.remove(flow)
-            del self._flows[flow]
+            del self._flows[len(running.deliveries) - 1][flow]
             running.flow = None
 
     def _moved_bytes(self, running: _Running) -> float:
@@ -164,14 +166,15 @@ class SharedNetwork:
             link = self._links[key] = FairLink(name, capacities(bottleneck)[direction], parent)
         return link
 
-    def _note_progress(self, until_s: float) -> None:
+    def _note_progress(self, direction: int, until_s: float) -> None:
         """Notes how far each flow has got at every step up to `until_s`. No rate changes before then."""
-        last_step = math.floor(until_s / self._step_s)
-        steps, self._next_step = range(self._next_step, last_step + 1), last_step + 1
+        step_s = self._steps_s[direction]  # a power of two, so these times are exact
+        first_s, last_s = self._next_notes_s[direction], math.floor(until_s / step_s) * step_s
+        self._next_notes_s[direction] = last_s + step_s
         # Between the first and the last, rates are even.
-        for time_s in sorted({steps[0] * self._step_s, steps[-1] * self._step_s}) if steps else ():
+        for time_s in sorted({first_s, last_s}):
             readings: dict[FairLink, tuple[float, str]] = {}
-            for flow in self._flows:
+            for flow in self._flows[direction]:
                 running = flow.owner
                 delivery, at_s = running.deliveries[-1], time_s - running.start_s
                 if (length_s := at_s - delivery.times_s[-1]) <= 0:

@@ -68,8 +68,8 @@ class NetworkMeans:
 class Traffic:
     """Gives the bytes that one transfer delivered in each step of device time, while it lasted.
 
-    Steps lie on a grid from device time 0, which all of a run's transfers share. Only a very long transfer
-    has a longer step, by a power of two.
+    Steps lie on a grid from device time 0, which all of a run's transfers in one direction share. Only a very
+    long transfer has a longer step, by a power of two.
     """
 
     step_s: float

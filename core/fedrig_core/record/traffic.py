@@ -126,12 +126,15 @@ class Loads:
         edges_s = [step * step_s for step in range(first, first + len(moved) + 1)]
         # A transfer fills only part of its first and last steps. But where transfers share a link, cutting
         # some of them short and not others would show a load that never was. A cohort's all begin together.
-        if len(self.links) == 1:
+        if not self._is_limited(way):
             from_s, to_s = _bounds_s(task, way)
             edges_s[0], edges_s[-1] = max(edges_s[0], from_s), min(edges_s[-1], to_s)
         elif task.started_round is None:
             edges_s[0] = max(edges_s[0], task.start_s)
         return b"".join(map(_pack, edges_s, edges_s[1:], moved, repeat(task.device)))
+
+    def _is_limited(self, way: int) -> bool:
+        return any(link.limits_mbps[way] for link in self.links[1:])
 
     def _pieces(self, way: int) -> Floats:
         pieces = np.frombuffer(bytes(self._held[way])).reshape(-1, 4)

@@ -47,13 +47,14 @@ def task_ended(
         is_real=task.is_real,
         energy_j=watts.joules(measured) if watts else None,
         loss_rms=loss_rms.get(task.id),
-        network=_network_use(report, federation.traffic_step_s) if task.route else None,
+        network=_network_use(report, federation.traffic_steps_s) if task.route else None,
     )
 
 
-def _network_use(report: Report, step_s: float) -> events.NetworkUse:
+def _network_use(report: Report, steps_s: tuple[float, float]) -> events.NetworkUse:
     task, transfers = report.task, report.task.transfers
-    download, upload, *_ = *(each.traffic(task.start_s, step_s) for each in report.deliveries), None, None
+    begun = zip(report.deliveries, steps_s, strict=False)
+    download, upload, *_ = *(each.traffic(task.start_s, step_s) for each, step_s in begun), None, None
     unshared, bottleneck = (transfers.unshared, transfers.bottleneck) if transfers else (None, None)
     return events.NetworkUse(download, upload, task.payload.in_order, unshared, bottleneck, report.link_check)
 

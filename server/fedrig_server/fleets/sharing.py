@@ -57,7 +57,7 @@ class CohortSharing:
         return self._fleet.cancel(task_ids)
 
     def _new_network(self) -> SharedNetwork:
-        return SharedNetwork(self._federation.planner.router.bottlenecks, self._federation.traffic_step_s)
+        return SharedNetwork(self._federation.planner.router.bottlenecks, self._federation.traffic_steps_s)
 
 
 class RunningSharing(CohortSharing):
