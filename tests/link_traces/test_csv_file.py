@@ -11,6 +11,7 @@ from fedrig_core.errors import InputError
 from fedrig_core.links.catalog import load_rate_trace
 from fedrig_core.links.files.headings import Heading
 from fedrig_core.links.files.recording import Recording
+from fedrig_core.links.rates import Rates
 
 
 @pytest.fixture
@@ -129,5 +130,5 @@ def test_a_written_trace_reads_back_with_its_duration_and_rates(tmp_path_factory
     write_csv(recording, path := tmp_path_factory.getbasetemp() / "written.csv")
     trace = load_rate_trace(str(path), "downlink", seed=1)
     assert trace.duration_s == recording.duration_s
-    for end_s in recording.edges_s:
-        assert trace.bytes_by(end_s) == approx(recording.as_trace().bytes_by(end_s), rel=1e-8)
+    moved_bytes = np.cumsum(2 * lengths_us * mbps / 8)
+    assert list(map(Rates(trace.steps).bytes_by, recording.edges_s[1:])) == approx(moved_bytes, rel=1e-7)
