@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedrig.commands.trace import Force
-from fedrig.terminal import say
+from fedrig.terminal import rate, say
 from fedrig_core.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def import_(
 ) -> None:
     """Convert a trace for use as a link's downlink_trace or uplink_trace, and say how it was read."""
     from fedrig.links.importing import read_source
-    from fedrig.links.stats import rate, seconds
+    from fedrig.links.stats import seconds
     from fedrig.links.writing import write_csv
     from fedrig.traces.writing import check_free
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from rich.table import Table
 
-from fedrig.terminal import plain_console
+from fedrig.terminal import plain_console, rate
 from fedrig_core.links.files.recording import Floats, Recording
 from fedrig_core.links.rates import BYTES_PER_MEGABIT, RateTrace
 
@@ -83,10 +83,6 @@ def print_stats(stats: Stats) -> None:
     for label, value in rows.items():
         table.add_row(label, value)
     plain_console().print(table)
-
-
-def rate(mbps: float) -> str:
-    return f"{mbps:,.0f} Mbit/s" if mbps >= 100 else f"{mbps:.3g} Mbit/s"
 
 
 def seconds(length_s: float) -> str:
