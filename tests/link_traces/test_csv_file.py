@@ -51,6 +51,23 @@ def test_these_are_one_trace(read, content):
     assert read(content) == ([(0, 8), (2, 0), (4, 1.5)], 6)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "start_s,end_s,mbps\n100,110,5\n110,111.5,50\n",
+        "Start (s);End (s);Mbit/s\n0;10;5\n10;11,5;50\n",
+        "time_s,mbps,duration_ms\n0,5,10000\n10,50,1500\n",
+    ],
+)
+def test_the_last_row_lasts_as_long_as_it_says(read, content):
+    assert read(content) == ([(0, 5), (10, 50)], 11.5)
+
+
+def test_a_last_row_that_ends_before_it_starts_is_refused(read):
+    with pytest.raises(InputError, match="line 3: the time in 'end_s' is '9', so the row has no length"):
+        read("start_s,end_s,mbps\n0,10,5\n10,9,50\n")
+
+
 def test_a_file_with_both_directions_gives_each_its_column(read):
     assert read("time_s,Down (Mb/s),Up (kbit/s)\n0,8,500\n", "uplink") == ([(0, 0.5)], 1)
 

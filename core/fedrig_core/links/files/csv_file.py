@@ -37,6 +37,7 @@ _LONG_STEP = 10  # times the usual one
 def read_csv(path: Path, text: str, options: ReadOptions) -> Recording:
     """Reads a trace. Raises `AmbiguousError` where neither the file nor `options` settles how."""
     notes: list[str] = []
+    last_end: tuple[Heading, Column] | None = None
     starts_with_a_row = bool(_NO_HEADER.fullmatch(first_line(text)))
     table = _find_table(path, text, options, in_comments=starts_with_a_row)
     if starts_with_a_row and not table.is_complete:
@@ -56,12 +57,17 @@ def read_csv(path: Path, text: str, options: ReadOptions) -> Recording:
         delimiter, time_heading, rate_heading = table.delimiter, headings[time_at], headings[rate_at]
         times = Column.of(path, f"the time in {quoted(time_heading.text)}", rows, time_at)
         rates = Column.of(path, f"the rate in {quoted(rate_heading.text)}", rows, rate_at)
+        last_end = _last_end(path, headings, rows[-1], taken=(time_at, rate_at))
 
+    last_s: float | None = None
     if read_number(times.cells[0]):
-        numbers, values = read_numbers([times, rates], delimiter)
+        numbers, values, *ends = read_numbers([times, rates, *(last_end[1:] if last_end else ())], delimiter)
         time_unit = _given("--time-unit", options.time_unit, time_heading.time_unit, times)
         time_unit = time_unit or _likely_time_unit(times, numbers)
         starts_s = (numbers - numbers[0]) * SECONDS_IN[time_unit]
+        if last_end:
+            last_s = _last_length_s(*last_end, ends[0][0], numbers[-1], time_unit)
+            notes.append(f"The last row lasts {last_s:,.6g} s, by {last_end[1].name}.")
     else:
         (values,), starts_s, time_unit = read_numbers([rates], delimiter), read_moments(times), "clock time"
     unit = _given("--unit", options.unit, rate_heading.rate_unit, rates)
@@ -76,6 +82,8 @@ def read_csv(path: Path, text: str, options: ReadOptions) -> Recording:
     )
     is_new = _check_order(times, starts_s, mbps)
     edges_s = edges_from_starts(starts_s[is_new])
+    if last_s:
+        edges_s[-1] = round(edges_s[-2] + last_s, TIME_DIGITS)
     steps_s = np.diff(edges_s)
     if steps_s.max() > _LONG_STEP * np.median(steps_s):
         notes.append(f"Each rate holds until the next row, the longest for {steps_s.max():,.6g} s.")
@@ -132,6 +140,24 @@ def _time_column(table: CsvTable, headings: Sequence[Heading], rate_at: int, opt
     if found == [rate_at]:
         raise table.error("the times and the rates cannot be the same column.")
     return _only(table, found, "time_column", "times")
+
+
+def _last_end(
+    path: Path, headings: Sequence[Heading], row: Row, taken: tuple[int, int]
+) -> tuple[Heading, Column] | None:
+    """Returns the cell in which the last row says when it ends or how long it lasts, if it has one."""
+    for at, (heading, cell) in enumerate(zip(headings, row[1], strict=False)):
+        if at not in taken and (heading.is_an_end or heading.is_a_length) and read_number(cell.strip()):
+            return heading, Column.of(path, f"the time in {quoted(heading.text)}", [row], at)
+    return None
+
+
+def _last_length_s(heading: Heading, cell: Column, number: float, start: float, time_unit: str) -> float:
+    length_s = number * SECONDS_IN[heading.time_unit or time_unit]
+    length_s -= start * SECONDS_IN[time_unit] if heading.is_an_end else 0
+    if round(length_s, TIME_DIGITS) <= 0:
+        raise cell.error(0, ", so the row has no length. Mend it, or remove the row.")
+    return float(length_s)
 
 
 def _only(table: CsvTable, found: Sequence[int], option: OptionName, contents: str) -> int:

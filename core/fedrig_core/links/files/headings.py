@@ -28,6 +28,7 @@ _TIME_UNITS = {
     **dict.fromkeys(("h", "hour", "hours"), "h"),
 }
 _TIME_WORDS = {"t", "ts", "time", "times", "timestamp", "date", "datetime", "elapsed", "start", "epoch"}
+_END_WORDS, _LENGTH_WORDS = {"end", "stop", "until"}, {"duration"}
 _RATE_WORDS = {"rate", "bitrate", "throughput", "goodput", "bandwidth", "bw", "capacity", "speed"}
 _DIRECTIONS: dict[str, Direction] = {
     **dict.fromkeys(("down", "downlink", "download", "downstream", "dl"), "downlink"),
@@ -58,6 +59,16 @@ class Heading:
         return (is_unit or not _TIME_WORDS.isdisjoint(self._words)) and not self.may_be_a_rate
 
     @property
+    def is_an_end(self) -> bool:
+        """Whether it names the time until which a row holds, such as `end_s`."""
+        return self._is_only(_END_WORDS)
+
+    @property
+    def is_a_length(self) -> bool:
+        """Whether it names how long a row holds, such as `duration_s`."""
+        return self._is_only(_LENGTH_WORDS)
+
+    @property
     def direction(self) -> Direction | None:
         named = {_DIRECTIONS[word] for word in self._words if word in _DIRECTIONS}
         return named.pop() if len(named) == 1 else None
@@ -84,6 +95,10 @@ class Heading:
         prefix = unit["prefix"] or ""
         prefix = prefix.capitalize() if len(prefix) == 2 else prefix[:1].upper().replace("K", "k")
         return f"{prefix}{'B' if is_bytes else 'bit'}/s"
+
+    def _is_only(self, wanted: set[str]) -> bool:
+        others = set(self._words) - {"time", *_TIME_UNITS}
+        return bool(others) and others <= wanted
 
     @property
     def _spaced(self) -> str:
