@@ -2,11 +2,11 @@
 
 python -m benchmarks.network_study [docs/images/networks.png]
 
-The simulator gives the curves. Then containers run one point of each network, beside the simulator.
+The simulator gives the curves. Then containers run one point of each curve, beside the simulator.
 With FEDRIG_LANES=namespaces, network namespaces take their place.
 """
 
-import statistics
+import math
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -27,20 +27,23 @@ from fedrig_core.record.events import TaskEnded
 from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 
-FORMULA, SMALL, LARGE = "the papers' formula", "A small model (2.4 kB)", "A large model (26 MB)"
+FORMULA, FAR = "the papers' formula", "a far and lossy link"
+SMALL, LARGE = "A small model (2.4 kB)", "A large model (26 MB)"
+UPDATE_FRACTION = 0.8
 NETWORKS = {
     FORMULA: (),
     "an LTE trace": ("population.links=lte",),
     "a shared access point": ("bottlenecks.wifi={ devices = 8, downlink_mbps = 20, uplink_mbps = 20 }",),
-    "a far and lossy link": ("population.links=far",),
+    FAR: ("population.links=far",),
 }
 MODELS = {SMALL: ("synthetic",), LARGE: ("femnist", "task=mnist", "model=femnist_cnn", "data.partition=iid")}
 COMMON = "population.scenario=DH", "training.max_samples=50", "round.select=none", "round.min_select=1"
-COMMON += "round.update_fraction=0.8", "round.window_s=2"
+COMMON += f"round.update_fraction={UPDATE_FRACTION}", "round.window_s=2"
 SIMULATED = "data.devices=400", "rounds=5"
 CONFIRMED = "data.devices=8", "evaluate_every=99"
-_CONFIRMING_S = 100  # of device time, beyond which no further round starts
-MOST_OUTCOMES_APART = 0.25
+_GENEROUS = 2  # times the critical deadline
+_CONFIRMING_S = 400  # of device time, beyond which no further round starts
+MOST_ERROR, MOST_ERROR_UNDER_LOSS = 0.05, 0.2
 
 
 @dataclass(frozen=True)
@@ -82,23 +85,40 @@ def plot(curves: dict[tuple[str, str], Curve], out: Path) -> None:
         save_figure(figure, out, dpi=150)
 
 
-def confirm(network: str, deadline_s: float, scratch: Path) -> Iterator[Check]:
-    """Runs eight live devices with the large model. Digits stand in for MNIST, and take as long."""
+def task_times_s(run: Path) -> list[float]:
+    """Returns how long each task took, in rising order, and infinity for those that were stopped."""
+    tasks = (each for each in read_events(run) if isinstance(each, TaskEnded))
+    return sorted(math.inf if task.stopped_in else task.measured.total_s for task in tasks)
+
+
+def confirm(model: str, network: str, critical_s: float, formula_s: float, scratch: Path) -> Iterator[Check]:
+    """Runs eight live devices under a generous deadline, since their times tell what any shorter one loses.
+
+    Digits stand in for MNIST, and take as long.
+    """
+    deadline_s = _GENEROUS * critical_s
     rounds = max(1, min(3, int(_CONFIRMING_S / deadline_s)))
-    settings = *MODELS[LARGE][1:], "task=digits", *COMMON, *NETWORKS[network], *CONFIRMED
-    settings += f"rounds={rounds}", f"round.deadline_s={deadline_s}"
-    run_live("femnist", live := Path(tempfile.mkdtemp(dir=scratch)), *settings)
-    simulated = simulate(scratch, "femnist", *settings, "fleet.timing_only=true").folder
-    both = [[each for each in read_events(run) if isinstance(each, TaskEnded)] for run in (live, simulated)]
-    lost = [sum(task.stopped_in is not None for task in tasks) for tasks in both]
-    medians_s = [statistics.median(task.measured.download_s for task in tasks) for tasks in both]
-    name, count = f"{network} at {deadline_s:g} s, real and simulated", len(both[0])
-    is_near = abs(lost[0] - lost[1]) <= MOST_OUTCOMES_APART * count
-    yield Check(f"{name}: lost of {count}", f"{lost[0]}, {lost[1]}", "a quarter apart at most", is_near)
-    yield Check(f"{name}: median download", f"{medians_s[0]:.1f} s, {medians_s[1]:.1f} s")
+    preset, *settings = *MODELS[model], *["task=digits"] * (model == LARGE), *COMMON, *NETWORKS[network]
+    settings += *CONFIRMED, f"rounds={rounds}", f"round.deadline_s={deadline_s}"
+    run_live(preset, live := Path(tempfile.mkdtemp(dir=scratch)), *settings)
+    both = (
+        task_times_s(live),
+        task_times_s(simulate(scratch, preset, *settings, "fleet.timing_only=true").folder),
+    )
+    name, count = f"{model}, {network}", len(both[0])
+    real_s, ours_s = (times_s[math.ceil(UPDATE_FRACTION * count) - 1] for times_s in both)
+    most = MOST_ERROR_UNDER_LOSS if network == FAR else MOST_ERROR
+    yield Check(
+        f"{name}: deadline for {UPDATE_FRACTION:.0%} of {count} tasks, real and simulated",
+        f"{real_s:.1f} s, {ours_s:.1f} s",
+        f"within {most:.0%}",
+        abs(ours_s / real_s - 1) <= most,
+    )
+    lost = [sum(time_s > formula_s for time_s in times_s) for times_s in both]
+    yield Check(f"{name}: lost at {formula_s:g} s, real and simulated", f"{lost[0]}, {lost[1]}")
     summary = Summary(read_events(live)).figures()
     trusted = summary["fidelity"]["trustworthy"]
-    yield Check(f"{network}: trustworthy at speed {summary['speed']}", str(trusted), "True", trusted is True)
+    yield Check(f"{name}: trustworthy at speed {summary['speed']}", str(trusted), "True", trusted is True)
 
 
 def main(out: Path | None = None) -> None:
@@ -113,8 +133,9 @@ def main(out: Path | None = None) -> None:
     if out:
         plot(curves, out)
     with tempfile.TemporaryDirectory() as scratch:
-        for network in NETWORKS:
-            checks += confirm(network, curves[LARGE, network].critical_s, Path(scratch))
+        for (model, network), curve in curves.items():
+            formula_s = curves[model, FORMULA].critical_s
+            checks += confirm(model, network, curve.critical_s, formula_s, Path(scratch))
     finish([KIND_CHECK, *checks])
 
 

@@ -15,6 +15,7 @@ from fedrig_core.devices.task import Origin, Payload
 from fedrig_core.errors import ExperimentError
 from fedrig_core.links import tcp
 from fedrig_core.record.events import RunEnded, TaskEnded
+from fedrig_server.fleets.host import Host
 from tests.pins.runs import EXPERIMENTS, play
 from tests.rounds.rig import ALWAYS, MODEL_BYTES, PROFILES, Rig, mix
 from tests.runs import events_of
@@ -117,6 +118,15 @@ def test_the_bottleneck_is_to_blame_for_every_task_that_it_stopped(rig):
     run = rig.run(own_link(rig, *lines, trace=trace), *settings)
     assert [task.intended.in_order for task in run.tasks] == [approx((34, 10, 6))] * 4
     assert run.summary["late_by_bottleneck"] == {"server": 4}
+
+
+def test_many_cores_do_not_speed_up_links_that_send_packet_by_packet(rig):
+    link = own_link(rig, 'downlink_trace = "rates.csv"', "uplink_mbps = 8", trace=[(0, 80), (1, 80)])
+    payloads = dict.fromkeys(range(4), Payload(10**9, 0))
+    tasks = rig.federation(link, "round.deadline_s=1000").planner.plan(Origin(1, 0.0, 0), payloads)
+    host = Host(cores=64, task_cpu_s=0.0, step_cpu_s=0.0, byte_cpu_s=1e-9)
+    # Together they download 40 MB/s, which is twice what the server's qdisc is asked to carry.
+    assert (host.speed_together([tasks]), host.speed_in_pool(tasks[0], 4)) == approx((0.5, 0.5), rel=0.03)
 
 
 @pytest.mark.parametrize("runs_on", [False, True])

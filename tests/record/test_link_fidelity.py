@@ -74,7 +74,7 @@ def test_the_prediction_is_set_against_finished_transfers_and_has_no_part_in_the
     Terminal().show_summary(figures, "runs/a")
     text = capsys.readouterr().out
     assert "the simulator was off by 50.0% at the median and 70.0% at the 90th percentile, over 3" in text
-    assert "the links kept their rate, round trip and loss" in text
+    assert "the links passed the checks of their rate, round trip and loss" in text
 
 
 def test_an_earlier_release_predicted_and_checked_nothing_and_a_modelled_link_needs_no_check():

@@ -51,11 +51,12 @@ class RateTrace:
 
     def __init__(self, steps: Iterable[RateStep], duration_s: float) -> None:
         """The steps are as for `Rates`. All begin before `duration_s`, and some rate is above 0."""
-        once = Rates(steps)
-        self.steps, self.duration_s = once.steps, duration_s
+        self._once = Rates(steps)
+        self.steps, self.duration_s = self._once.steps, duration_s
         self._ends_s = [*(start_s for start_s, _ in self.steps[1:]), duration_s]
-        self.mean_bytes_per_s = once.bytes_by(duration_s) / duration_s
-        self.peak_bytes_per_s = once.peak_bytes_per_s
+        self._total_bytes = self._once.bytes_by(duration_s)
+        self.mean_bytes_per_s = self._total_bytes / duration_s
+        self.peak_bytes_per_s = self._once.peak_bytes_per_s
 
     def steps_from(self, time_s: float, origin_s: float = 0.0) -> Iterator[tuple[float, float]]:
         """Yields the rate at `time_s` and every later one, each with its end. Times count from `origin_s`."""
@@ -65,3 +66,7 @@ class RateTrace:
             for index in range(first, len(self.steps)):
                 yield self.steps[index][1], repeats * self.duration_s + self._ends_s[index] - origin_s
             first, repeats = 0, repeats + 1
+
+    def bytes_by(self, time_s: float) -> float:
+        repeats, within_s = divmod(time_s, self.duration_s)
+        return repeats * self._total_bytes + self._once.bytes_by(within_s)

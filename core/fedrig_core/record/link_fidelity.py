@@ -127,7 +127,9 @@ def findings(link: dict[str, Any]) -> list[Finding]:
         loss = f"lost {link['measured_loss']:.2%} of packets, where {link['intended_loss']:.2%} was intended"
     found = [Finding("rate", link["rate_ok"], rate), Finding("round trip", link["round_trip_ok"], round_trip)]
     if link["intended_loss"] is not None or link["stray_loss"] is None:
-        found.append(Finding("loss", link["loss_ok"], loss))
+        found.append(
+            Finding("loss" if link["stray_loss"] is None else "intended loss", link["loss_ok"], loss)
+        )
     if link["stray_loss"] is not None:
         stray = f"lost {link['stray_loss']:.2%} of packets where no loss was intended"
         found.append(Finding("stray loss" if len(found) > 2 else "loss", link["stray_loss_ok"], stray))
@@ -151,7 +153,7 @@ def explain_links(link: dict[str, Any]) -> list[str]:
         ]
     kept, unchecked = (_listed([each.subject for each in found if each.holds is was]) for was in (True, None))
     return [
-        *([f"the links kept their {kept}"] if kept else []),
+        *([f"the links passed the checks of their {kept}"] if kept else []),
         *([f"the links' {unchecked} could not be checked"] if unchecked else []),
     ]
 

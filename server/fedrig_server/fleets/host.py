@@ -14,6 +14,8 @@ from fedrig_server.network.limits import Quota
 HOST_SHARE = 0.6
 ONE_CORE_SHARE = 0.5  # of one core, for one task
 MAX_WALL_BYTES_PER_S = 40e6  # 320 Mbit/s; TBF between containers falls short from about 500
+# Traced, shared and delayed links send packet by packet, and the server's one qdisc gave out at about 40e6.
+MAX_ROUTED_WALL_BYTES_PER_S = 20e6  # of all such links together
 # What each phase costs in wall time however small it is: a few messages, and a thread's wake-up.
 # Windows' timers tick only every 16 ms.
 PHASE_LATENCY_S = (0.02, 0.03, 0.02) if sys.platform == "win32" else (0.002, 0.01, 0.002)
@@ -50,13 +52,13 @@ class Host:
 
     def speed_in_pool(self, task: Task, workers: int) -> float:
         """The task has its own clock, and an even share of the machine."""
-        return min(self._speed_alone(task), HOST_SHARE * self.cores / workers / max(self._demands(task)))
+        return min(self._speed_alone(task), 1 / workers / max(self._loads(task)))
 
     def speed_together(self, cohorts: Sequence[Sequence[Task]]) -> float:
         """One clock for all, at which nearly all of these cohorts fit, even with their phases in step."""
-        busiest = [np.sum([self._demands(task) for task in cohort], axis=0).max() for cohort in cohorts]
+        busiest = [np.sum([self._loads(task) for task in cohort], axis=0).max() for cohort in cohorts]
         alone = [self._speed_alone(task) for cohort in cohorts for task in cohort]
-        return float(min(np.percentile(alone, 3), HOST_SHARE * self.cores / np.percentile(busiest, 90)))
+        return float(min(np.percentile(alone, 3), 1 / np.percentile(busiest, 90)))
 
     def _allowed_s(self, task: Task, tolerance: float) -> list[float]:
         slack_s = tolerance * min(task.intended.total_s, task.stop_s)
@@ -70,6 +72,15 @@ class Host:
             max(cpu, 1e-9) / allowed
             for cpu, allowed in zip(cpu_s, self._allowed_s(task, LOAD_TOLERANCE), strict=True)
         ]
+
+    def _loads(self, task: Task) -> list[float]:
+        """The share of what the machine can give that each phase needs at speed 1."""
+        loads = [cores / (HOST_SHARE * self.cores) for cores in self._demands(task)]
+        if task.route is not None:
+            allowed_s = self._allowed_s(task, LOAD_TOLERANCE)
+            for phase, size in ((0, task.payload.download_bytes), (2, task.payload.upload_bytes)):
+                loads[phase] = max(loads[phase], size / allowed_s[phase] / MAX_ROUTED_WALL_BYTES_PER_S)
+        return loads
 
     def _speed_alone(self, task: Task) -> float:
         sizes = task.payload.download_bytes, 0, task.payload.upload_bytes
