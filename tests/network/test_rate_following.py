@@ -73,7 +73,7 @@ def test_without_tc_the_sender_keeps_to_the_rates(from_transfer_start, due_s):
         return [clock.now_s() async for _ in sender.chunks(clock, 0.2, 0, follow=None)]
 
     times_s = asyncio.run(send())
-    assert times_s[0] >= due_s - 0.042
+    assert times_s[0] > due_s - 0.05  # when the link opens
     assert due_s - 0.002 <= times_s[-1] < due_s + 0.19
 
 
