@@ -15,7 +15,7 @@ from rich.table import Table
 @dataclass(frozen=True)
 class Check:
     name: str
-    value: float | str | None
+    value: int | float | str | None
     target_text: str = ""
     holds: bool | None = None  # None for a figure that has no target
 

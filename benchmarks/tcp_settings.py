@@ -75,15 +75,19 @@ def time_on_lanes(settings: Sequence[Setting]) -> dict[Setting, list[Timing]]:
     usual_s = {each: float(np.median(predicted_s(each, 21))) for each in set(settings)}
     ordered = sorted(settings, key=lambda each: -usual_s[each])  # so that no long one is left for the end
     timings = defaultdict(list)
-    trials = [_trial(each, usual_s[each]) for each in ordered]
+    trials = [trial_of(each, _load(each, usual_s[each])) for each in ordered]
     for setting, timing in zip(ordered, measure(trials, LANES), strict=True):
         timings[setting].append(timing)
     return {setting: timings[setting] for setting in settings}
 
 
-def _trial(setting: Setting, usual_s: float) -> Trial:
-    path, mean_mbps = setting.path, setting.size_bytes / BYTES_PER_MEGABIT / usual_s
-    load = min(1.0, max(mean_mbps / _MOST_MBPS, 0.0 if setting.loss else 1 / _LOSSLESS_AT_ONCE))
+def _load(setting: Setting, usual_s: float) -> float:
+    mean_mbps = setting.size_bytes / BYTES_PER_MEGABIT / usual_s
+    return min(1.0, max(mean_mbps / _MOST_MBPS, 0.0 if setting.loss else 1 / _LOSSLESS_AT_ONCE))
+
+
+def trial_of(setting: Setting, load: float) -> Trial:
+    path = setting.path
     steps = ((0.0, path.bytes_per_s),)
     return Trial(
         *[setting.size_bytes] * 2, steps, steps, load, path.round_trip_s, path.loss, path.congestion_control
