@@ -36,7 +36,8 @@ task = fedrig.Task(model=lambda: nn.Sequential(nn.Linear(1, WIDTH), nn.Linear(WI
     [
         ("own_task", ("round.select=4", "round.deadline_s=60", "population.mix={gateway=1}")),
         ("table", ()),
-        ("own_algorithm", ("round.select=3",)),
+        # With many samples, rounding puts some ReLU's input on different sides of zero on some processors.
+        ("own_algorithm", ("round.select=3", "training.max_samples=10")),
     ],
 )
 def test_an_example_gives_the_simulators_model(rig, tmp_path, example, settings):
