@@ -8,7 +8,7 @@ PYTHONS := >=3.11,<3.15
 TORCH_BACKEND := $(if $(shell command -v nvidia-smi 2>/dev/null),auto,cpu)
 HAS_DOCKER := docker info >/dev/null 2>&1
 DOCKER_SUITS := $(BIN)/python -c 'from fedrig.launch.compose import docker_problem; raise SystemExit(docker_problem())'
-CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile link-traces bottleneck tcp tcp-fit network-study)
+CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile link-traces bottleneck tcp tcp-fit network-study busy)
 PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release buffer sharing kernel)
 
 .PHONY: demo check test test-quick test-waiting test-computing lint setup supported-machine images proto

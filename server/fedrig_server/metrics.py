@@ -49,6 +49,7 @@ class Metrics:
         self._rounds = self._counter("rounds", "Rounds, by how they ended.", "result")
         self._selected = self._counter("selected_devices", "Devices that were given a task.")
         self._tasks = self._counter("tasks", "Tasks that ended.", "device_class", "outcome", "cause")
+        self._set_aside = self._counter("attempts_set_aside", "Attempts that the host spoilt.", "cause")
         self._accepted_late = self._counter(
             "accepted_late", "Updates that missed their round, and joined a later one.", *by_class
         )
@@ -95,12 +96,16 @@ class Metrics:
         self._set_fidelity()
         for result in ("succeeded", *get_args(events.RoundFailure)):
             self._rounds.labels(result)
+        for cause in get_args(events.SetAsideCause):
+            self._set_aside.labels(cause)
 
     def __call__(self, event: events.Event) -> None:
         self._summary(event)
         match event:
             case events.TaskEnded():
                 self._add_task(event)
+            case events.AttemptSetAside():
+                self._set_aside.labels(event.cause).inc()
             case events.CohortSelected():
                 self._selected.inc(len(event.devices))
                 self._most_lag_s = _MOST_LAG_DEADLINES * (event.deadline_s or math.inf)

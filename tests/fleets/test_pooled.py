@@ -46,7 +46,8 @@ class Pool:
         self.results = {}  # by task id, for each attempt that is not to go as intended
         self.stops_s = {}  # by task id and attempt
         self.held_to, self.choose = Limits(), lambda waiting: min(waiting, key=lambda each: each.priority)
-        self.fleet = pooled.PooledFleet(None, self, lambda task: SPEED)
+        attempts = SimpleNamespace(speed_share=1.0, sets_task_aside=lambda report, share: False)
+        self.fleet = pooled.PooledFleet(None, self, lambda task: SPEED, attempts)
         monkeypatch.setattr(pooled, "wait_for_futures", self._wait)
 
     def limits(self, task, speed, longest_outage_s):
@@ -159,7 +160,7 @@ def test_a_task_whose_worker_is_lost_holds_time_back_until_it_has_run_again(pool
     pool.fleet.dispatch([task("unlucky"), task("other", training_s=9)])
     report = pool.fleet.next_event(None)
     assert (report.task.id, report.task.attempt, report.elapsed_s) == ("unlucky", 3, 10)
-    pool.results = {"fatal": [LOST] * pooled.MAX_ATTEMPTS}
+    pool.results = {"fatal": [LOST] * pooled.MOST_LOST_WORKERS}
     pool.fleet.dispatch([task("fatal")])
     with pytest.raises(FedrigError, match="has taken down 5 workers"):
         pool.next()

@@ -117,6 +117,7 @@ class Report:
     deliveries: tuple[Delivery, ...] = ()  # of the transfers that began, if the task has a route
     is_timed_by_tcp: bool = False  # real packets met delay, loss or a shared queue
     link_check: LinkCheck | None = None
+    clock_jumped: bool = False  # while it ran, so its times are not the device's
 
     @property
     def elapsed_s(self) -> float:

@@ -15,6 +15,7 @@ Outcome = Literal["accepted", "late", "offline", "rejected", "discarded", "lost"
 PhaseName = Literal["download", "training", "upload"]
 Progress = Literal[PhaseName, "arrived", "stopped"]
 RoundFailure = Literal["too_few_online", "too_few_updates", "state_reset"]
+SetAsideCause = Literal["fell_behind", "clock_jumped"]
 PHASES: tuple[PhaseName, ...] = ("download", "training", "upload")
 SCORES = ("accuracy", "weighted_accuracy", "jain", "loss")  # that every evaluation has
 CUT_OFF_CAUSES = ("round_closed", "run_ended")  # of discarded tasks that the server stopped while they ran
@@ -153,7 +154,7 @@ class RunStarted(Stamped):
     fleet: FleetKind
     workers: int
     enforcement: Enforcement
-    speed: float | None  # of a typical task; in a pool with speed = "auto", each has its own
+    speed: float | None  # of a typical task, at the start; under speed = "auto", each has its own
     sustainable_speed: float | None = None
     expected_wall_s: float | None = None
     expected_disk_bytes: int = 0
@@ -263,6 +264,16 @@ class TaskEnded(Stamped):
 
 
 @dataclass(slots=True, kw_only=True)
+class AttemptSetAside(Stamped):
+    """The host has spoilt the times of these tasks, so they run again. Nothing of this attempt counts."""
+
+    event: Literal["attempt_set_aside"] = "attempt_set_aside"
+    round: int
+    cause: SetAsideCause
+    tasks: list[TaskEnded]  # a live fleet's cohort, or one task of a pool
+
+
+@dataclass(slots=True, kw_only=True)
 class RoundEnded(Stamped):
     """A round has closed, with a new model or with a failure."""
 
@@ -334,6 +345,7 @@ Event = (
     | CohortSelected
     | TaskProgressed
     | TaskEnded
+    | AttemptSetAside
     | RoundEnded
     | Evaluated
     | WorkersSampled

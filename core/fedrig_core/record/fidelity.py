@@ -1,7 +1,8 @@
 """Checks whether the tasks of a networked run took the times that were planned for them."""
 
+import statistics
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fedrig_core.record.link_fidelity import LinkFidelity, explain_links
 MAX_ERROR_P50, MAX_ERROR_P95 = 0.03, 0.10
 MIN_PHASE_WALL_S = 1.0
 _LOST_ERROR = 1.0  # for a task that was meant to arrive, and did not
+_NARROW_MISS = 0.01  # a sound host may lose a task that had less than this share to spare
 # A task that is meant to be late shows little error however slow the host is, so a run with many of those
 # is also judged on the rest alone.
 _JUDGED = ("task", "arrival")
@@ -32,6 +34,10 @@ def _was_meant_to_arrive(task: TaskEnded) -> bool:
     return task.meant_to_arrive and task.cause not in CUT_OFF_CAUSES
 
 
+def _is_arrival(task: TaskEnded) -> bool:
+    return _was_meant_to_arrive(task) or not task.stopped_in
+
+
 def is_wrongly_lost(task: TaskEnded) -> bool:
     """Returns whether an update went missing through the testbed's fault, and not the device's."""
     was_due = _was_meant_to_arrive(task) and task.transfers_are_modelled
@@ -44,6 +50,26 @@ def task_error(task: TaskEnded) -> float:
         return _LOST_ERROR
     expected_s = sum(expected_phases_s(task))
     return abs(task.measured.total_s / expected_s - 1) if expected_s > 0 else 0.0
+
+
+def overrun(task: TaskEnded) -> float:
+    """Returns the share by which the host has lengthened a task. What TCP decided has no part in it."""
+    if task.outcome == "lost":
+        return 0.0
+    if is_wrongly_lost(task) and task.measured.total_s > (1 + _NARROW_MISS) * task.intended.total_s:
+        return _LOST_ERROR
+    expected_s = sum(expected_phases_s(task))
+    return max(0.0, task.measured.total_s / expected_s - 1) if expected_s > 0 else 0.0
+
+
+def has_kept_up(tasks: Sequence[TaskEnded]) -> bool:
+    """Whether a round's overruns are so small that any number of such rounds would keep the bounds."""
+    groups = [overrun(each) for each in tasks], [overrun(each) for each in tasks if _is_arrival(each)]
+    return all(
+        statistics.median_high(group) <= MAX_ERROR_P50 and max(group) <= MAX_ERROR_P95
+        for group in groups
+        if group
+    )
 
 
 def phase_errors(task: TaskEnded) -> Iterator[tuple[PhaseName, float]]:
@@ -71,6 +97,10 @@ def explain(figures: dict[str, Any]) -> str:
             f"{MAX_ERROR_P50:.0%} and {MAX_ERROR_P95:.0%} are allowed. Close other programs, "
             f"or set fleet.speed = {figures['suggested_speed']:g}"
         )
+    if attempts := figures["attempts_set_aside"]:
+        counted = "1 attempt was" if attempts == 1 else f"{attempts:,} attempts were"
+        p50, p95 = (figures[f"all_attempts_error_p{at}"] for at in (50, 95))
+        reasons.append(f"{counted} set aside, and over all attempts the errors are {p50:.1%} and {p95:.1%}")
     if figures["link"]:
         reasons += explain_links(figures["link"])
     return "; ".join(reasons)
@@ -83,7 +113,8 @@ class Fidelity:
         self._errors = {kind: array("d") for kind in (*_JUDGED, "compute", "transfer")}
         self._links = LinkFidelity()
         self.lost_workers = False
-        self._wrongly_lost = 0
+        self._wrongly_lost = self._attempts_set_aside = 0
+        self._errors_set_aside = array("d")
         self._delivered_speeds = array("d")
         self._slowed_wall_s = self._throttled_wall_s = self._paced_wall_s = 0.0
 
@@ -99,7 +130,7 @@ class Fidelity:
         error = task_error(task)
         self._errors["task"].append(error)
         self._delivered_speeds.append(task.speed / (1 + error))
-        if _was_meant_to_arrive(task) or not task.stopped_in:
+        if _is_arrival(task):
             self._errors["arrival"].append(error)
         self._wrongly_lost += is_wrongly_lost(task)
         self.lost_workers |= task.outcome == "lost"
@@ -112,6 +143,11 @@ class Fidelity:
             self._paced_wall_s += paced_s
             # The kernel adds up throttled time over CPUs, so it can exceed the time that passed.
             self._throttled_wall_s += min(task.cpu.throttled_wall_s, slowed_s - paced_s)
+
+    def add_set_aside(self, tasks: Sequence[TaskEnded]) -> None:
+        """Takes the tasks of an attempt that has no part in the verdict."""
+        self._attempts_set_aside += 1
+        self._errors_set_aside.extend(map(task_error, tasks))
 
     @property
     def tasks_checked(self) -> int:
@@ -134,7 +170,9 @@ class Fidelity:
 
     def figures(self, sustainable_speed: float | None) -> dict[str, Any]:
         figures: dict[str, Any] = {"trustworthy": self.trustworthy, "tasks_checked": self.tasks_checked}
-        for kind, errors in self._errors.items():
+        figures["attempts_set_aside"] = self._attempts_set_aside
+        of_all_attempts = self._errors["task"] + self._errors_set_aside
+        for kind, errors in (self._errors | {"all_attempts": of_all_attempts}).items():
             for percentile in (50, 95):
                 value = float(np.percentile(errors, percentile)) if errors else None
                 figures[f"{kind}_error_p{percentile}"] = value

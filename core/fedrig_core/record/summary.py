@@ -65,6 +65,8 @@ class Summary:
         match event:
             case events.TaskEnded():
                 self._add_task(event)
+            case events.AttemptSetAside():
+                self.fidelity.add_set_aside(event.tasks)
             case events.CohortSelected():
                 self.fidelity.lost_workers |= event.missing_workers > 0
                 if self._last_round:  # only now, so that other listeners could still read that round's loads

@@ -116,6 +116,7 @@ class Emulation:
             deliveries=deliveries,
             is_timed_by_tcp=self.links.is_timed_by_tcp(task),
             link_check=self.links.check(task, deliveries, result, speed),
+            clock_jumped=result.clock_jumped,
         )
         if result.reply is not None:
             self.endpoint.deliver(report, result.reply)

@@ -24,6 +24,7 @@ class Forecast:
     typical_speed: float
     sustainable_speed: float | None  # one speed that would do for nearly every task
     wall_s: float | None
+    needs_real_time: bool  # as boards and real loss do
 
 
 def check_speed_under_loss(federation: Federation) -> None:
@@ -43,7 +44,11 @@ def forecast(
     if federation.population.boards:  # whose times nobody knows yet
         emulated = [tasks for batch in batches if (tasks := [task for task in batch if not task.is_real])]
         return Forecast(
-            lambda task: 1.0, 1.0, float(f"{host.speed_together(emulated):.2g}") if emulated else None, None
+            lambda task: 1.0,
+            1.0,
+            float(f"{host.speed_together(emulated):.2g}") if emulated else None,
+            None,
+            True,
         )
     tasks = [task for batch in batches for task in batch]
     # Late tasks add to a cohort. Those that wait for their shares of a bottleneck run as they end.
@@ -55,7 +60,8 @@ def forecast(
     fixed: float | None = None if experiment.fleet.speed == "auto" else experiment.fleet.speed
     # Some of TCP's timers do not scale, so real delay goes no faster than life, and real loss no slower.
     fastest = 1.0 if has_real_delay else math.inf
-    if has_real_delay and any(link.loss for link in federation.population.links.values()):
+    has_real_loss = has_real_delay and any(link.loss for link in federation.population.links.values())
+    if has_real_loss:
         check_speed_under_loss(federation)
         fixed = 1.0
     elif is_live:
@@ -68,9 +74,16 @@ def forecast(
     typical = fixed or float(f"{statistics.median(map(speed_of, tasks)):.3g}")
     wall_s = sum(task.payload.upload_bytes for task in tasks) * _ROUND_OVERHEAD_S_PER_BYTE
     if is_live:
-        wall_s += rehearsal.device_s / speed_of(tasks[0]) + len(tasks) * _TURN_OVERHEAD_S
+        speed, windows_s = (
+            speed_of(tasks[0]),
+            min(rehearsal.rounds * experiment.round.window_s, rehearsal.device_s),
+        )
+        wall_s += (rehearsal.device_s - windows_s) / speed + windows_s / max(speed, 1.0)
+        wall_s += len(tasks) * _TURN_OVERHEAD_S
     else:
         for batch in batches:
             turns_s = [turn_wall_s(task, speed_of(task)) + _TURN_OVERHEAD_S for task in batch]
             wall_s += max(*turns_s, sum(turns_s) / workers + min(turns_s) / 2)
-    return Forecast(speed_of, typical, sustainable, wall_s * experiment.rounds / rehearsal.rounds)
+    return Forecast(
+        speed_of, typical, sustainable, wall_s * experiment.rounds / rehearsal.rounds, has_real_loss
+    )

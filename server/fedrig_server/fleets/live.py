@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import numpy as np
 from fedrig_core.data.partition import Indices
 from fedrig_core.devices.task import Ending, Report, Task
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.attempts import Attempts
 from fedrig_server.fleets.emulation import Emulation
+from fedrig_server.network.hub import ALL_LOST_TIMEOUT_S
 from fedrig_server.network.turn import StartingGate, TurnResult
 from fedrig_server.waiting import result_of, wait_for_futures
 
@@ -22,18 +25,17 @@ _CHECK_EVERY_S = 0.5
 class LiveClock:
     """Gives device time, which is wall time multiplied by the speed while the clock runs."""
 
-    def __init__(self, speed: float) -> None:
-        self._speed = speed
+    def __init__(self) -> None:
+        self._speed = 1.0
         self._reading: tuple[float, float | None] = 0.0, None  # device time, and the wall time it ran from
 
     def now_s(self) -> float:
         device_s, since_s = self._reading
         return device_s if since_s is None else device_s + (time.perf_counter() - since_s) * self._speed
 
-    def start(self) -> float:
-        """Returns the wall time from which it runs."""
-        device_s, since_s = self._reading
-        since_s = time.perf_counter() if since_s is None else since_s
+    def start(self, speed: float) -> float:
+        """Returns the wall time from which it runs at that speed."""
+        device_s, self._speed, since_s = self.stop(), speed, time.perf_counter()
         self._reading = device_s, since_s
         return since_s
 
@@ -51,13 +53,16 @@ class LiveClock:
 class LiveFleet:
     """Starts a cohort's tasks together, on one clock that stands while the server works."""
 
-    def __init__(self, federation: Federation, emulation: Emulation, speed: float) -> None:
+    def __init__(
+        self, federation: Federation, emulation: Emulation, speed: float, attempts: Attempts
+    ) -> None:
         self._federation = federation
         self._emulation = emulation
         self._grid = emulation.grid
         self.missing_workers = 0
-        self._speed = speed
-        self._clock = LiveClock(speed)
+        self._first_speed = self._speed = speed
+        self._attempts, self._attempt = attempts, 1
+        self._clock = LiveClock()
         self._running: dict[Future[TurnResult], Task] = {}
         self._ended: list[Report] = []
         self._following = self._grid.spawn(self._follow_traces())
@@ -66,11 +71,14 @@ class LiveFleet:
         self._clock.stop_at(now_s)
 
     def advance(self, to_s: float) -> float:
-        if self._clock.now_s() < to_s:
-            self._clock.start()
+        if self._clock.now_s() >= to_s:
+            return self._clock.stop()
+        # Waiting takes no CPU time, so it need not be slower than life.
+        self._clock.start(self._speed if self._running else max(self._first_speed, 1.0))
         while wall_s := self._clock.wall_s_until(to_s):
             time.sleep(min(wall_s, _CHECK_EVERY_S))
-        return self._clock.stop()
+        self._clock.stop_at(to_s)  # however late this thread has woken
+        return to_s
 
     def online(self) -> Indices:
         if self._following.done():
@@ -87,6 +95,7 @@ class LiveFleet:
     def dispatch(self, tasks: Sequence[Task]) -> None:
         """The clock waits while links are shaped and state is loaded, and then all start together."""
         self._ended.clear()
+        self._speed = self._first_speed * self._attempts.speed_share
         go: Future[float] = Future()
 
         def gate_for(ready: Future[None]) -> StartingGate:
@@ -97,14 +106,14 @@ class LiveFleet:
             return gate
 
         preparations: list[list[Future[Any]]] = []
-        for task in tasks:
+        for task in (replace(each, attempt=self._attempt) for each in tasks):
             ready: Future[None] = Future()
             future = self._emulation.submit(task, self._speed, gate=gate_for(ready))
             self._running[future] = task
             preparations.append([ready, future])
         for pair in preparations:
             wait_for_futures(pair, return_when=FIRST_COMPLETED)
-        go.set_result(self._clock.start())
+        go.set_result(self._clock.start(self._speed))
 
     def next_event(self, until_s: float | None) -> Report | None:
         timeout_s = None if until_s is None else self._clock.wall_s_until(until_s)
@@ -124,6 +133,19 @@ class LiveFleet:
         for future in futures:
             self._grid.stop(self._running[future].id)
         return [self._report(future) for future in futures]
+
+    def sets_aside(self, cohort: Sequence[Report]) -> bool:
+        is_set_aside = self._attempts.sets_cohort_aside(cohort)
+        self._attempt = self._attempt + 1 if is_set_aside else 1
+        if is_set_aside and any(report.clock_jumped for report in cohort):
+            self._wait_for_workers()
+        return is_set_aside
+
+    def _wait_for_workers(self) -> None:
+        """Gives those whose connections have timed out during a sleep the time to attach again."""
+        give_up_s, hub = time.monotonic() + ALL_LOST_TIMEOUT_S, self._grid.hub
+        while len(hub.attached) < len(hub.workers) and time.monotonic() < give_up_s:
+            time.sleep(_CHECK_EVERY_S)
 
     def _report(self, future: Future[TurnResult]) -> Report:
         return self._emulation.report(self._running.pop(future), self._speed, result_of(future))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from fedrig_core.devices.task import Report, Task
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.attempts import Attempts
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.live import LiveFleet
 from fedrig_server.fleets.queue_fleet import QueueFleet
@@ -45,8 +46,10 @@ class OverlappingFleet(LiveFleet):
     come before it. So preparing tasks, aggregating and evaluating still cost no device time.
     """
 
-    def __init__(self, federation: Federation, emulation: Emulation, speed: float) -> None:
-        super().__init__(federation, emulation, speed)
+    def __init__(
+        self, federation: Federation, emulation: Emulation, speed: float, attempts: Attempts
+    ) -> None:
+        super().__init__(federation, emulation, speed, attempts)
         self._stopwatches: dict[str, _Stopwatch] = {}
         self._reports = QueueFleet(federation)
 
@@ -63,7 +66,7 @@ class OverlappingFleet(LiveFleet):
 
     def next_event(self, until_s: float | None) -> Report | None:
         now_s = self._clock.now_s()
-        self._clock.start()
+        self._clock.start(self._speed)
         while True:
             self._collect([future for future in self._running if future.done()])
             next_s = self._reports.next_event_s(until_s)

@@ -1,6 +1,7 @@
 """Runs the selected devices' tasks in turn on a few workers, and skips idle device time."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future
 from dataclasses import replace
@@ -9,6 +10,7 @@ from fedrig_core.devices.task import Ending, Report, Task
 from fedrig_core.errors import FedrigError
 from fedrig_core.record.events import Notice
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.attempts import Attempts
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.queue_fleet import QueueFleet
 from fedrig_server.network.turn import TurnResult
@@ -16,7 +18,7 @@ from fedrig_server.waiting import wait_for_futures
 
 # On the wall. The rest is credited, or one sleeping phone would hold a worker for hours.
 LONGEST_OUTAGE_S = 0.2
-MAX_ATTEMPTS = 5
+MOST_LOST_WORKERS = 5  # by one task
 # How much sooner than intended a limit may let a task go: a share, and wall time for TBF's burst and timers.
 _EARLY_SHARE, _EARLY_WALL_S = 0.05, 0.005
 
@@ -34,11 +36,17 @@ class PooledFleet(QueueFleet):
     """
 
     def __init__(
-        self, federation: Federation, emulation: Emulation, speed_of: Callable[[Task], float]
+        self,
+        federation: Federation,
+        emulation: Emulation,
+        first_speed_of: Callable[[Task], float],
+        attempts: Attempts,
     ) -> None:
         super().__init__(federation)
         self._emulation = emulation
-        self._speed_of = speed_of
+        self._first_speed_of, self._attempts = first_speed_of, attempts
+        self._speed_shares: dict[str, float] = {}  # of the unfinished tasks, by id
+        self._lost_workers: Counter[str] = Counter()
         self._running: dict[Future[TurnResult], Task] = {}  # or waiting for a worker
         self._earliest_ends_s: dict[str, float] = {}  # of those tasks, by id
         self._released_s = 0.0  # the caller has been told of every task that ends before this
@@ -46,6 +54,7 @@ class PooledFleet(QueueFleet):
 
     def dispatch(self, tasks: Sequence[Task]) -> None:
         """Tasks that are dispatched together share a priority: the first time at which one may be needed."""
+        self._speed_shares |= {task.id: self._attempts.speed_share for task in tasks}
         ends_s = {task.id: self._earliest_end_s(task) for task in tasks}
         self._earliest_ends_s |= ends_s
         priority = min(ends_s.values(), default=0.0)
@@ -76,8 +85,11 @@ class PooledFleet(QueueFleet):
             for task in cancelled.values():
                 online_s = task.outages.online_s(now_s - task.start_s)
                 self._emulation.grid.stop_after(task.id, online_s / self._speed_of(task))
-            self._collect(wait_for_futures(cancelled))
+            self._collect(wait_for_futures(cancelled), are_judged=False)
         return super().cancel(task_ids)
+
+    def _speed_of(self, task: Task) -> float:
+        return self._first_speed_of(task) * self._speed_shares[task.id]
 
     def _earliest_end_s(self, task: Task) -> float:
         """The upload does not count, since a device whose training fails sends only an error."""
@@ -96,21 +108,37 @@ class PooledFleet(QueueFleet):
         future = self._emulation.submit(task, self._speed_of(task), LONGEST_OUTAGE_S, priority=priority)
         self._running[future] = task
 
-    def _collect(self, futures: Iterable[Future[TurnResult]]) -> None:
+    def _collect(self, futures: Iterable[Future[TurnResult]], are_judged: bool = True) -> None:
         for future in futures:
             task, result = self._running.pop(future), future.result()
-            if result.ending is not Ending.WORKER_LOST:
-                self._receive(self._emulation.report(task, self._speed_of(task), result))
-            elif task.attempt < MAX_ATTEMPTS:  # the fault is the testbed's, so the device gets another turn
-                self._submit(replace(task, attempt=task.attempt + 1), self._earliest_ends_s[task.id])
+            if result.ending is Ending.WORKER_LOST:
+                self._count_lost_worker(task)
             else:
-                raise FedrigError(
-                    f"Device {task.job.device}'s task has taken down {MAX_ATTEMPTS} workers. "
-                    "They may be running out of memory."
-                )
+                report = self._emulation.report(task, self._speed_of(task), result)
+                if not (are_judged and self._sets_task_aside(report)):
+                    self._receive(report)
+                    continue
+            # The fault is the testbed's, so the device gets another turn.
+            self._submit(replace(task, attempt=task.attempt + 1), self._earliest_ends_s[task.id])
+
+    def _count_lost_worker(self, task: Task) -> None:
+        self._lost_workers[task.id] += 1
+        if self._lost_workers[task.id] == MOST_LOST_WORKERS:
+            raise FedrigError(
+                f"Device {task.job.device}'s task has taken down {MOST_LOST_WORKERS} workers. "
+                "They may be running out of memory."
+            )
+
+    def _sets_task_aside(self, report: Report) -> bool:
+        share = self._speed_shares[report.task.id]
+        is_set_aside = self._attempts.sets_task_aside(report, share)
+        if is_set_aside and not report.clock_jumped:
+            self._speed_shares[report.task.id] = min(share / 2, self._attempts.speed_share)
+        return is_set_aside
 
     def _receive(self, report: Report) -> None:
         task, end_s = report.task, report.task.start_s + report.elapsed_s
+        del self._speed_shares[task.id]
         if end_s < min(self._earliest_ends_s.pop(task.id), self._released_s):
             text = (
                 f"Device {task.job.device}'s task ended at {end_s:.2f} s, sooner than its limits should "

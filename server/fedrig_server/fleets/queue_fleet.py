@@ -54,5 +54,8 @@ class QueueFleet:
         self._queue = sorted(entry for entry in self._queue if entry[1] not in task_ids)
         return cancelled
 
+    def sets_aside(self, cohort: Sequence[Report]) -> bool:
+        return False
+
     def enqueue(self, report: Report) -> None:
         heapq.heappush(self._queue, (report.task.start_s + report.elapsed_s, report.task.id, report))

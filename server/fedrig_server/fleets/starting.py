@@ -10,6 +10,7 @@ from fedrig_server.boards.roster import Roster
 from fedrig_server.engine.interfaces import Fleet, Warn
 from fedrig_server.engine.schedule import Schedule
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.attempts import Attempts
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.forecast import forecast
 from fedrig_server.fleets.live import LiveFleet
@@ -41,13 +42,16 @@ def start_fleet(
     if means.delay == "delay_line":  # which the trials went without
         host = replace(host, byte_cpu_s=host.byte_cpu_s + DELAY_LINE_BYTE_CPU_S)
     plan = forecast(federation, rehearsal, host, is_live, means.delay in ("netem", "delay_line"))
+    # A Flower app's workers change its state as they go.
+    can_repeat = not (plan.needs_real_time or experiment.has_flower_app)
+    attempts = Attempts(federation, emulation.log, plan.typical_speed, can_repeat)
     fleet: Fleet
     if is_live:
         kind = OverlappingFleet if schedule.tasks_outlast_rounds else LiveFleet
-        fleet = kind(federation, emulation, plan.typical_speed)
+        fleet = kind(federation, emulation, plan.typical_speed, attempts)
     else:
         emulation.grid.is_pool = True
-        fleet = PooledFleet(federation, emulation, plan.speed_of)
+        fleet = PooledFleet(federation, emulation, plan.speed_of, attempts)
     is_chosen = experiment.fleet.speed != "auto" or roster is not None
     if is_chosen and plan.sustainable_speed and plan.typical_speed > 1.5 * plan.sustainable_speed:
         warn(

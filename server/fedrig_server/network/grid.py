@@ -21,6 +21,7 @@ from fedrig_core.net import flower_internals
 from fedrig_core.net.rig_pb2 import Hosting, Welcome
 from fedrig_core.net.shaper import Shaper
 from fedrig_core.net.state_files import DRAFT_SUFFIX
+from fedrig_server.network.clock_jumps import ClockJumps
 from fedrig_server.network.hub import Hub
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.plain_grid import PlainGrid
@@ -70,6 +71,8 @@ class GrpcGrid(PlainGrid):
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="grid", daemon=True)
         self._thread.start()
+        self.clock_jumps = ClockJumps()
+        self.spawn(self.clock_jumps.watch())
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Run `work` on the services' loop, until it ends or the grid closes."""
@@ -155,9 +158,8 @@ class GrpcGrid(PlainGrid):
     ) -> Iterator[Turn]:
         flower_internals.set_message_id(message, task_id)
         state_dir = self._state_dir if keep_state else None
-        turn = Turn(
-            task_id, message, limits, self._spool_dir / task_id, state_dir, self.max_upload_bytes, watcher
-        )
+        spool, most_bytes = self._spool_dir / task_id, self.max_upload_bytes
+        turn = Turn(task_id, message, limits, spool, state_dir, most_bytes, self.clock_jumps, watcher)
         self.hub.turns[task_id] = turn
         try:
             yield turn

@@ -31,6 +31,7 @@ from fedrig_core.net.state_files import draft_path, state_path
 from fedrig_core.net.transfer import Sender, TaskClock
 from fedrig_core.record import flower_warnings
 from fedrig_core.record.events import Progress
+from fedrig_server.network.clock_jumps import ClockJumps
 from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.network.memory import MemoryLimit
 from fedrig_server.network.observer import Observer
@@ -78,6 +79,7 @@ class TurnResult:
     download_progress: Sequence[tuple[float, int]] = ()
     upload_progress: Sequence[tuple[float, int]] = ()
     tcp: TcpCounters | None = None
+    clock_jumped: bool = False
 
 
 class Turn:
@@ -91,9 +93,11 @@ class Turn:
         spool: Path,
         state_dir: Path | None,
         max_upload_bytes: float,
+        clock_jumps: ClockJumps,
         watcher: PhaseListener | None = None,
     ) -> None:
         self._watcher = watcher
+        self._clock_jumps = clock_jumps
         self._id = task_id
         self._ticket = secrets.token_bytes(16)
         self._worker: RemoteWorker | None = None
@@ -128,6 +132,7 @@ class Turn:
         gate: StartingGate | None,
     ) -> TurnResult:
         self._worker, worker.listener = worker, self._on_message
+        jumps = self._clock_jumps.count()
         if not worker.is_attached:
             self._on_message(None)
         try:
@@ -162,7 +167,8 @@ class Turn:
             self._memory.check(self._account)
         if draft and self._state_dir:
             self._commit_or_drop_state(self._state_dir, draft)
-        return self._with_observations(self._result(worker.number, ends_s, has_arrived))
+        result = self._with_observations(self._result(worker.number, ends_s, has_arrived))
+        return replace(result, clock_jumped=self._clock_jumps.count() > jumps)
 
     def stop(self) -> None:
         self._connected.set()
@@ -376,7 +382,12 @@ class Turn:
                 draft_path(folder, draft).replace(state_path(folder, self._device))
 
     async def _expect(self, answer: asyncio.Event) -> None:
-        if await _wait(answer, patience_s := self._limits.patience_s):
+        jumps, patience_s = self._clock_jumps.count(), self._limits.patience_s
+        if await _wait(answer, patience_s):
+            return
+        if self._clock_jumps.count() > jumps and await _wait(
+            answer, patience_s
+        ):  # the worker stood still too
             return
         assert self._worker is not None
         is_shut_out = self._worker.holder is not None and answer is self._connected

@@ -1,5 +1,6 @@
 """Asks the quota helper to limit a worker's CPU or memory."""
 
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -39,6 +40,9 @@ class QuotaClient:
 
     async def _ask(self, method: Any, request: QuotaRequest | MemoryRequest) -> None:
         try:
+            with suppress(grpc.aio.AioRpcError):  # a laptop that sleeps just now uses up one call's time
+                await method(request, timeout=_TIMEOUT_S, wait_for_ready=True)
+                return
             await method(request, timeout=_TIMEOUT_S, wait_for_ready=True)
         except grpc.aio.AioRpcError as error:
             is_silent = error.code() in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)

@@ -40,13 +40,9 @@ class Cohorts(Schedule):
         if not cohort.devices:
             return RoundResult(failure="too_few_online", cohort=cohort)
         dispatcher.announce(cohort)
-        tasks = self.start(dispatcher, dispatcher.origin, cohort.devices, cohort)
-        current = protocol.Round(self._experiment, tasks)
-        while current.is_waiting and (report := dispatcher.next_report(current.deadline_s)):
-            current.record(report)
-        for report in dispatcher.cancel(current.pending):
-            current.record(report)
-        closed_s = current.close()
+        current, closed_s = self._run_tasks(dispatcher, cohort)
+        while dispatcher.sets_aside(current.reports):
+            current, closed_s = self._run_tasks(dispatcher, cohort)
         if current.closes_early:  # a live clock has run on while the last worker saved its state
             dispatcher.set_clock(closed_s)
         dispatcher.wait_until(closed_s)
@@ -64,6 +60,16 @@ class Cohorts(Schedule):
         stragglers = self._federation.planner.stragglers_among(origin.round_number, cohort.devices)
         steps = dict(zip(cohort.devices, cohort.assigned_steps, strict=False))
         return dispatcher.start(origin, devices, stragglers, steps, runs_on=self.keeps_late_updates)
+
+    def _run_tasks(self, dispatcher: Dispatcher, cohort: CohortSelected) -> tuple[protocol.Round, float]:
+        """Returns the cohort's reports, and the time at which its round closes."""
+        tasks = self.start(dispatcher, dispatcher.origin, cohort.devices, cohort)
+        current = protocol.Round(self._experiment, tasks)
+        while current.is_waiting and (report := dispatcher.next_report(current.deadline_s)):
+            current.record(report)
+        for report in dispatcher.cancel(current.pending):
+            current.record(report)
+        return current, current.close()
 
     def _window_ends_s(self, dispatcher: Dispatcher) -> float:
         return dispatcher.round_start_s + self._experiment.round.window_s

@@ -40,6 +40,6 @@ class ReplyStore:
     def release(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
             if reply := self._replies.pop(task.id, None):
-                reply.path.unlink()
+                reply.path.unlink(missing_ok=True)  # a later attempt that was stopped has removed it
         if tasks:
             gc.collect()  # a stopped task's frames form cycles, which hold copies of the model

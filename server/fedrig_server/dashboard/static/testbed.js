@@ -22,7 +22,8 @@ export function fidelity(run) {
     const text = "Every task took the time that was computed for it, so there is nothing to check.";
     return card("fidelity", null, top, html("p", null, text), estimate);
   }
-  const rows = Object.entries(ERRORS).map(([kind, label]) => [
+  const kinds = figures.attempts_set_aside ? { ...ERRORS, all_attempts: "Tasks of all attempts" } : ERRORS;
+  const rows = Object.entries(kinds).map(([kind, label]) => [
     label,
     ...[50, 95].map((at) =>
       html("span", { "data-figure": `${kind}_error_p${at}` }, error(figures[`${kind}_error_p${at}`])),
@@ -46,6 +47,7 @@ export function fidelity(run) {
       facts([
         ["Tasks checked", f.count(figures.tasks_checked)],
         ["Lost by the testbed", f.count(figures.tasks_wrongly_lost)],
+        ["Attempts set aside", f.count(figures.attempts_set_aside)],
         ["CPU limited by", MEANS[enforcement.cpu] ?? enforcement.cpu],
         ["Links limited by", MEANS[enforcement.link] ?? enforcement.link],
       ]),
