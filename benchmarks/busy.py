@@ -17,7 +17,7 @@ from benchmarks.containers import fedrig_command
 from benchmarks.report import Check, finish
 from fedrig.launch.compose import docker
 from fedrig.launch.processes import child
-from fedrig_core.record.events import RoundEnded, TaskEnded, TaskProgressed
+from fedrig_core.record.events import AttemptSetAside, RoundEnded, TaskEnded, TaskProgressed
 from tests.runs import events_of, summary_of, wait_for
 
 SLEEP_S = 60
@@ -87,15 +87,23 @@ def recovery(folder: Path) -> Iterator[Check]:
 
 
 def sleep(folder: Path) -> Iterator[Check]:
-    with demo(folder):
+    """Freezes the containers twice: while round 2's tasks run, and in the window after round 4."""
+    with demo(folder) as after_round:
         wait_for(lambda: any(each.round == 2 for each in events_of(folder, TaskProgressed)), _PATIENCE_S)
-        containers = _containers_of(folder)
-        docker("pause", *containers).check_returncode()
-        try:
-            time.sleep(SLEEP_S)
-        finally:
-            docker("unpause", *containers).check_returncode()
-    yield from verdict(f"{len(containers)} containers frozen for {SLEEP_S} s", folder)
+        _freeze(containers := _containers_of(folder))
+        after_round(4)
+        _freeze(containers)
+    yield from verdict(name := f"{len(containers)} containers frozen for {SLEEP_S} s, twice", folder)
+    jumps = [each.round for each in events_of(folder, AttemptSetAside) if each.cause == "clock_jumped"]
+    yield Check(f"{name}: rounds played again for it", str(jumps), "2 among them", 2 in jumps)
+
+
+def _freeze(containers: list[str]) -> None:
+    docker("pause", *containers).check_returncode()
+    try:
+        time.sleep(SLEEP_S)
+    finally:
+        docker("unpause", *containers).check_returncode()
 
 
 def _containers_of(folder: Path) -> list[str]:

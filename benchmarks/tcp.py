@@ -59,6 +59,10 @@ def round_trips(timings: Timings) -> Check:
         for setting, repeats in timings.items()
         for each in repeats
     ]
+    for setting, repeats in timings.items():
+        for each in repeats:
+            if abs(1e3 * each.round_trip_s - setting.round_trip_ms) > 2:
+                print(f"A round trip was over 2 ms off: {setting}, {each}", file=sys.stderr)
     return Check(
         f"round trip's error, median and largest of {len(misses_ms)}",
         f"{np.median([miss for miss, _ in misses_ms]):.2f} ms, {max(misses_ms)[0]:.2f} ms",

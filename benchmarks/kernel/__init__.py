@@ -1,5 +1,5 @@
 """Runs fedrig's quota, memory and tc code on Debian's own kernel, which has cgroup v2 and netem.
 
 The kernel boots under qemu, with this machine's files read-only and with no network device.
-It needs Debian on x86-64, with Docker, qemu-system-x86 and kmod.
+It needs Debian 12 on x86-64, with Docker, qemu-system-x86 and kmod.
 """

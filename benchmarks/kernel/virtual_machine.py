@@ -1,5 +1,6 @@
 """Boots Debian's kernel under qemu, and runs one command in it."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -12,7 +13,7 @@ PROGRAMS = "qemu-system-x86_64", "apt-get", "dpkg-deb", "depmod", "modprobe"
 _LONGEST_S = 3600
 _BOOT_MODULES = "virtio_pci", "9pnet_virtio", "9p"
 # With -icount, the guest's clock counts a nanosecond for each instruction. So its timing is that
-# of a slow computer, however slow the emulation is and whatever else this machine does.
+# of a slow computer, however slow the emulation is.
 _QEMU = (
     "-accel tcg -icount shift=0 -cpu Nehalem -smp 1 -m 3072 -nic none -no-reboot -nodefaults -display none"
 )
@@ -54,7 +55,7 @@ def _output(*command: str | Path, **options) -> str:
 
 def _fetch_kernel() -> tuple[Path, str]:
     """Unpacks the kernel and BusyBox from this machine's own mirror. Returns their folder and the version."""
-    package = _output("apt-cache", "depends", "linux-image-amd64").split("Depends:")[1].split()[0]
+    package = re.findall(r"linux-image-\d\S+", _output("apt-cache", "depends", "linux-image-amd64"))[0]
     tree, version = platformdirs.user_cache_path("fedrig") / package, package.removeprefix("linux-image-")
     if not (tree / "lib/modules" / version / "modules.dep").exists():
         tree.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Which attempts are set aside, and how the speed follows. A task is meant to take 2 + 10 + 3 s."""
 
+import time
 from dataclasses import replace
 from itertools import accumulate
 from types import SimpleNamespace
@@ -8,9 +9,10 @@ import pytest
 from pytest import approx
 
 from fedrig_core.devices.task import Ending, Origin, Report
-from fedrig_core.record.events import AttemptSetAside, Notice
+from fedrig_core.record.events import AttemptSetAside, Notice, Phases
 from fedrig_core.record.fidelity import Fidelity, explain
 from fedrig_server.fleets.attempts import MOST_ATTEMPTS, Attempts
+from fedrig_server.network.clock_jumps import ClockJumps
 from tests.rounds.rig import Rig
 
 
@@ -25,7 +27,7 @@ class Judge:
         return Report(task, ending, tuple(accumulate(phases_s or (2, 10, 3))), 0, 0, speed=4.0, **others)
 
     def cohort(self, *odd_ones):
-        return self.attempts.sets_cohort_aside([*odd_ones, *[self.report()] * (8 - len(odd_ones))])
+        return self.attempts.set_cohort_aside_if_spoilt([*odd_ones, *[self.report()] * (8 - len(odd_ones))])
 
     def of_kind(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
@@ -78,36 +80,54 @@ def test_the_speed_is_tried_ever_more_seldom_on_a_busy_host_and_recovers_on_a_fr
 def test_a_hopeless_round_is_kept_at_the_lowest_speed(judge):
     assert [judge.cohort(judge.report(2, 20, 3)) for _ in range(6)] == [True] * 4 + [False] * 2
     assert judge.attempts.speed_share == 1 / 16
+    (warning,) = (notice.text for notice in judge.of_kind(Notice) if notice.level == "warning")
+    assert "keeps times that the host has spoilt, even at the lowest speed" in warning
 
 
-@pytest.mark.parametrize("speed", ["auto", 4])
-def test_a_clock_jump_repeats_a_round_at_the_same_speed_but_not_for_ever(tmp_path, speed):
+@pytest.mark.parametrize(("excess_s", "is_set_aside"), [(0.07, False), (0.09, True)])
+def test_some_milliseconds_do_not_spoil_a_tiny_task(judge, excess_s, is_set_aside):
+    judge.task = replace(judge.task, intended=Phases(0.01, 0.01, 0.01))
+    sound, odd = judge.report(0.01, 0.01, 0.01), judge.report(0.01, 0.01 + excess_s, 0.01)
+    assert judge.attempts.set_cohort_aside_if_spoilt([odd, sound, sound]) is is_set_aside
+
+
+def test_a_jump_of_the_calendars_clock_alone_is_noticed(monkeypatch):
+    jumps, now_s = ClockJumps(), time.time()
+    monkeypatch.setattr(time, "time", lambda: now_s + 60)
+    assert (jumps.count(), jumps.count()) == (1, 1)
+
+
+@pytest.mark.parametrize(("speed", "last_share"), [("auto", 1 / 16), (4, 1)])
+def test_a_clock_jump_repeats_a_round_at_the_same_speed_but_not_for_ever(tmp_path, speed, last_share):
     judge = Judge(tmp_path, f"fleet.speed={speed}")
-    verdicts = [
-        judge.cohort(judge.report(attempt=each + 1, clock_jumped=True)) for each in range(MOST_ATTEMPTS)
+    assert judge.cohort(judge.report(clock_jumped=True)) and judge.attempts.speed_share == 1
+    later = [
+        judge.cohort(judge.report(attempt=each, clock_jumped=True)) for each in range(2, MOST_ATTEMPTS + 1)
     ]
-    assert (verdicts, judge.attempts.speed_share) == ([True] * (MOST_ATTEMPTS - 1) + [False], 1)
+    assert (later, judge.attempts.speed_share) == ([True] * (MOST_ATTEMPTS - 2) + [False], last_share)
     assert [notice.level for notice in judge.of_kind(Notice)] == ["info", "warning"]
 
 
 def test_a_chosen_speed_stays_and_some_runs_cannot_repeat_anything(tmp_path):
     fixed, once = Judge(tmp_path, "fleet.speed=4"), Judge(tmp_path, can_repeat=False)
     for judge, report in (fixed, fixed.report(2, 20, 3)), (once, once.report(2, 20, 3, clock_jumped=True)):
-        assert not judge.cohort(report) and not judge.attempts.sets_task_aside(report, 1.0)
+        assert not judge.cohort(report) and not judge.attempts.set_task_aside_if_spoilt(report, 1.0)
         assert (judge.events, judge.attempts.speed_share) == ([], 1)
 
 
 def test_a_pool_slows_once_for_the_tasks_that_overran_together_and_not_for_a_single_one(judge):
     attempts, slow = judge.attempts, judge.report(2, 20, 3)
-    assert [attempts.sets_task_aside(each, 1.0) for each in (slow, *[judge.report()] * 15)] == [True] + [
-        False
-    ] * 15
+    assert [attempts.set_task_aside_if_spoilt(each, 1.0) for each in (slow, *[judge.report()] * 15)] == [
+        True
+    ] + [False] * 15
     assert attempts.speed_share == 1
-    assert all(attempts.sets_task_aside(slow, 1.0) for _ in range(8))
+    assert all(attempts.set_task_aside_if_spoilt(slow, 1.0) for _ in range(8))
     assert attempts.speed_share == 0.5
-    assert not any(attempts.sets_task_aside(judge.report(2, 10.8, 3), 0.5) for _ in range(16))
+    a_little_slow = judge.report(2, 10.8, 3)
+    verdicts = [attempts.set_task_aside_if_spoilt(a_little_slow, 0.5) for _ in range(20)]
+    assert verdicts == [False] * 15 + [True] * 5
     assert attempts.speed_share == 0.25  # for the median
-    assert not any(attempts.sets_task_aside(judge.report(), 0.25) for _ in range(16))
+    assert not any(attempts.set_task_aside_if_spoilt(judge.report(), 0.25) for _ in range(16))
     assert attempts.speed_share == 0.5
 
 

@@ -46,7 +46,7 @@ class Pool:
         self.results = {}  # by task id, for each attempt that is not to go as intended
         self.stops_s = {}  # by task id and attempt
         self.held_to, self.choose = Limits(), lambda waiting: min(waiting, key=lambda each: each.priority)
-        attempts = SimpleNamespace(speed_share=1.0, sets_task_aside=lambda report, share: False)
+        attempts = SimpleNamespace(speed_share=1.0, set_task_aside_if_spoilt=lambda report, share: False)
         self.fleet = pooled.PooledFleet(None, self, lambda task: SPEED, attempts)
         monkeypatch.setattr(pooled, "wait_for_futures", self._wait)
 

@@ -45,7 +45,7 @@ class Planner:
         self._measures_loss = measures_loss
         self._follows_trace = experiment.population.follows_trace
         self._counted_round = self._counted_outages = 0
-        # Ids are never reused, even by a run that repeats a round.
+        # A resumed run reuses no id. The attempts at one task share theirs.
         self._id_prefix = uuid.uuid4().hex[:8]
 
     def plan(

@@ -286,6 +286,7 @@ class RoundEnded(Stamped):
     diagnostics: dict[str, float] = field(default_factory=dict)
     label_samples: list[float] = field(default_factory=list)  # behind its accepted updates, label by label
     settled_s: float = 0.0  # every task that began before this time has now been recorded
+    clock_jumped: bool = False  # while one of its tasks ran, which could not be run again
 
 
 @dataclass(slots=True, kw_only=True)

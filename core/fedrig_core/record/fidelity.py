@@ -14,6 +14,7 @@ MAX_ERROR_P50, MAX_ERROR_P95 = 0.03, 0.10
 MIN_PHASE_WALL_S = 1.0
 _LOST_ERROR = 1.0  # for a task that was meant to arrive, and did not
 _NARROW_MISS = 0.01  # a sound host may lose a task that had less than this share to spare
+_JITTER_WALL_S = 0.02  # a sound host may add this to a task, however short that is
 # A task that is meant to be late shows little error however slow the host is, so a run with many of those
 # is also judged on the rest alone.
 _JUDGED = ("task", "arrival")
@@ -59,11 +60,15 @@ def overrun(task: TaskEnded) -> float:
     if is_wrongly_lost(task) and task.measured.total_s > (1 + _NARROW_MISS) * task.intended.total_s:
         return _LOST_ERROR
     expected_s = sum(expected_phases_s(task))
-    return max(0.0, task.measured.total_s / expected_s - 1) if expected_s > 0 else 0.0
+    excess_s, whole_s = task.measured.total_s - expected_s, expected_s
+    if not task.transfers_are_modelled:
+        whole_s = task.intended.total_s
+    share = max(0.0, excess_s / whole_s) if whole_s > 0 else 0.0
+    return min(share, MAX_ERROR_P95) if excess_s < _JITTER_WALL_S * (task.speed or 1) else share
 
 
 def has_kept_up(tasks: Sequence[TaskEnded]) -> bool:
-    """Whether a round's overruns are so small that any number of such rounds would keep the bounds."""
+    """Whether a round's median overrun is within the median's bound, and every overrun within the other."""
     groups = [overrun(each) for each in tasks], [overrun(each) for each in tasks if _is_arrival(each)]
     return all(
         statistics.median_high(group) <= MAX_ERROR_P50 and max(group) <= MAX_ERROR_P95
@@ -89,6 +94,8 @@ def explain(figures: dict[str, Any]) -> str:
     reasons = []
     if figures["lost_workers"]:
         reasons.append("the testbed lost a worker, and with it a device")
+    if figures["clock_jumped"]:
+        reasons.append("the clock jumped while tasks ran, as when a laptop sleeps")
     if figures["tasks_checked"]:
         p50, p95 = (max(figures[f"{kind}_error_p{at}"] or 0 for kind in _JUDGED) for at in (50, 95))
         reasons.append(f"tasks were off by {p50:.1%} at the median and {p95:.1%} at the 95th percentile")
@@ -112,7 +119,7 @@ class Fidelity:
     def __init__(self) -> None:
         self._errors = {kind: array("d") for kind in (*_JUDGED, "compute", "transfer")}
         self._links = LinkFidelity()
-        self.lost_workers = False
+        self.lost_workers = self.clock_jumped = False
         self._wrongly_lost = self._attempts_set_aside = 0
         self._errors_set_aside = array("d")
         self._delivered_speeds = array("d")
@@ -147,7 +154,7 @@ class Fidelity:
     def add_set_aside(self, tasks: Sequence[TaskEnded]) -> None:
         """Takes the tasks of an attempt that has no part in the verdict."""
         self._attempts_set_aside += 1
-        self._errors_set_aside.extend(map(task_error, tasks))
+        self._errors_set_aside.extend(task_error(each) for each in tasks if each.cause != "out_of_memory")
 
     @property
     def tasks_checked(self) -> int:
@@ -155,7 +162,7 @@ class Fidelity:
 
     @property
     def trustworthy(self) -> bool | None:
-        if self.lost_workers or self._links.has_failed:
+        if self.lost_workers or self.clock_jumped or self._links.has_failed:
             return False
         return self._kept_time() if self.tasks_checked else None
 
@@ -179,6 +186,7 @@ class Fidelity:
         for name, wall_s in (("cgroup", self._throttled_wall_s), ("pacing", self._paced_wall_s)):
             figures[f"{name}_share"] = wall_s / self._slowed_wall_s if self._slowed_wall_s else None
         figures |= {"tasks_wrongly_lost": self._wrongly_lost, "lost_workers": self.lost_workers}
-        is_too_fast = not self.lost_workers and not self._kept_time()
+        figures["clock_jumped"] = self.clock_jumped
+        is_too_fast = not (self.lost_workers or self.clock_jumped) and not self._kept_time()
         figures["suggested_speed"] = self.suggested_speed(sustainable_speed) if is_too_fast else None
         return figures | {"link": self._links.link_figures(), **self._links.prediction_figures()}

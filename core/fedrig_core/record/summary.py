@@ -73,6 +73,7 @@ class Summary:
                     self.loads.settle(self._last_round.settled_s)
             case events.RoundEnded():
                 self.late_updates.end_round(event)
+                self.fidelity.clock_jumped |= event.clock_jumped
                 self._rounds[event.failure] += 1
                 self._last_round, self._last_wall_s = event, event.wall_s
                 if self._soundness[False] or not event.failure:  # a round that has failed may check none

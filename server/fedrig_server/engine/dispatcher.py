@@ -89,9 +89,9 @@ class Dispatcher:
     def cancel(self, task_ids: Collection[str]) -> list[Report]:
         return self._fleet.cancel(task_ids)
 
-    def sets_aside(self, cohort: Sequence[Report]) -> bool:
+    def set_aside_if_spoilt(self, cohort: Sequence[Report]) -> bool:
         """Returns whether a cohort must run again, and if so drops its updates and sets the clock back."""
-        if is_set_aside := self._fleet.sets_aside(cohort):
+        if is_set_aside := self._fleet.set_aside_if_spoilt(cohort):
             self._parts.trainers.settle([report.task for report in cohort], accepted=())
             self.set_clock(cohort[0].task.start_s)
         return is_set_aside

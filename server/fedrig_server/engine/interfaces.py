@@ -42,7 +42,7 @@ class Fleet(Protocol):
     def cancel(self, task_ids: Collection[str]) -> list[Report]:
         """Stops these tasks, and reports how far each got."""
 
-    def sets_aside(self, cohort: Sequence[Report]) -> bool:
+    def set_aside_if_spoilt(self, cohort: Sequence[Report]) -> bool:
         """Returns whether the host has spoilt the times of a whole cohort, which must then run again."""
 
 

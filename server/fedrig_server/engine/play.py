@@ -71,6 +71,7 @@ def _close_round(
         parts.aggregator.reset_state()
     parts.aggregator.close_round(result.unjudged)
     schedule.facts = result.facts
+    ending.clock_jumped = any(report.clock_jumped for report, _ in judged)
 
     ended = [task_ended(parts.federation, report, *verdict, result.loss_rms) for report, verdict in judged]
     ended.sort(key=lambda task: (task.device, task.round))

@@ -17,7 +17,7 @@ from fedrig_server.fleets.speed_control import LOWEST_SHARE, SpeedControl
 from fedrig_server.schedules.verdicts import classify_missing_update
 
 MOST_ATTEMPTS = 8
-_TASKS_AS_A_ROUND = 16  # in a pool, for adapting the speed
+_JUDGED_TOGETHER = 16  # of a pool's tasks
 
 
 class Attempts:
@@ -28,18 +28,20 @@ class Attempts:
         self._can_repeat = can_repeat
         self._adapts = can_repeat and federation.experiment.fleet.speed == "auto"
         self._control = SpeedControl()
-        self._overruns: list[float] = []  # of a pool's latest tasks at the present speed
-        self._last_text = ""
+        self._overruns: list[float] = []  # of a pool's tasks, since the speed was last decided
+        self._last_text, self._has_given_up = "", False
 
     @property
     def speed_share(self) -> float:
         """The share of their first speed at which tasks are to run now."""
         return self._control.share
 
-    def sets_cohort_aside(self, reports: Sequence[Report]) -> bool:
-        """Judges tasks that ran together at the present speed. If it sets them aside, all run again."""
+    def set_cohort_aside_if_spoilt(self, reports: Sequence[Report]) -> bool:
+        """Judges tasks that ran together at the present speed, and returns whether all must run again."""
         tasks, share = [self._as_ended(each) for each in reports], self.speed_share
         if self._can_repeat and any(each.clock_jumped for each in reports):
+            if self._adapts and tasks[0].attempt > 1:  # again, so the host may be swapping and not asleep
+                self._control.fall_behind()
             return self._set_aside(tasks, "clock_jumped")
         if not self._adapts:
             return False
@@ -47,15 +49,13 @@ class Attempts:
             self._keep_up()
             return False
         self._control.fall_behind()
-        is_set_aside = share > LOWEST_SHARE and self._set_aside(tasks, "fell_behind")
-        if is_set_aside:
-            self._say(
-                f"The host fell behind in round {tasks[0].round}, which is played again {self._at_speed()}."
-            )
+        if is_set_aside := self._set_aside(tasks, "fell_behind", can_help=share > LOWEST_SHARE):
+            number = tasks[0].round
+            self._say(f"The host fell behind in round {number}, which is played again {self._at_speed}.")
         return is_set_aside
 
-    def sets_task_aside(self, report: Report, share: float) -> bool:
-        """Judges a task that ran by itself, at that share of its first speed."""
+    def set_task_aside_if_spoilt(self, report: Report, share: float) -> bool:
+        """Judges a task that ran by itself at that share of its first speed, and returns the same."""
         task = self._as_ended(report)
         if self._can_repeat and report.clock_jumped:
             return self._set_aside([task], "clock_jumped")
@@ -63,43 +63,45 @@ class Attempts:
             return False
         if share == self.speed_share:
             self._adapt_to(overrun(task))
-        return (
-            overrun(task) > MAX_ERROR_P95 and share > LOWEST_SHARE and self._set_aside([task], "fell_behind")
-        )
+        # Tasks keep the speed at which they were queued. One that has since proved too high gets no leeway.
+        is_spoilt = overrun(task) > (MAX_ERROR_P50 if share > self.speed_share else MAX_ERROR_P95)
+        return is_spoilt and self._set_aside([task], "fell_behind", can_help=share > LOWEST_SHARE)
 
     def _adapt_to(self, task_overrun: float) -> None:
         """One slow task in many is no reason to slow the others."""
-        (overruns := self._overruns).append(task_overrun)
-        slow_tasks = sum(each > MAX_ERROR_P95 for each in overruns)
-        if slow_tasks < 2 and len(overruns) < _TASKS_AS_A_ROUND:
-            return
-        self._overruns = []
-        if slow_tasks < 2 and statistics.median_high(overruns) <= MAX_ERROR_P50:
-            self._keep_up()
-        elif self.speed_share > LOWEST_SHARE:
+        self._overruns.append(task_overrun)
+        latest = self._overruns[-_JUDGED_TOGETHER:]
+        is_late_on_the_whole = len(latest) == _JUDGED_TOGETHER and statistics.median(latest) > MAX_ERROR_P50
+        if is_late_on_the_whole or sum(each > MAX_ERROR_P95 for each in latest) > 1:
+            self._overruns.clear()
             self._control.fall_behind()
-            self._say(
-                f"The host fell behind. Tasks that overran run again, and later ones {self._at_speed()}."
-            )
+            self._say(f"The host fell behind, so it goes on {self._at_speed}.")
+        elif len(self._overruns) >= max(_JUDGED_TOGETHER, self._federation.experiment.invited):
+            self._overruns.clear()
+            self._keep_up()
 
     def _keep_up(self) -> None:
         share = self.speed_share
         self._control.keep_up()
         if self.speed_share > share:
-            self._say(f"The host has kept up, so the next tasks run {self._at_speed()}.")
+            self._say(f"The host has kept up, so the next tasks run {self._at_speed}.")
 
-    def _set_aside(self, tasks: list[TaskEnded], cause: SetAsideCause) -> bool:
-        """Returns whether the tasks have an attempt left."""
-        number, has_attempt_left = tasks[0].round, tasks[0].attempt < MOST_ATTEMPTS
-        if not has_attempt_left:
-            text = f"Round {number} keeps times that the host has spoilt, after {MOST_ATTEMPTS} attempts."
-            self._log.record(Notice(level="warning", text=text))
+    def _set_aside(self, tasks: list[TaskEnded], cause: SetAsideCause, can_help: bool = True) -> bool:
+        """Returns False if the tasks have no attempt left, or another could not help."""
+        number = tasks[0].round
+        if not can_help or tasks[0].attempt >= MOST_ATTEMPTS:
+            if not self._has_given_up:
+                why = f"after {MOST_ATTEMPTS} attempts" if can_help else "even at the lowest speed"
+                text = f"Round {number} keeps times that the host has spoilt, {why}. Later ones may too."
+                self._log.record(Notice(level="warning", text=text))
+            self._has_given_up = True
             return False
         self._log.record(AttemptSetAside(round=number, cause=cause, tasks=tasks))
         if cause == "clock_jumped":
             self._say(f"The clock jumped in round {number}, as when a laptop sleeps, so its tasks run again.")
         return True
 
+    @property
     def _at_speed(self) -> str:
         return f"at speed {self._first_speed * self.speed_share:.2g}"
 

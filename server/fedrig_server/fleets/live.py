@@ -62,7 +62,7 @@ class LiveFleet:
         self.missing_workers = 0
         self._first_speed = self._speed = speed
         self._attempts, self._attempt = attempts, 1
-        self._clock = LiveClock()
+        self._clock, self._clock_jumps = LiveClock(), self._grid.clock_jumps.count()
         self._running: dict[Future[TurnResult], Task] = {}
         self._ended: list[Report] = []
         self._following = self._grid.spawn(self._follow_traces())
@@ -83,6 +83,7 @@ class LiveFleet:
     def online(self) -> Indices:
         if self._following.done():
             self._following.result()
+        self._wait_for_workers_after_a_jump()
         while not self._grid.hub.attached:  # with nobody there, rounds would only fail one after another
             self._grid.hub.check()
             time.sleep(_CHECK_EVERY_S)
@@ -134,15 +135,19 @@ class LiveFleet:
             self._grid.stop(self._running[future].id)
         return [self._report(future) for future in futures]
 
-    def sets_aside(self, cohort: Sequence[Report]) -> bool:
-        is_set_aside = self._attempts.sets_cohort_aside(cohort)
+    def set_aside_if_spoilt(self, cohort: Sequence[Report]) -> bool:
+        is_set_aside = self._attempts.set_cohort_aside_if_spoilt(cohort)
         self._attempt = self._attempt + 1 if is_set_aside else 1
-        if is_set_aside and any(report.clock_jumped for report in cohort):
-            self._wait_for_workers()
+        if is_set_aside:
+            self._wait_for_workers_after_a_jump()
         return is_set_aside
 
-    def _wait_for_workers(self) -> None:
+    def _wait_for_workers_after_a_jump(self) -> None:
         """Gives those whose connections have timed out during a sleep the time to attach again."""
+        before, self._clock_jumps = self._clock_jumps, self._grid.clock_jumps.count()
+        if self._clock_jumps == before:
+            return
+        time.sleep(_CHECK_EVERY_S)  # for the losses to be noticed
         give_up_s, hub = time.monotonic() + ALL_LOST_TIMEOUT_S, self._grid.hub
         while len(hub.attached) < len(hub.workers) and time.monotonic() < give_up_s:
             time.sleep(_CHECK_EVERY_S)

@@ -115,7 +115,7 @@ class PooledFleet(QueueFleet):
                 self._count_lost_worker(task)
             else:
                 report = self._emulation.report(task, self._speed_of(task), result)
-                if not (are_judged and self._sets_task_aside(report)):
+                if not (are_judged and self._set_aside_if_spoilt(report)):
                     self._receive(report)
                     continue
             # The fault is the testbed's, so the device gets another turn.
@@ -129,9 +129,9 @@ class PooledFleet(QueueFleet):
                 "They may be running out of memory."
             )
 
-    def _sets_task_aside(self, report: Report) -> bool:
+    def _set_aside_if_spoilt(self, report: Report) -> bool:
         share = self._speed_shares[report.task.id]
-        is_set_aside = self._attempts.sets_task_aside(report, share)
+        is_set_aside = self._attempts.set_task_aside_if_spoilt(report, share)
         if is_set_aside and not report.clock_jumped:
             self._speed_shares[report.task.id] = min(share / 2, self._attempts.speed_share)
         return is_set_aside

@@ -54,7 +54,7 @@ class QueueFleet:
         self._queue = sorted(entry for entry in self._queue if entry[1] not in task_ids)
         return cancelled
 
-    def sets_aside(self, cohort: Sequence[Report]) -> bool:
+    def set_aside_if_spoilt(self, cohort: Sequence[Report]) -> bool:
         return False
 
     def enqueue(self, report: Report) -> None:

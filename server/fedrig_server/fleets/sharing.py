@@ -56,8 +56,8 @@ class CohortSharing:
     def cancel(self, task_ids: Collection[str]) -> list[Report]:
         return self._fleet.cancel(task_ids)
 
-    def sets_aside(self, cohort: Sequence[Report]) -> bool:
-        return self._fleet.sets_aside(cohort)
+    def set_aside_if_spoilt(self, cohort: Sequence[Report]) -> bool:
+        return self._fleet.set_aside_if_spoilt(cohort)
 
     def _new_network(self) -> SharedNetwork:
         return SharedNetwork(self._federation.planner.router.bottlenecks, self._federation.traffic_steps_s)

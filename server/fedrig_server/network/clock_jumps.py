@@ -1,6 +1,7 @@
 """Notices when this process has stood still, as it does while a laptop sleeps."""
 
 import asyncio
+import threading
 import time
 
 JUMP_S = 2.0
@@ -8,16 +9,18 @@ _LOOK_EVERY_S = 0.25
 
 
 class ClockJumps:
-    """Counts the times that the clock has jumped. Use it on one event loop."""
+    """Counts the times that the clock has jumped, as long as `watch` runs."""
 
     def __init__(self) -> None:
         self._count, self._readings_s = 0, _read_clocks_s()
+        self._lock = threading.Lock()
 
     def count(self) -> int:
-        before_s, self._readings_s = self._readings_s, _read_clocks_s()
-        passed_s = max(now_s - then_s for now_s, then_s in zip(self._readings_s, before_s, strict=True))
-        self._count += passed_s > JUMP_S
-        return self._count
+        with self._lock:
+            before_s, self._readings_s = self._readings_s, _read_clocks_s()
+            passed_s = max(now_s - then_s for now_s, then_s in zip(self._readings_s, before_s, strict=True))
+            self._count += passed_s > JUMP_S
+            return self._count
 
     async def watch(self) -> None:
         while True:

@@ -1,6 +1,6 @@
 """Asks the quota helper to limit a worker's CPU or memory."""
 
-from contextlib import suppress
+import time
 from typing import Any
 
 import grpc
@@ -11,6 +11,7 @@ from fedrig_core.net.rig_pb2_grpc import QuotasStub
 from fedrig_core.net.transfer import DIRECT_OPTIONS
 
 _TIMEOUT_S = 15
+_SLEPT_S = 2  # a timeout that comes so much too late shows that the machine has slept
 
 
 class QuotaError(FedrigError):
@@ -39,12 +40,13 @@ class QuotaClient:
         await self.set_memory(hostname, None)
 
     async def _ask(self, method: Any, request: QuotaRequest | MemoryRequest) -> None:
+        began_s = time.monotonic()
         try:
-            with suppress(grpc.aio.AioRpcError):  # a laptop that sleeps just now uses up one call's time
-                await method(request, timeout=_TIMEOUT_S, wait_for_ready=True)
-                return
             await method(request, timeout=_TIMEOUT_S, wait_for_ready=True)
         except grpc.aio.AioRpcError as error:
+            if time.monotonic() - began_s > _TIMEOUT_S + _SLEPT_S:
+                await self._ask(method, request)
+                return
             is_silent = error.code() in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
             reason = "does not answer" if is_silent else f"says that {error.details()}"
             raise QuotaError(f"the quota helper {reason}") from error

@@ -41,7 +41,7 @@ class Cohorts(Schedule):
             return RoundResult(failure="too_few_online", cohort=cohort)
         dispatcher.announce(cohort)
         current, closed_s = self._run_tasks(dispatcher, cohort)
-        while dispatcher.sets_aside(current.reports):
+        while dispatcher.set_aside_if_spoilt(current.reports):
             current, closed_s = self._run_tasks(dispatcher, cohort)
         if current.closes_early:  # a live clock has run on while the last worker saved its state
             dispatcher.set_clock(closed_s)

@@ -149,7 +149,7 @@ export class Run {
     if (this.fleet !== "live") return open?.time_s ?? closed_s;
     if (open) return open.time_s + this.#roundTime_s();
     if (this.phase !== "selecting") return closed_s;
-    const passed_s = (this.wall_s() - this.window_wall_s) * this.run_started.speed;
+    const passed_s = (this.wall_s() - this.window_wall_s) * Math.max(1, this.run_started.speed);
     return closed_s + Math.min(this.experiment.round.window_s, passed_s);
   }
 }
