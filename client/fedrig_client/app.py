@@ -1,12 +1,14 @@
 """Defines fedrig's ClientApp, which reads the run config's "experiment" and the node's "partition-id"."""
 
 from functools import lru_cache
+from pathlib import Path
 
 from flwr.app import Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from torch import nn
 
 from fedrig_client import pacing
+from fedrig_client.run_files import DATA_ROOT_KEY
 from fedrig_core.aggregation.screening import Fault
 from fedrig_core.algorithms.fedavg import Update
 from fedrig_core.boards.places import load_data
@@ -40,11 +42,11 @@ class TrainingSetup:
 
 
 @lru_cache(maxsize=1)
-def _training_setup(experiment_json: str) -> tuple[TrainingSetup, Split]:
+def _training_setup(experiment_json: str, root: Path) -> tuple[TrainingSetup, Split]:
     experiment = Experiment.model_validate_json(experiment_json)
     task = find_task(experiment)
     setup = TrainingSetup(experiment, task.build_model(experiment), task.objective)
-    return setup, load_data(experiment, task, data_root()).train
+    return setup, load_data(experiment, task, root).train
 
 
 def forget_run() -> None:
@@ -54,7 +56,8 @@ def forget_run() -> None:
 
 
 def _device(context: Context) -> tuple[TrainingSetup, int, Shard]:
-    setup, data = _training_setup(str(context.run_config["experiment"]))
+    root = Path(str(context.run_config.get(DATA_ROOT_KEY) or data_root()))
+    setup, data = _training_setup(str(context.run_config["experiment"]), root)
     device = int(context.node_config["partition-id"])
     return setup, device, data.shard(device)
 

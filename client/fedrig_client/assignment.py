@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import grpc
 
+from fedrig_client.fetching import StateCourier
 from fedrig_client.pacing import Pacer, TrainingStopped
 from fedrig_client.runner import OutOfMemoryError, Packed, Runner, Work
 from fedrig_client.uplink import Stream, Uplink
@@ -20,7 +21,7 @@ from fedrig_core.failures import describe_failure
 from fedrig_core.net import flower_internals, rig_pb2, wire
 from fedrig_core.net.arrivals import Arrivals
 from fedrig_core.net.pace import shape_from_message
-from fedrig_core.net.rig_pb2 import Chunk, FromWorker, Signal
+from fedrig_core.net.rig_pb2 import Chunk, FromWorker, Signal, StateRequest
 from fedrig_core.net.shaper import PeerLink
 from fedrig_core.net.sockets import TcpWatch
 from fedrig_core.net.transfer import Sender, TaskClock
@@ -38,6 +39,7 @@ class Session:
     uplink: Uplink
     training_thread: Executor
     send: Callable[[FromWorker], None]
+    courier: StateCourier | None  # None if the runner's folder of state is the one that counts
 
 
 class _BrokenStreamError(Exception):
@@ -51,6 +53,7 @@ class Assignment:
         self.task_id = task_id
         self._offer = offer
         self._session = session
+        self._state_request = StateRequest(task_id=task_id, ticket=offer.ticket)
         self._envelope_message = flower_internals.from_bytes(offer.envelope.message)
         self._device = self._envelope_message.metadata.dst_node_id
         self._started: asyncio.Future[float] = asyncio.get_running_loop().create_future()
@@ -102,6 +105,8 @@ class Assignment:
             await self._on_training_thread(
                 lambda: self._session.runner.conclude(self._envelope_message, state_draft)
             )
+        if state_draft and self._session.courier is not None:
+            await self._session.courier.store(self._device, self._state_request, state_draft)
         return account
 
     async def _run(self) -> None:
@@ -118,6 +123,8 @@ class Assignment:
     async def _prepare(self) -> None:
         """Loads the device and connects, off the clock. The server starts the clock on the connection."""
         pace = self._offer.pace
+        if self._session.courier is not None:
+            await self._session.courier.fetch(self._device, self._state_request)
         idle_bytes = await self._on_training_thread(lambda: self._session.runner.prepare(self._device))
         if idle_bytes is not None:
             self._send(FromWorker(idle_bytes=idle_bytes))

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import grpc
@@ -18,14 +18,16 @@ from flwr.clientapp import ClientApp
 from fedrig_client.app import forget_run
 from fedrig_client.assignment import Assignment, Session
 from fedrig_client.board.home import Board
+from fedrig_client.fetching import StateCourier
 from fedrig_client.refusals import why_refused
+from fedrig_client.run_files import localise
 from fedrig_client.runner import LocalRunner, Runner
 from fedrig_client.state_store import StateStore
 from fedrig_client.uplink import Uplink
 from fedrig_core import __version__
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.net.identity import Identity, may_be_plain, open_channel
-from fedrig_core.net.rig_pb2 import FromWorker, Health, Hello, ToWorker, Welcome
+from fedrig_core.net.rig_pb2 import FromWorker, Health, Hello, Signal, ToWorker, Welcome
 from fedrig_core.net.rig_pb2_grpc import ControlStub
 from fedrig_core.net.shaper import NOT_ASKED, Shaper, interface_toward
 from fedrig_core.net.transfer import DIRECT_OPTIONS, KEEPALIVE_OPTIONS
@@ -89,8 +91,7 @@ class Worker:
         return address
 
     async def _attach(self, address: str) -> None:
-        options = (*DIRECT_OPTIONS, *KEEPALIVE_OPTIONS)
-        async with open_channel(address, self._port, options, self._identity) as channel:
+        async with self._open_control_channel(address) as channel, AsyncExitStack() as run:
             if not await _connects(channel):
                 reason = await asyncio.to_thread(why_refused, address, self._port, self._identity)
                 self._note_refusal(reason and f"Cannot attach to {self._host}:{self._port}: {reason}.")
@@ -105,7 +106,7 @@ class Worker:
             try:
                 async for command in stream:
                     if command.HasField("welcome"):
-                        self._join_run(command.welcome, address, shaper, outbox)
+                        await self._join_run(command.welcome, address, shaper, outbox, run)
                     elif command.HasField("dismissal"):
                         self._note_refusal(f"The server turned this worker away: {command.dismissal!r}")
                     elif self._session is not None:
@@ -120,11 +121,28 @@ class Worker:
                 if shaper is not None:
                     await shaper.remove()
 
-    def _join_run(
-        self, welcome: Welcome, address: str, shaper: Shaper | None, outbox: asyncio.Queue[FromWorker]
+    def _open_control_channel(self, address: str) -> grpc.aio.Channel:
+        return open_channel(address, self._port, (*DIRECT_OPTIONS, *KEEPALIVE_OPTIONS), self._identity)
+
+    async def _join_run(
+        self,
+        welcome: Welcome,
+        address: str,
+        shaper: Shaper | None,
+        outbox: asyncio.Queue[FromWorker],
+        run: AsyncExitStack,
     ) -> None:
         self._refusal = ""
         forget_run()
+        courier: StateCourier | None = None
+        if welcome.HasField("files"):
+            # A connection carries one stream. This one is made only when something is fetched.
+            channel = await run.enter_async_context(self._open_control_channel(address))
+            try:
+                courier = await localise(welcome, channel, run)
+            except (FedrigError, OSError) as error:
+                outbox.put_nowait(FromWorker(failure=f"it cannot get the run's files: {error}"))
+                return
         if self._board is not None:
             runner: Runner = self._board.join(welcome)
             print(f"Joined the run at {self._host}:{self._port}.", file=sys.stderr)
@@ -136,7 +154,8 @@ class Worker:
             runner = LocalRunner(self._app, dict(welcome.run_config), StateStore(Path(welcome.state_dir)))
         transfer_port = self._port + 1 if self._identity else welcome.transfer_port
         uplink = Uplink((address, transfer_port), shaper, self._identity)
-        self._session = Session(runner, uplink, self._training_thread, send=outbox.put_nowait)
+        self._session = Session(runner, uplink, self._training_thread, outbox.put_nowait, courier)
+        outbox.put_nowait(FromWorker(joined=Signal()))
 
     def _health(self) -> Health:
         health = self._board.health() if self._board else Health()

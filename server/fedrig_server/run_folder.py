@@ -103,7 +103,7 @@ class RunRecord:
         return self._early_notices is None
 
     def experiment_for_workers(self) -> Experiment:
-        """With the files in this folder, which is all that they share with the server."""
+        """Returns the experiment with the copies of its files in this folder, which workers read."""
         return load_experiment(str(self._folder / FILE_NAME))
 
     def figures(self) -> dict[str, Any]:

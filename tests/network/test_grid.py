@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+import uuid
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -20,7 +21,8 @@ from fedrig_core.net.tc_commands import Shape
 from fedrig_core.net.wire import MalformedMessageError
 from fedrig_server.fleets.attaching import wait_for_workers
 from fedrig_server.network import hub, remote
-from fedrig_server.network.grid import GrpcGrid
+from fedrig_server.network.file_service import TOKEN_NAME
+from fedrig_server.network.grid import NO_LIMITS, GrpcGrid
 from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.quotas.client import QuotaError
 
@@ -277,3 +279,36 @@ def test_a_second_server_does_not_share_the_port(bench, tmp_path_factory):
     second = GrpcGrid(1, 1, {}, tmp_path_factory.mktemp("second"), print)
     with closing(second), pytest.raises(InputError, match="Cannot listen for workers"):
         second.spawn(second.hub.open("127.0.0.1", bench.grid.hub.control_port)).result()
+
+
+def test_workers_without_the_runs_folder_keep_large_state_and_no_late_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "process_name", lambda: uuid.uuid4().hex)
+    bench = Bench(tmp_path, nodes=5, workers=2)
+
+    @bench.app.train("adding")
+    def add_up(message, context):
+        before = context.state["sum"].to_numpy_ndarrays()[0] if "sum" in context.state else 0
+        context.state["sum"] = ArrayRecord([before + values_of(message)])
+        return Message(RecordDict({"arrays": context.state["sum"]}), reply_to=message)
+
+    def total(node, on, limits=NO_LIMITS):
+        reply = (
+            bench.grid.submit(uuid.uuid4().hex, task(node, "train.adding"), limits, worker=on).result().reply
+        )
+        return reply and values_of(reply.load())[-1] / VALUES[-1]
+
+    with closing(bench.grid):
+        (tmp_path / TOKEN_NAME).unlink()
+        bench.add_worker(), bench.add_worker()
+        wait_for_workers(bench.grid, lambda: None)
+        assert [total(0, on=0), total(0, on=0), total(0, on=1), total(0, on=0), total(1, on=0)] == [
+            1,
+            2,
+            3,
+            4,
+            1,
+        ]
+        assert total(0, 1, Limits(uplink=Shape(1e5), online_budget_s=0.5)) is None
+        assert total(0, on=1) == 5
+        (tmp_path / "state" / "0.state").unlink()
+        assert total(0, on=1) == 1

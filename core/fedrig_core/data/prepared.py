@@ -19,7 +19,7 @@ from fedrig_core.errors import InputError
 from fedrig_core.userfiles import expand_home
 
 FORMAT = 1
-_MARKER = "dataset.json"
+MARKER_NAME = "dataset.json"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def data_root() -> Path:
 
 
 def is_prepared(folder: Path) -> bool:
-    return os.path.isfile(folder / _MARKER)  # noqa: PTH113 (Path.is_file raises if a folder is closed to us)
+    return os.path.isfile(folder / MARKER_NAME)  # noqa: PTH113 (Path.is_file raises if a folder is closed to us)
 
 
 def cannot_write(path: Path, error: OSError) -> InputError:
@@ -90,7 +90,7 @@ def preparing(folder: Path, names: Sequence[str] = ()) -> Iterator[Path]:
             )
         draft.mkdir(parents=True)
         yield draft
-        (draft / _MARKER).write_text(
+        (draft / MARKER_NAME).write_text(
             json.dumps({"format": FORMAT, "owner_names": list(names)}), encoding="utf-8"
         )
         draft.rename(folder)
@@ -123,7 +123,7 @@ def open_prepared(folder: Path) -> Prepared:
         return Samples(x, y, mapped(f"{split}_offsets") if has_owners else None)
 
     try:
-        marker = json.loads((folder / _MARKER).read_text(encoding="utf-8"))
+        marker = json.loads((folder / MARKER_NAME).read_text(encoding="utf-8"))
         if (version := marker["format"]) != FORMAT:
             raise InputError(f"{folder} has format {version}, which needs a newer fedrig.")
         return Prepared(samples("train"), samples("test"), tuple(marker.get("owner_names", ())))

@@ -35,6 +35,7 @@ class FromWorker(_message.Message):
     IDLE_BYTES_FIELD_NUMBER: _builtins.int
     OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
     LINK_READY_FIELD_NUMBER: _builtins.int
+    JOINED_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     failure: _builtins.str
     """of the worker itself, not of its ClientApp"""
@@ -60,6 +61,10 @@ class FromWorker(_message.Message):
 
     @_builtins.property
     def link_ready(self) -> Global___LinkReady: ...
+    @_builtins.property
+    def joined(self) -> Global___Signal:
+        """it has all that the welcome names"""
+
     def __init__(
         self,
         *,
@@ -74,12 +79,13 @@ class FromWorker(_message.Message):
         idle_bytes: _builtins.int = ...,
         out_of_memory: Global___Signal | None = ...,
         link_ready: Global___LinkReady | None = ...,
+        joined: Global___Signal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["computed", b"computed", "downloaded", b"downloaded", "failure", b"failure", "finished", b"finished", "health", b"health", "hello", b"hello", "idle_bytes", b"idle_bytes", "kind", b"kind", "link_ready", b"link_ready", "out_of_memory", b"out_of_memory", "uploading", b"uploading"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["computed", b"computed", "downloaded", b"downloaded", "failure", b"failure", "finished", b"finished", "health", b"health", "hello", b"hello", "idle_bytes", b"idle_bytes", "joined", b"joined", "kind", b"kind", "link_ready", b"link_ready", "out_of_memory", b"out_of_memory", "uploading", b"uploading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["computed", b"computed", "downloaded", b"downloaded", "failure", b"failure", "finished", b"finished", "health", b"health", "hello", b"hello", "idle_bytes", b"idle_bytes", "kind", b"kind", "link_ready", b"link_ready", "out_of_memory", b"out_of_memory", "task_id", b"task_id", "uploading", b"uploading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["computed", b"computed", "downloaded", b"downloaded", "failure", b"failure", "finished", b"finished", "health", b"health", "hello", b"hello", "idle_bytes", b"idle_bytes", "joined", b"joined", "kind", b"kind", "link_ready", b"link_ready", "out_of_memory", b"out_of_memory", "task_id", b"task_id", "uploading", b"uploading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "health", "downloaded", "computed", "uploading", "finished", "failure", "idle_bytes", "out_of_memory", "link_ready"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "health", "downloaded", "computed", "uploading", "finished", "failure", "idle_bytes", "out_of_memory", "link_ready", "joined"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -285,6 +291,7 @@ class Welcome(_message.Message):
     TRANSFER_PORT_FIELD_NUMBER: _builtins.int
     HOSTING_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
     state_dir: _builtins.str
     transfer_port: _builtins.int
     """under TLS it is the one after the control port, which may be a forwarded one"""
@@ -296,6 +303,10 @@ class Welcome(_message.Message):
     def hosting(self) -> Global___Hosting:
         """if present, the ClientApp runs in a process of its own, which can be killed"""
 
+    @_builtins.property
+    def files(self) -> Global___RunFiles:
+        """for all but boards"""
+
     def __init__(
         self,
         *,
@@ -304,14 +315,145 @@ class Welcome(_message.Message):
         transfer_port: _builtins.int = ...,
         hosting: Global___Hosting | None = ...,
         run_id: _builtins.str = ...,
+        files: Global___RunFiles | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hosting", b"hosting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "hosting", b"hosting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosting", b"hosting", "run_config", b"run_config", "run_id", b"run_id", "state_dir", b"state_dir", "transfer_port", b"transfer_port"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "hosting", b"hosting", "run_config", b"run_config", "run_id", b"run_id", "state_dir", b"state_dir", "transfer_port", b"transfer_port"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Welcome: _TypeAlias = Welcome  # noqa: Y015
+
+@_typing.final
+class RunFiles(_message.Message):
+    """All paths are the server's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_PATH_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    CODE_FOLDERS_FIELD_NUMBER: _builtins.int
+    DATA_FOLDER_FIELD_NUMBER: _builtins.int
+    DATA_NAME_FIELD_NUMBER: _builtins.int
+    DATA_PREPARED_NS_FIELD_NUMBER: _builtins.int
+    token_path: _builtins.str
+    """a worker that finds the token there shares the run's folder"""
+    token: _builtins.str
+    data_folder: _builtins.str
+    data_name: _builtins.str
+    """under FEDRIG_DATA; empty for a Flower app"""
+    data_prepared_ns: _builtins.int
+    @_builtins.property
+    def code_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        token_path: _builtins.str = ...,
+        token: _builtins.str = ...,
+        code_folders: _abc.Iterable[_builtins.str] | None = ...,
+        data_folder: _builtins.str = ...,
+        data_name: _builtins.str = ...,
+        data_prepared_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_folders", b"code_folders", "data_folder", b"data_folder", "data_name", b"data_name", "data_prepared_ns", b"data_prepared_ns", "token", b"token", "token_path", b"token_path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunFiles: _TypeAlias = RunFiles  # noqa: Y015
+
+@_typing.final
+class FolderName(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FolderName: _TypeAlias = FolderName  # noqa: Y015
+
+@_typing.final
+class FolderFacts(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHA256_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    sha256: _builtins.str
+    size_bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        sha256: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sha256", b"sha256", "size_bytes", b"size_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FolderFacts: _TypeAlias = FolderFacts  # noqa: Y015
+
+@_typing.final
+class Piece(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Piece: _TypeAlias = Piece  # noqa: Y015
+
+@_typing.final
+class StateRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    TICKET_FIELD_NUMBER: _builtins.int
+    HELD_SHA256_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    ticket: _builtins.bytes
+    held_sha256: _builtins.str
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        ticket: _builtins.bytes = ...,
+        held_sha256: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "held_sha256", b"held_sha256", "task_id", b"task_id", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StateRequest: _TypeAlias = StateRequest  # noqa: Y015
 
 @_typing.final
 class Hosting(_message.Message):

@@ -178,6 +178,213 @@ class Transfer:
             _registered_method=True)
 
 
+class FilesStub:
+    """For a worker that cannot read the server's folders. It is on the control port, so it is never shaped either.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Describe = channel.unary_unary(
+                '/fedrig.Files/Describe',
+                request_serializer=fedrig__core_dot_net_dot_rig__pb2.FolderName.SerializeToString,
+                response_deserializer=fedrig__core_dot_net_dot_rig__pb2.FolderFacts.FromString,
+                _registered_method=True)
+        self.FetchFolder = channel.unary_stream(
+                '/fedrig.Files/FetchFolder',
+                request_serializer=fedrig__core_dot_net_dot_rig__pb2.FolderName.SerializeToString,
+                response_deserializer=fedrig__core_dot_net_dot_rig__pb2.Piece.FromString,
+                _registered_method=True)
+        self.FetchState = channel.unary_stream(
+                '/fedrig.Files/FetchState',
+                request_serializer=fedrig__core_dot_net_dot_rig__pb2.StateRequest.SerializeToString,
+                response_deserializer=fedrig__core_dot_net_dot_rig__pb2.Piece.FromString,
+                _registered_method=True)
+        self.StoreState = channel.stream_unary(
+                '/fedrig.Files/StoreState',
+                request_serializer=fedrig__core_dot_net_dot_rig__pb2.StateRequest.SerializeToString,
+                response_deserializer=fedrig__core_dot_net_dot_rig__pb2.Signal.FromString,
+                _registered_method=True)
+
+
+class FilesServicer:
+    """For a worker that cannot read the server's folders. It is on the control port, so it is never shaped either.
+    """
+
+    def Describe(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FetchFolder(self, request, context):
+        """each entry's name, and then its data
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FetchState(self, request, context):
+        """Nothing if the device has no state. Otherwise its digest as a name, and then its data unless that is held.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StoreState(self, request_iterator, context):
+        """the first names the task, and the rest hold data
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_FilesServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Describe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Describe,
+                    request_deserializer=fedrig__core_dot_net_dot_rig__pb2.FolderName.FromString,
+                    response_serializer=fedrig__core_dot_net_dot_rig__pb2.FolderFacts.SerializeToString,
+            ),
+            'FetchFolder': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchFolder,
+                    request_deserializer=fedrig__core_dot_net_dot_rig__pb2.FolderName.FromString,
+                    response_serializer=fedrig__core_dot_net_dot_rig__pb2.Piece.SerializeToString,
+            ),
+            'FetchState': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchState,
+                    request_deserializer=fedrig__core_dot_net_dot_rig__pb2.StateRequest.FromString,
+                    response_serializer=fedrig__core_dot_net_dot_rig__pb2.Piece.SerializeToString,
+            ),
+            'StoreState': grpc.stream_unary_rpc_method_handler(
+                    servicer.StoreState,
+                    request_deserializer=fedrig__core_dot_net_dot_rig__pb2.StateRequest.FromString,
+                    response_serializer=fedrig__core_dot_net_dot_rig__pb2.Signal.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'fedrig.Files', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('fedrig.Files', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Files:
+    """For a worker that cannot read the server's folders. It is on the control port, so it is never shaped either.
+    """
+
+    @staticmethod
+    def Describe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedrig.Files/Describe',
+            fedrig__core_dot_net_dot_rig__pb2.FolderName.SerializeToString,
+            fedrig__core_dot_net_dot_rig__pb2.FolderFacts.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchFolder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedrig.Files/FetchFolder',
+            fedrig__core_dot_net_dot_rig__pb2.FolderName.SerializeToString,
+            fedrig__core_dot_net_dot_rig__pb2.Piece.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchState(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedrig.Files/FetchState',
+            fedrig__core_dot_net_dot_rig__pb2.StateRequest.SerializeToString,
+            fedrig__core_dot_net_dot_rig__pb2.Piece.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StoreState(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/fedrig.Files/StoreState',
+            fedrig__core_dot_net_dot_rig__pb2.StateRequest.SerializeToString,
+            fedrig__core_dot_net_dot_rig__pb2.Signal.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
 class QuotasStub:
     """Missing associated documentation comment in .proto file."""
 

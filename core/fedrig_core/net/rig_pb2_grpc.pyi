@@ -90,6 +90,70 @@ class TransferServicer(metaclass=_abc_1.ABCMeta):
 
 def add_TransferServicer_to_server(servicer: TransferServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
+class FilesStub:
+    """For a worker that cannot read the server's folders. It is on the control port, so it is never shaped either."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> FilesAsyncStub: ...
+    Describe: _grpc.UnaryUnaryMultiCallable[_rig_pb2.FolderName, _rig_pb2.FolderFacts]
+    FetchFolder: _grpc.UnaryStreamMultiCallable[_rig_pb2.FolderName, _rig_pb2.Piece]
+    """each entry's name, and then its data"""
+    FetchState: _grpc.UnaryStreamMultiCallable[_rig_pb2.StateRequest, _rig_pb2.Piece]
+    """Nothing if the device has no state. Otherwise its digest as a name, and then its data unless that is held."""
+    StoreState: _grpc.StreamUnaryMultiCallable[_rig_pb2.StateRequest, _rig_pb2.Signal]
+    """the first names the task, and the rest hold data"""
+
+@_typing.type_check_only
+class FilesAsyncStub(FilesStub):
+    """For a worker that cannot read the server's folders. It is on the control port, so it is never shaped either."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Describe: _aio.UnaryUnaryMultiCallable[_rig_pb2.FolderName, _rig_pb2.FolderFacts]  # type: ignore[assignment]
+    FetchFolder: _aio.UnaryStreamMultiCallable[_rig_pb2.FolderName, _rig_pb2.Piece]  # type: ignore[assignment]
+    """each entry's name, and then its data"""
+    FetchState: _aio.UnaryStreamMultiCallable[_rig_pb2.StateRequest, _rig_pb2.Piece]  # type: ignore[assignment]
+    """Nothing if the device has no state. Otherwise its digest as a name, and then its data unless that is held."""
+    StoreState: _aio.StreamUnaryMultiCallable[_rig_pb2.StateRequest, _rig_pb2.Signal]  # type: ignore[assignment]
+    """the first names the task, and the rest hold data"""
+
+class FilesServicer(metaclass=_abc_1.ABCMeta):
+    """For a worker that cannot read the server's folders. It is on the control port, so it is never shaped either."""
+
+    @_abc_1.abstractmethod
+    def Describe(
+        self,
+        request: _rig_pb2.FolderName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_rig_pb2.FolderFacts, _abc.Awaitable[_rig_pb2.FolderFacts]]: ...
+
+    @_abc_1.abstractmethod
+    def FetchFolder(
+        self,
+        request: _rig_pb2.FolderName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_rig_pb2.Piece], _abc.AsyncIterator[_rig_pb2.Piece]]:
+        """each entry's name, and then its data"""
+
+    @_abc_1.abstractmethod
+    def FetchState(
+        self,
+        request: _rig_pb2.StateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_rig_pb2.Piece], _abc.AsyncIterator[_rig_pb2.Piece]]:
+        """Nothing if the device has no state. Otherwise its digest as a name, and then its data unless that is held."""
+
+    @_abc_1.abstractmethod
+    def StoreState(
+        self,
+        request_iterator: _MaybeAsyncIterator[_rig_pb2.StateRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_rig_pb2.Signal, _abc.Awaitable[_rig_pb2.Signal]]:
+        """the first names the task, and the rest hold data"""
+
+def add_FilesServicer_to_server(servicer: FilesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
 class QuotasStub:
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...

@@ -21,6 +21,7 @@ from fedrig_core.errors import InputError
 NOTE_NAME = "fedrig-data.json"
 SAMPLES_NAME = "data"  # in a run's folder. Not under inputs, whose digests make up a study's run ids
 FORMAT = 1
+_NAME_PREFIX = "own-"
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,11 @@ def _folder_name(data: Prepared, extras: Mapping[str, bytes]) -> str:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
-    return f"own-{digest.hexdigest()[:20]}"
+    return f"{_NAME_PREFIX}{digest.hexdigest()[:20]}"
+
+
+def is_named_by_content(folder_name: str) -> bool:
+    return folder_name.startswith(_NAME_PREFIX)
 
 
 def digests(folder: Path, files: Iterable[Path]) -> dict[str, str]:

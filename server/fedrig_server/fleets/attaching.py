@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import torch
 
+from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError
 from fedrig_core.net.rig_pb2 import Hosting
 from fedrig_core.record.events import WorkersSampled
+from fedrig_core.user_code.lookup import path_of
 from fedrig_server.boards.roster import Roster
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.fleets.secure_ports import explain_absences, open_secure_ports
 from fedrig_server.network.grid import GrpcGrid
+from fedrig_server.network.open_files import allow_open_files
 from fedrig_server.run_folder import RunRecord
 from fedrig_server.waiting import result_of
 
@@ -51,11 +55,21 @@ def open_network(
     """`app` describes the user's Flower app, if the workers are to run one."""
     torch.set_num_threads(1)
     experiment, hosting = federation.experiment, app
-    run_config = {"experiment": record.experiment_for_workers().model_dump_json()}
+    saved = record.experiment_for_workers()
+    run_config = {"experiment": saved.model_dump_json()}
     if app is None and federation.memory_bytes and deployment.quota_helper:
         hosting = Hosting()  # so that what the kernel kills is not the worker
     places = experiment.workers + len(experiment.fleet.boards)
-    grid = GrpcGrid(experiment.data.devices, places, run_config, record.work_dir, record.warn, hosting)
+    allow_open_files(places)
+    devices, code_folders, data_folder = experiment.data.devices, [], None
+    if app is not None:
+        code_folders = [Path(app.folder)]
+    else:
+        code_folders = sorted({path_of(name).parent for name in saved.own_files})
+        data_folder = data_root() / federation.task.folder_name(devices)
+    grid = GrpcGrid(
+        devices, places, run_config, record.work_dir, record.warn, hosting, code_folders, data_folder
+    )
     with closing(grid):
         if app is None:  # an app's model is not known beforehand
             _bound_messages(federation, grid)
@@ -87,8 +101,11 @@ def _bound_messages(federation: Federation, grid: GrpcGrid) -> None:
 def wait_for_workers(grid: GrpcGrid, check: Callable[[], None]) -> None:
     hub, needed = grid.hub, len(grid.hub.workers)
     most, since_s = 0, time.monotonic()
+    grid.spawn(grid.files.release())
     while (attached := len(hub.attached)) < needed:
         check()
+        if hub.failure is not None:
+            raise hub.failure
         if attached > most:
             most, since_s = attached, time.monotonic()
         waited_s, boards = time.monotonic() - since_s, hub.boards

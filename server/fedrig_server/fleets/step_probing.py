@@ -64,7 +64,7 @@ class StepProber(Prober):
         if message.metadata.message_type == MessageType.QUERY and stated != known:
             raise FedrigError(
                 f"A worker holds {stated!r} samples for device {device}, and the server {known}. "
-                "Give both the same FEDRIG_DATA."
+                "Its copy of the data is damaged: delete it from that worker's FEDRIG_DATA."
             )
         return result.account
 

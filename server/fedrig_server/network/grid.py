@@ -7,7 +7,7 @@ import asyncio
 import math
 import threading
 import uuid
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +22,7 @@ from fedrig_core.net.rig_pb2 import Hosting, Welcome
 from fedrig_core.net.shaper import Shaper
 from fedrig_core.net.state_files import DRAFT_SUFFIX
 from fedrig_server.network.clock_jumps import ClockJumps
+from fedrig_server.network.file_service import FileService
 from fedrig_server.network.hub import Hub
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.plain_grid import PlainGrid
@@ -51,6 +52,8 @@ class GrpcGrid(PlainGrid):
         work_dir: Path,
         warn: Callable[[str], None],
         hosting: Hosting | None = None,
+        code_folders: Sequence[Path] = (),
+        data_folder: Path | None = None,
     ) -> None:
         flower_internals.become_server()
         self._nodes = nodes
@@ -62,6 +65,8 @@ class GrpcGrid(PlainGrid):
         self._pushed: dict[str, tuple[Message, Future[TurnResult]]] = {}
         welcome = Welcome(run_config=run_config, state_dir=str(self._state_dir), hosting=hosting)
         self.hub = Hub(workers, welcome, warn)
+        self.files = self.hub.ports.files = FileService(self.hub, self._state_dir)
+        welcome.files.CopyFrom(self.files.offer(code_folders, data_folder))
         self.is_pool = workers < nodes  # so that a task takes any worker, and not its node's own
         self.off_the_clock = NO_LIMITS  # for what is sent through Flower's interface
         self.shaper: Shaper | None = None

@@ -193,6 +193,9 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
                 worker.dismiss(REVOKED)
 
     async def _prepare_worker(self, worker: RemoteWorker) -> None:
+        await worker.has_answered_welcome.wait()  # fetching a run's files may take any time
+        if not worker.is_attached:
+            return
         try:
             if check := (self.boards.register if self.boards and worker.board else self.check_newcomer):
                 await check(worker)
@@ -207,12 +210,15 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
             worker.note_health(message.health)
             if self.boards and worker.board:
                 self.boards.check_health(worker)
+        elif message.HasField("joined"):
+            worker.has_answered_welcome.set()
         elif message.HasField("failure") and worker.board:  # no board's trouble ends a run
             worker.dismiss(f"it failed: {message.failure[:500]}")
         elif worker.listener is not None:
             worker.listener(message)
         elif message.HasField("failure"):
             self.failure = FedrigError(f"A worker failed: {message.failure}")
+            self._wake_waiters()
 
     def _dismiss(self, worker: RemoteWorker, reason: str) -> None:
         if worker.is_attached:
@@ -230,6 +236,7 @@ class Hub(rig_pb2_grpc.ControlServicer, rig_pb2_grpc.TransferServicer):
         if not worker.is_attached:
             return
         worker.is_attached = False
+        worker.has_answered_welcome.set()
         if worker.is_ready:  # or one that fails again and again would keep a dead run waiting
             self._last_loss_s = time.monotonic()
         if worker.listener is not None:

@@ -27,6 +27,7 @@ class Ports:
         self.max_envelope_bytes = DEFAULT_ENVELOPE_BYTES
         self.control_ports: list[int] = []
         self.servers: list[grpc.aio.Server] = []
+        self.files: rig_pb2_grpc.FilesServicer | None = None
         self._services = services
 
     async def open_plain(self, host: str, control_port: int) -> tuple[int, int]:
@@ -69,6 +70,8 @@ class Ports:
             options=(*PATIENT_OPTIONS, *_COMMON_OPTIONS, (largest, MAX_CHUNK_BYTES + 1024))
         )
         rig_pb2_grpc.add_ControlServicer_to_server(self._services, control)
+        if self.files is not None:
+            rig_pb2_grpc.add_FilesServicer_to_server(self.files, control)
         rig_pb2_grpc.add_TransferServicer_to_server(self._services, transfer)
         return control, transfer
 

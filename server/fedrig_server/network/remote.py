@@ -37,6 +37,7 @@ class RemoteWorker:
         self.outbox: asyncio.Queue[ToWorker] = asyncio.Queue()
         self.is_attached = True
         self.is_ready = self.is_busy = False
+        self.has_answered_welcome = asyncio.Event()  # also set if it is lost
         self.health: WorkerHealth | None = None
         # The running turn gets each message from the worker, and None if the worker is lost.
         self.listener: Callable[[FromWorker | None], None] | None = None

@@ -107,7 +107,8 @@ class Turn:
         self._stop_after_s = limits.online_budget_s
         self._spool = spool
         self._state_dir = state_dir  # None if the task is to change no state
-        self._device = message.metadata.dst_node_id
+        self.device = message.metadata.dst_node_id
+        self.state_draft = ""  # the name of the state that the worker is to keep, once it has arrived
         self._max_upload_bytes = max_upload_bytes
         self._connected, self._started, self._downloaded, self._computed = (asyncio.Event() for _ in range(4))
         self._over, self._finished = asyncio.Event(), asyncio.Event()
@@ -155,7 +156,7 @@ class Turn:
                 self._watcher("arrived" if has_arrived else "stopped", ends_s[-1])
             self._read_counters()
             await self._ask_quota_helper(self._memory.lift(quotas, worker.hello.hostname))
-            draft = secrets.token_hex(8) if has_arrived and self._state_dir else ""
+            draft = self.state_draft = secrets.token_hex(8) if has_arrived and self._state_dir else ""
             worker.send(ToWorker(task_id=self._id, end=rig_pb2.End(state_draft=draft)))
             await self._expect(self._finished)
             await self._clear_link(worker, has_arrived)
@@ -379,15 +380,14 @@ class Turn:
             if self._is_lost:
                 draft_path(folder, draft).unlink()
             else:
-                draft_path(folder, draft).replace(state_path(folder, self._device))
+                draft_path(folder, draft).replace(state_path(folder, self.device))
 
     async def _expect(self, answer: asyncio.Event) -> None:
         jumps, patience_s = self._clock_jumps.count(), self._limits.patience_s
         if await _wait(answer, patience_s):
             return
-        if self._clock_jumps.count() > jumps and await _wait(
-            answer, patience_s
-        ):  # the worker stood still too
+        has_stood_still = self._clock_jumps.count() > jumps  # and so has the worker
+        if has_stood_still and await _wait(answer, patience_s):
             return
         assert self._worker is not None
         is_shut_out = self._worker.holder is not None and answer is self._connected

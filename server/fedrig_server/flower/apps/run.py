@@ -44,7 +44,7 @@ def _off_the_clock(timeout_s: float) -> Limits:
 
 
 class AppRun:
-    """Runs the app in a scratch copy of its folder, which server and workers share."""
+    """Runs the app in a scratch copy of its folder, which workers share or fetch."""
 
     _network: Network  # from `run` on: it opens only once the workers can be told what to host
 

@@ -1,0 +1,42 @@
+"""Holds what the server and a worker must compute alike, so that a run's files travel only when needed."""
+
+import hashlib
+from pathlib import Path
+
+from fedrig_core.data.prepared import MARKER_NAME
+
+# A piece of state has to fit the smallest bound that the server sets on a control message.
+STATE_PIECE_BYTES = 16_000
+
+
+def entries_of(folder: Path) -> dict[str, Path]:
+    """Returns all that lies below `folder` by relative name, in order. A subfolder's name ends in a slash."""
+    found = {
+        path.relative_to(folder).as_posix() + "/" * path.is_dir(): path
+        for path in folder.rglob("*")
+        if "__pycache__" not in path.relative_to(folder).parts and (path.is_dir() or path.is_file())
+    }
+    return dict(sorted(found.items()))
+
+
+def folder_sha256(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for name, path in entries_of(folder).items():
+        digest.update(f"{name}\0{file_sha256(path)}\0".encode())
+    return digest.hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    """Returns the digest of a file, or an empty string if `path` is none."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def preparation_time_ns(data_folder: Path) -> int | None:
+    """Returns when the data was prepared, which tells one copy from another without reading gigabytes."""
+    try:
+        return (data_folder / MARKER_NAME).stat().st_mtime_ns
+    except OSError:
+        return None
