@@ -355,7 +355,7 @@ def test_a_board_that_cannot_read_its_data_keeps_the_reason_to_itself(lab, tmp_p
     settings = tmp_path / "experiment.toml", "fleet.boards=pump-9", "data.devices=1"
     lab.set_up(*settings, own_data={"pump-9": str(tmp_path / "pump-9.csv")})
 
-    def give_up(grid, check):
+    def give_up(grid, check, inform):
         wait_for(lambda: "own data" in grid.hub.refusals.get("pump-9", ""))
         raise KeyboardInterrupt
 

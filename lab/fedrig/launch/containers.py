@@ -76,6 +76,9 @@ def run_in_containers(request: Request, port: int, stay: bool = False, listen: s
         if not any(link.has_latency_or_loss for link in federation.population.links.values()):
             variables["FEDRIG_TUN_DEVICE"] = "/dev/null"  # so that it starts on a host that has none
         watcher = _Watcher(folder, warn_of_changes(request.source))
+        plain_console().print(
+            "Starting the containers. The server and each worker take a while to load PyTorch."
+        )
         if secure is None:
             return _run(ComposeProject(staging, variables), watcher, folder, stay)
         variables |= {

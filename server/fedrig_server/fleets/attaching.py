@@ -26,7 +26,7 @@ from fedrig_server.waiting import result_of
 
 ATTACH_TIMEOUT_S = 300  # without any new worker
 RETURN_TIMEOUT_S = 60
-_HEALTH_EVERY_S = 2.0
+_HEALTH_EVERY_S, _PROGRESS_EVERY_S = 2.0, 3.0
 _ENVELOPE_BYTES, _HEADER_BYTES = 16_384, 512  # for a reply's other records or its error, and for each array
 
 # Starts workers, given the control port, and returns a check that raises if one has died.
@@ -76,13 +76,13 @@ def open_network(
         result_of(grid.spawn(grid.hub.open(deployment.listen, deployment.control_port)))
         roster = open_secure_ports(federation, grid, record, deployment, run_config)
         if experiment.workers:
-            record.inform(f"Waiting for {experiment.workers} workers to start and warm up.")
+            record.inform(f"Waiting for {experiment.workers} workers to start.")
         grid.spawn(_sample_workers(grid, record))
         check = start_workers(grid.hub.control_port) if start_workers else lambda: None
 
         @cache
         def wait() -> None:
-            wait_for_workers(grid, check)
+            wait_for_workers(grid, check, record.inform)
             if roster is not None and len(grid.hub.attached) < places:
                 record.warn(f"The run goes on, and absent boards are offline. {explain_absences(grid.hub)}")
 
@@ -98,9 +98,12 @@ def _bound_messages(federation: Federation, grid: GrpcGrid) -> None:
     )
 
 
-def wait_for_workers(grid: GrpcGrid, check: Callable[[], None]) -> None:
+def wait_for_workers(
+    grid: GrpcGrid, check: Callable[[], None], inform: Callable[[str], None] = lambda text: None
+) -> None:
     hub, needed = grid.hub, len(grid.hub.workers)
     most, since_s = 0, time.monotonic()
+    told, told_s = 0, since_s
     grid.spawn(grid.files.release())
     while (attached := len(hub.attached)) < needed:
         check()
@@ -108,6 +111,9 @@ def wait_for_workers(grid: GrpcGrid, check: Callable[[], None]) -> None:
             raise hub.failure
         if attached > most:
             most, since_s = attached, time.monotonic()
+        if attached != told and time.monotonic() - told_s > _PROGRESS_EVERY_S:
+            inform(f"Ready so far: {attached:,} of {needed:,}.")
+            told, told_s = attached, time.monotonic()
         waited_s, boards = time.monotonic() - since_s, hub.boards
         # One that reads its data may need longer than the timeout.
         is_one_preparing = any(each and each.is_attached and not each.is_ready for each in hub.workers)

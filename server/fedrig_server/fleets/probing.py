@@ -62,6 +62,7 @@ class Prober(ABC):
         """Returns what holds `endpoint`'s tasks to the limits that work here."""
         federation, grid, warn = self._federation, self._grid, self._record.warn
         wanted = federation.experiment.fleet
+        self._record.inform("Running trial tasks, which warm the workers up and measure this machine.")
         link_problem = result_of(grid.spawn(find_shaping_problem(federation, grid, self._deployment)))
         by_tc = kernel_enforces("link", wanted.link, link_problem, warn)
         self._links.prepare(link_problem)
