@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from fedrig_core.net.rig_pb2_grpc import FilesAsyncStub
 
 CACHE_NAME = "fetched"  # in FEDRIG_DATA
-_RETRY_S = 0.5
+_RETRIES, _RETRY_S = 4, 1.0
 
 
 async def fetch_folder(channel: grpc.aio.Channel, server_path: str, name: str) -> Path:
@@ -46,9 +46,8 @@ async def _fetch_folder(files: "FilesAsyncStub", request: FolderName, name: str)
             (draft := Path(scratch, name)).mkdir()
             path = draft
             async for piece in files.FetchFolder(request):
-                path = draft / piece.name if piece.name else path
-                if piece.name.endswith("/"):
-                    path.mkdir()
+                if piece.name:
+                    _create(path := draft / piece.name, piece.name)
                 else:
                     with path.open("ab") as file:
                         file.write(piece.data)
@@ -56,6 +55,15 @@ async def _fetch_folder(files: "FilesAsyncStub", request: FolderName, name: str)
             return _file_in(cache / await asyncio.to_thread(folder_sha256, draft), draft)
     except OSError as error:
         raise cannot_write(cache, error) from error
+
+
+def _create(path: Path, name: str) -> None:
+    if path.exists():
+        raise FedrigError(f"This machine cannot tell {name} from another name in its folder. Rename one.")
+    if name.endswith("/"):
+        path.mkdir()
+    else:
+        path.touch()
 
 
 def _file_in(place: Path, draft: Path) -> Path:
@@ -79,14 +87,14 @@ class StateCourier:
         self._folder = folder
 
     async def fetch(self, device: int, task: StateRequest) -> None:
-        """Tries until it has the device's state, or knows that there is none. The server bounds the wait."""
+        """Brings the device's state here, if it has any. The server bounds the wait."""
         path = state_path(self._folder, device)
         for other in set(self._folder.iterdir()) - {path}:
             other.unlink()
-        while True:
-            with suppress(grpc.RpcError):
-                return await self._fetch_once(path, task)
-            await asyncio.sleep(_RETRY_S)
+        try:
+            await _with_retries(lambda: self._fetch_once(path, task))
+        except grpc.aio.AioRpcError as error:
+            raise FedrigError(f"it cannot fetch the state of device {device}: {error.details()}") from error
 
     async def store(self, device: int, task: StateRequest, state_draft: str) -> None:
         """Sends the draft, if the task has left one. The server decides whether it counts."""
@@ -99,15 +107,25 @@ class StateCourier:
                 yield StateRequest(data=content[start : start + STATE_PIECE_BYTES])
 
         content = draft.read_bytes()
-        await self._files.StoreState(pieces())
+        await _with_retries(lambda: self._files.StoreState(pieces()))
         draft.replace(state_path(self._folder, device))
 
     async def _fetch_once(self, path: Path, task: StateRequest) -> None:
         held = await asyncio.to_thread(file_sha256, path)
         request = StateRequest(task_id=task.task_id, ticket=task.ticket, held_sha256=held)
-        pieces = [piece async for piece in self._files.FetchState(request)]
+        pieces = [piece async for piece in self._files.FetchState(request, wait_for_ready=True)]
         if not pieces or pieces[0].name != held:
             _replace_state(path, pieces)
+
+
+async def _with_retries(call: Callable[[], Awaitable[object]]) -> None:
+    """A router may have dropped the connection, which is idle all through a task."""
+    for _ in range(_RETRIES):
+        with suppress(grpc.RpcError):
+            await call()
+            return
+        await asyncio.sleep(_RETRY_S)
+    await call()
 
 
 def _replace_state(path: Path, pieces: list[Piece]) -> None:

@@ -25,10 +25,10 @@ async def localise(welcome: Welcome, channel: grpc.aio.Channel, run: AsyncExitSt
 
     Returns what carries the devices' state, unless the worker can use the server's own folder for it.
     """
-    files = welcome.files
-    if files.data_name and (root := await _data_root_for(files, channel)) != data_root():
+    files, is_shared = welcome.files, _sees_run_folder(welcome.files)
+    if files.data_name and (root := await _data_root_for(files, channel, is_shared)) != data_root():
         welcome.run_config[DATA_ROOT_KEY] = str(root)
-    if _sees_run_folder(files):
+    if is_shared:
         return None
     scratch = _scratch_folder(run)
     copies = {}
@@ -61,11 +61,11 @@ def _sees_run_folder(files: RunFiles) -> bool:
         return False
 
 
-async def _data_root_for(files: RunFiles, channel: grpc.aio.Channel) -> Path:
+async def _data_root_for(files: RunFiles, channel: grpc.aio.Channel, sees_run_folder: bool) -> Path:
     """Returns a folder that holds the server's data under its name. The worker's own data stays as it is."""
     own = data_root() / files.data_name
     if not is_named_by_content(files.data_name):
-        if preparation_time_ns(own) == files.data_prepared_ns:
+        if sees_run_folder and preparation_time_ns(own) == files.data_prepared_ns:
             return data_root()
         return (await fetch_folder(channel, files.data_folder, files.data_name)).parent
     if not is_prepared(own):  # a user's task looks for it there, and nowhere else

@@ -1,21 +1,32 @@
 """Workers that have only the server's address and a certificate. They cannot see its folders."""
 
+import asyncio
 import json
 import shutil
 import subprocess
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
 from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.errors import FedrigError
+from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.network.file_service import FileService
 from fedrig_server.run import run_networked
 from fedrig_server.security.authority import Authority
 from tests.flower.apps import write_app
-from tests.runs import FEDRIG, SMALL, assert_a_free_simulation_agrees, assert_devices_moved, summary_of
+from tests.runs import (
+    FEDRIG,
+    SMALL,
+    assert_a_free_simulation_agrees,
+    assert_devices_moved,
+    events_of,
+    summary_of,
+)
 from tests.security.peers import free_pair, identity_in
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -81,7 +92,7 @@ def test_scaffolds_state_follows_its_device_and_the_data_is_fetched_once(site, t
 
 
 def test_other_data_of_the_same_name_is_neither_used_nor_changed(site, tmp_path, data_root):
-    own = shutil.copytree(data_root / "digits", site.folder / "a/data/digits", copy_function=shutil.copyfile)
+    own = shutil.copytree(data_root / "digits", site.folder / "a/data/digits")
     np.save(own / "train_y.npy", zeros := np.zeros_like(np.load(own / "train_y.npy")))
     run = site.run("digits", EXAMPLES / "own_algorithm/experiment.toml", *QUICK, "data.devices=2")
     assert_a_free_simulation_agrees(run, tmp_path / "sim")
@@ -97,16 +108,39 @@ def test_a_users_task_and_its_data_arrive(site, tmp_path, example):
 
 def test_a_client_app_keeps_its_state_and_finds_what_the_server_app_wrote(site):
     server = "import os, time; time.sleep(3); os.makedirs('made/empty'); open('made/a.txt', 'w').write('7')"
-    client = "assert open('made/a.txt').read() == '7' and os.path.isdir('made/empty')"
+    server += "; os.symlink('made', 'linked'); os.symlink('..', 'made/up')"
+    client = "assert open('linked/a.txt').read() == '7' and os.path.isdir('made/empty')"
     source = write_app(site.runs / "source", client, server)
     run = site.run("app", source, "data.devices=3", "rounds=2", "fleet.speed=5")
     assert json.loads((run / "outputs" / "visits.json").read_text()) == [[1, 1, 1], [2, 2, 2]]
+    assert sum("its own copy of the app's folder" in each for each in summary_of(run)["warnings"]) == 1
 
 
 def test_a_worker_that_cannot_store_the_files_ends_the_run_with_the_reason(site):
-    for name in ("a", "b"):
-        shutil.rmtree(cache := site.folder / name / "data" / "fetched", ignore_errors=True)
+    caches = [site.folder / name / "data" / "fetched" for name in ("a", "b")]
+    for cache in caches:
+        shutil.rmtree(cache, ignore_errors=True)
         cache.parent.mkdir(exist_ok=True)
         cache.touch()
     with pytest.raises(FedrigError, match=r"A worker failed: .*Cannot write .*fetched.*Set FEDRIG_DATA"):
         site.run("full", "synthetic", *SMALL)
+    for cache in caches:
+        cache.unlink()
+
+
+def test_a_slow_and_once_broken_upload_of_state_costs_no_device_time(site, monkeypatch):
+    store, calls = FileService.StoreState, []
+
+    async def slowly(self, pieces, context):
+        calls.append(context)
+        if len(calls) == 1:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "broken")
+        await asyncio.sleep(2)  # beyond the deadline
+        return await store(self, pieces, context)
+
+    monkeypatch.setattr(FileService, "StoreState", slowly)
+    live = "data.devices=2", "round.select=2", "rounds=1", "population.scenario=DH", "round.deadline_s=30"
+    run = site.run("slow", "synthetic", *SMALL, *live, "algorithm.name=scaffold")
+    (ended,), tasks = events_of(run, RoundEnded), events_of(run, TaskEnded)
+    assert [task.outcome for task in tasks] == ["accepted"] * 2 and len(calls) == 3
+    assert ended.end_s == pytest.approx(max(task.start_s + task.measured.total_s for task in tasks))

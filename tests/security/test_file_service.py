@@ -9,6 +9,7 @@ from fedrig_core.net.identity import open_channel
 from fedrig_core.net.rig_pb2 import FolderName, StateRequest
 from fedrig_core.net.rig_pb2_grpc import FilesStub
 from fedrig_core.net.transfer import DIRECT_OPTIONS
+from fedrig_server.security.certificates import Holder
 from tests.network.test_grid import task, until
 from tests.security.test_mutual_tls import SecureBench
 
@@ -64,5 +65,8 @@ def test_state_goes_only_to_the_worker_that_has_the_task_and_only_if_it_lacks_it
     assert ask(bench, bench.first, "StoreState", iter([own, StateRequest(data=b"early")])) is DENIED
     own.held_sha256 = digest.name
     assert ask(bench, bench.first, "FetchState", own) == [digest]
+    bench.grid.hub.workers[0].holder = Holder.of((board := bench.issue("pump", "board")).certificate)
+    assert ask(bench, board, "FetchState", own) is DENIED  # although the task is now its own
+    bench.grid.hub.workers[0].holder = Holder.of(bench.first.certificate)
     bench.grid.stop("t")
     running.result()

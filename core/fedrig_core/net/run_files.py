@@ -11,12 +11,18 @@ STATE_PIECE_BYTES = 16_000
 
 def entries_of(folder: Path) -> dict[str, Path]:
     """Returns all that lies below `folder` by relative name, in order. A subfolder's name ends in a slash."""
-    found = {
-        path.relative_to(folder).as_posix() + "/" * path.is_dir(): path
-        for path in folder.rglob("*")
-        if "__pycache__" not in path.relative_to(folder).parts and (path.is_dir() or path.is_file())
-    }
-    return dict(sorted(found.items()))
+    found = {}
+    for path in sorted(folder.iterdir(), key=lambda each: each.name):
+        if path.is_file():
+            found[path.name] = path
+        elif (
+            path.is_dir()
+            and path.name != "__pycache__"
+            and not folder.resolve().is_relative_to(path.resolve())
+        ):
+            below = {"": path, **entries_of(path)}  # links are followed, unless they lead back up
+            found |= {f"{path.name}/{name}": entry for name, entry in below.items()}
+    return found
 
 
 def folder_sha256(folder: Path) -> str:
@@ -35,7 +41,7 @@ def file_sha256(path: Path) -> str:
 
 
 def preparation_time_ns(data_folder: Path) -> int | None:
-    """Returns when the data was prepared, which tells one copy from another without reading gigabytes."""
+    """Returns when the data was prepared, which tells copies on one machine apart without reading them."""
     try:
         return (data_folder / MARKER_NAME).stat().st_mtime_ns
     except OSError:

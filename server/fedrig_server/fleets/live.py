@@ -121,11 +121,7 @@ class LiveFleet:
         done = wait_for_futures(self._running, timeout_s, FIRST_COMPLETED)
         if not done:
             return None
-        self._ended.append(report := self._report(done.pop()))
-        if not self._running and all(each.ending is Ending.ARRIVED for each in self._ended):
-            # Since the last byte came, workers have only been saving state, which costs no device time.
-            self._clock.stop_at(max(each.task.start_s + each.elapsed_s for each in self._ended))
-        return report
+        return self._end(done.pop())
 
     def cancel(self, task_ids: Collection[str]) -> list[Report]:
         futures = [future for future, task in self._running.items() if task.id in task_ids]
@@ -133,7 +129,7 @@ class LiveFleet:
             self._clock.stop()  # winding the workers down costs no device time
         for future in futures:
             self._grid.stop(self._running[future].id)
-        return [self._report(future) for future in futures]
+        return [self._end(future) for future in futures]
 
     def set_aside_if_spoilt(self, cohort: Sequence[Report]) -> bool:
         is_set_aside = self._attempts.set_cohort_aside_if_spoilt(cohort)
@@ -151,6 +147,13 @@ class LiveFleet:
         give_up_s, hub = time.monotonic() + ALL_LOST_TIMEOUT_S, self._grid.hub
         while len(hub.attached) < len(hub.workers) and time.monotonic() < give_up_s:
             time.sleep(_CHECK_EVERY_S)
+
+    def _end(self, future: Future[TurnResult]) -> Report:
+        self._ended.append(report := self._report(future))
+        if not self._running and all(each.ending is Ending.ARRIVED for each in self._ended):
+            # Since the last byte came, workers have only been saving state, which costs no device time.
+            self._clock.stop_at(max(each.task.start_s + each.elapsed_s for each in self._ended))
+        return report
 
     def _report(self, future: Future[TurnResult]) -> Report:
         return self._emulation.report(self._running.pop(future), self._speed, result_of(future))

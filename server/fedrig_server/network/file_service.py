@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class FileService(rig_pb2_grpc.FilesServicer):
     """
 
     def __init__(self, hub: Hub, state_dir: Path) -> None:
+        self.when_first_copied: Callable[[], None] = lambda: None  # is called once for each folder
         self._hub = hub
         self._state_dir = state_dir
         self._digests: dict[str, asyncio.Task[FolderFacts] | None] = {}  # of each offered folder
@@ -53,6 +54,7 @@ class FileService(rig_pb2_grpc.FilesServicer):
     async def Describe(self, request: FolderName, context: Call) -> FolderFacts:
         folder = await self._offered_folder(request, context)
         if (describing := self._digests[request.path]) is None:
+            self.when_first_copied()
             describing = self._digests[request.path] = asyncio.create_task(asyncio.to_thread(_facts, folder))
         return await asyncio.shield(describing)
 

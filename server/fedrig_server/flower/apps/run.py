@@ -35,6 +35,10 @@ from fedrig_server.network.limits import Limits
 from fedrig_server.run_folder import RunRecord
 
 DEFAULT_TIMEOUT_S = 3600  # Flower's own
+_FOLDER_IS_COPIED = (
+    "Some worker has its own copy of the app's folder, so files that the app writes there from now on are "
+    "not shared. That matters if a device keeps its state in a file: keep it in Context.state."
+)
 PlayRounds = Callable[[AppFederation, AppEmulation, AppTrainers, AppAggregator], None]
 
 
@@ -72,6 +76,7 @@ class AppRun:
 
     def run(self, network: Network) -> None:
         self._network = network
+        network.grid.files.when_first_copied = lambda: self._record.warn(_FOLDER_IS_COPIED)
         network.grid.off_the_clock = _off_the_clock(DEFAULT_TIMEOUT_S)
 
         def start(strategy: Strategy, *arguments: Any, **named: Any) -> Result:  # only a function binds
