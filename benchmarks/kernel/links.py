@@ -12,7 +12,10 @@ from benchmarks.tcp_settings import Setting, trial_of
 
 # The emulated processor is slow, and so are these links.
 LOSSLESS = [Setting(size, 5, ms) for size in (50_000, 1_000_000) for ms in (20, 100, 300)]
-LOSSY = [Setting(500_000, 5, 50, 0.02)] * REPEATS
+# A median of ten lossy transfers is off by a sixth by chance alone, so one setting would not do.
+LOSSY = [
+    Setting(size, 5, ms, loss) for size in (100_000, 500_000) for ms in (50, 150) for loss in (0.005, 0.02)
+] * REPEATS
 
 
 def check_links() -> Iterator[Check]:
