@@ -36,7 +36,9 @@ def fedrig(monkeypatch, capsys, tmp_path):
 def test_stopping_a_local_run_leaves_its_results_and_no_process(tmp_path, stop):
     command = [*FEDRIG, "run", "synthetic", "--on", "local", "--port", "0", "--out", tmp_path, *SETTINGS]
     with psutil.Popen(
-        [*command, "--set=rounds=9999", "--set=fleet.workers=2"], stderr=subprocess.PIPE
+        [*command, "--set=rounds=9999", "--set=fleet.workers=2"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # the tests may run under nohup
     ) as run:
         wait_for(lambda: events_of(tmp_path, RoundEnded))
         workers = run.children()
