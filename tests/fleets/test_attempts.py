@@ -11,8 +11,8 @@ from pytest import approx
 from fedrig_core.devices.task import Ending, Origin, Report
 from fedrig_core.record.events import AttemptSetAside, Notice, Phases
 from fedrig_core.record.fidelity import Fidelity, explain
+from fedrig_server.clock_jumps import ClockJumps
 from fedrig_server.fleets.attempts import MOST_ATTEMPTS, Attempts
-from fedrig_server.network.clock_jumps import ClockJumps
 from tests.rounds.rig import Rig
 
 

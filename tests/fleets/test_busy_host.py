@@ -9,7 +9,7 @@ import pytest
 
 from fedrig_core.record.events import AttemptSetAside, TaskEnded, TaskProgressed
 from fedrig_core.record.fidelity import explain
-from fedrig_server.network.clock_jumps import JUMP_S
+from fedrig_server.clock_jumps import JUMP_S
 from tests.fleets.workers import Workers
 from tests.runs import assert_a_free_simulation_agrees, events_of
 

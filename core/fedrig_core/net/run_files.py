@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from fedrig_core.data.prepared import MARKER_NAME
+from fedrig_core.file_digest import sha256_of
 
 # A piece of state has to fit the smallest bound that the server sets on a control message.
 STATE_PIECE_BYTES = 16_000
@@ -34,10 +35,7 @@ def folder_sha256(folder: Path) -> str:
 
 def file_sha256(path: Path) -> str:
     """Returns the digest of a file, or an empty string if `path` is none."""
-    if not path.is_file():
-        return ""
-    with path.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+    return sha256_of(path) if path.is_file() else ""
 
 
 def preparation_time_ns(data_folder: Path) -> int | None:

@@ -17,6 +17,7 @@ import numpy as np
 
 from fedrig_core.data.prepared import Prepared, data_root, is_prepared, open_prepared, save_prepared
 from fedrig_core.errors import InputError
+from fedrig_core.file_digest import sha256_of
 
 NOTE_NAME = "fedrig-data.json"
 SAMPLES_NAME = "data"  # in a run's folder. Not under inputs, whose digests make up a study's run ids
@@ -135,11 +136,7 @@ def is_named_by_content(folder_name: str) -> bool:
 
 
 def digests(folder: Path, files: Iterable[Path]) -> dict[str, str]:
-    def digest(path: Path) -> str:
-        with path.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()
-
-    return {path.relative_to(folder).as_posix(): digest(path) for path in files}
+    return {path.relative_to(folder).as_posix(): sha256_of(path) for path in files}
 
 
 def copy_files(source: Path, files: Iterable[Path], target: Path) -> None:

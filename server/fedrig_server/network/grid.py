@@ -21,7 +21,7 @@ from fedrig_core.net import flower_internals
 from fedrig_core.net.rig_pb2 import Hosting, Welcome
 from fedrig_core.net.shaper import Shaper
 from fedrig_core.net.state_files import DRAFT_SUFFIX
-from fedrig_server.network.clock_jumps import ClockJumps
+from fedrig_server.clock_jumps import ClockJumps
 from fedrig_server.network.file_service import FileService
 from fedrig_server.network.hub import Hub
 from fedrig_server.network.limits import Limits

@@ -31,7 +31,7 @@ from fedrig_core.net.state_files import draft_path, state_path
 from fedrig_core.net.transfer import Sender, TaskClock
 from fedrig_core.record import flower_warnings
 from fedrig_core.record.events import Progress
-from fedrig_server.network.clock_jumps import ClockJumps
+from fedrig_server.clock_jumps import ClockJumps
 from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.network.memory import MemoryLimit
 from fedrig_server.network.observer import Observer

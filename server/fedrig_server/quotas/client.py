@@ -9,9 +9,9 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.net.rig_pb2 import MemoryRequest, QuotaRequest
 from fedrig_core.net.rig_pb2_grpc import QuotasStub
 from fedrig_core.net.transfer import DIRECT_OPTIONS
+from fedrig_server.clock_jumps import JUMP_S
 
 _TIMEOUT_S = 15
-_SLEPT_S = 2  # a timeout that comes so much too late shows that the machine has slept
 
 
 class QuotaError(FedrigError):
@@ -44,7 +44,7 @@ class QuotaClient:
         try:
             await method(request, timeout=_TIMEOUT_S, wait_for_ready=True)
         except grpc.aio.AioRpcError as error:
-            if time.monotonic() - began_s > _TIMEOUT_S + _SLEPT_S:
+            if time.monotonic() - began_s > _TIMEOUT_S + JUMP_S:  # so late that the machine has slept
                 await self._ask(method, request)
                 return
             is_silent = error.code() in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
