@@ -19,10 +19,11 @@ RUN apt-get update -qq \
     && if ! pip show --quiet torch; then \
         uv pip install --quiet ${TORCH_BACKEND:+--torch-backend "$TORCH_BACKEND"} --constraint constraints.txt torch; \
     fi \
-    && uv pip install --quiet --constraint constraints.txt --requirement pyproject.toml
+    && uv pip install --quiet --constraint constraints.txt --requirement pyproject.toml --extra kubernetes
 
 COPY . /opt/fedrig/
-RUN python -m compileall -q /opt/fedrig
+# A clone made under a strict umask would give an image that only root can read.
+RUN python -m compileall -q /opt/fedrig && chmod -R a+rX /opt/fedrig
 
 # A worker is one core, and idle thread pools would only spend its quota. The allocator and cache
 # settings keep it small: without them, freed copies of the model stay with the process.

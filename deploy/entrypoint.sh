@@ -1,11 +1,11 @@
 #!/bin/sh
-# Runs fedrig as whoever owns the results folder, so that they can delete what it writes.
+# Runs fedrig as FEDRIG_USER (UID:GID), or else as whoever owns the results folder, so that they can delete
+# what it writes.
 set -eu
-if [ ! -d runs ] || [ "$(id -u)" != 0 ]; then
+user=${FEDRIG_USER:-$([ ! -d runs ] || stat -c %u:%g runs)}
+if [ -z "$user" ] || [ "$(id -u)" != 0 ]; then
     exec python -P -m fedrig "$@"
 fi
-# A clone made under a strict umask gives an image that only root can read.
-find /opt/fedrig ! -perm -o+r -exec chmod a+rX {} +
 # The container's own node takes the host's mode, which may admit only root.
 chmod a+rw /dev/net/tun 2>/dev/null || true
 # Only two capabilities are handed on: NET_ADMIN (bit 12) for tc, and SYS_NICE (bit 23) for the delay line.
@@ -13,5 +13,5 @@ held=$((0x$(sed -n 's/^CapEff:[[:space:]]*//p' /proc/self/status)))
 kept=""
 [ $((held >> 12 & 1)) = 0 ] || kept="+net_admin"
 [ $((held >> 23 & 1)) = 0 ] || kept="${kept:+$kept,}+sys_nice"
-exec setpriv --reuid "$(stat -c %u runs)" --regid "$(stat -c %g runs)" --clear-groups \
+exec setpriv --reuid "${user%:*}" --regid "${user#*:}" --clear-groups \
     ${kept:+--inh-caps $kept --ambient-caps $kept} python -P -m fedrig "$@"

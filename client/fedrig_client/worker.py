@@ -26,6 +26,7 @@ from fedrig_client.state_store import StateStore
 from fedrig_client.uplink import Uplink
 from fedrig_core import __version__
 from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.machine import allowed_cpus, machine_id
 from fedrig_core.net.identity import Identity, may_be_plain, open_channel
 from fedrig_core.net.rig_pb2 import FromWorker, Health, Hello, Signal, ToWorker, Welcome
 from fedrig_core.net.rig_pb2_grpc import ControlStub
@@ -215,6 +216,8 @@ async def _build_hello(shaper: Shaper | None, board: Board | None) -> Hello:
         environment=describe_environment(),
         name=process_name(),
         hostname=socket.gethostname(),
+        machine=machine_id(),
+        cpus=allowed_cpus(),
         shaping_problem=shaper.shaping_problem if shaper else NOT_ASKED,
         kit=board.kit() if board else None,
     )

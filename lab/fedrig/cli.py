@@ -7,15 +7,23 @@ from typing import Annotated
 
 import typer
 
-from fedrig.commands import cert, data, deadline, link, pi, profile, report, sweep, trace
-from fedrig.commands.options import Overrides, Where
+from fedrig.commands import cert, data, deadline, kubernetes, link, pi, profile, report, sweep, trace
+from fedrig.commands.options import (
+    CONTROL_PORT,
+    DEFAULT_PORT,
+    QUOTA_PORT,
+    Out,
+    Overrides,
+    Port,
+    ShapeLinks,
+    Stay,
+    Where,
+)
 from fedrig.terminal import say
 from fedrig_core import __version__
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.exiting import exit_process
 from fedrig_core.failures import explained
-
-DEFAULT_PORT, CONTROL_PORT, QUOTA_PORT = 8780, 8781, 8783
 
 app = typer.Typer(
     help="A real networked federated-learning testbed.",
@@ -32,20 +40,8 @@ app.add_typer(report.app)
 app.add_typer(sweep.app)
 app.add_typer(deadline.app)
 app.add_typer(pi.app, name="pi")
+app.add_typer(kubernetes.app, name="kubernetes")
 app.add_typer(profile.app)
-
-
-Out = Annotated[Path | None, typer.Option(help="A new folder for the results. [default: one under runs/]")]
-Port = Annotated[
-    int,
-    typer.Option(
-        envvar="FEDRIG_PORT", min=0, max=65535, help="For the dashboard and metrics; 0 picks a free one."
-    ),
-]
-ShapeLinks = Annotated[
-    bool, typer.Option("--shape-links", help="Let tc take over the interface. Only inside a container.")
-]
-
 
 _RESUME_HELP = "Carry on with the run in --out, from its last completed round."
 
@@ -72,7 +68,9 @@ def run(
         str | None,
         typer.Argument(metavar="[PRESET|FILE]", help="demo (the default), another preset, or a file."),
     ] = None,
-    on: Annotated[Where, typer.Option(help="Containers, local processes, or the simulator.")] = Where.DOCKER,
+    on: Annotated[
+        Where, typer.Option(help="Containers, a cluster, local processes, or the simulator.")
+    ] = Where.DOCKER,
     overrides: Overrides = None,
     out: Out = None,
     resume: Annotated[bool, typer.Option("--resume", help=_RESUME_HELP)] = False,
@@ -80,8 +78,9 @@ def run(
     replay: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Simulate with that run's round starts and cohorts.")
     ] = None,
-    stay: Annotated[
-        bool, typer.Option("--stay", help="Keep serving the dashboard after the run, until Ctrl-C.")
+    stay: Stay = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Start the run on the cluster, and leave it going there.")
     ] = False,
     listen: Annotated[
         str | None, typer.Option(metavar="ADDRESS[:PORT]", help="Where fleet.boards attach, by mutual TLS.")
@@ -89,6 +88,7 @@ def run(
 ) -> None:
     """Run an experiment."""
     from fedrig.launch.common import Request
+    from fedrig.launch.on_cluster import experiment_folder
     from fedrig.launch.start import start_run
     from fedrig_core.loading.files import FILE_NAME
 
@@ -96,14 +96,25 @@ def run(
         raise InputError("--replay is for the simulator. Add --on sim.")
     if listen is not None and on is Where.SIM:
         raise InputError("--listen is for real boards, which the simulator has none of. Use --on local.")
+    if listen is not None and on is Where.KUBERNETES:
+        raise InputError("--listen is for real boards, which cannot reach a cluster. Use --on docker.")
+    if detach and (stay or on is not Where.KUBERNETES):
+        raise InputError("--detach goes with --on kubernetes, and without --stay.")
     if resume and out is not None and experiment is None:
-        experiment = str(out / FILE_NAME)
+        experiment = str(experiment_folder(out) / FILE_NAME)
     source = experiment or (str(replay / FILE_NAME) if replay else "demo")
     request = Request(source, overrides or (), out, resume=resume)
     port_source = context.get_parameter_source("port")
     is_explicit = port_source is not None and port_source.name == "COMMANDLINE"
     status = start_run(
-        request, on, port, is_port_explicit=is_explicit, stay=stay, replay=replay, listen=listen
+        request,
+        on,
+        port,
+        is_port_explicit=is_explicit,
+        stay=stay,
+        detach=detach,
+        replay=replay,
+        listen=listen,
     )
     raise typer.Exit(status)
 

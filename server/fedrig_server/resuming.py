@@ -1,6 +1,5 @@
 """Takes a run's folder back to its checkpoint, and saves new ones as the rounds go."""
 
-import json
 import os
 import shutil
 import time
@@ -20,13 +19,6 @@ SET_ASIDE_NAME = "events.set-aside.jsonl"
 TRACEBACK_NAME = "traceback.txt"
 _RESULTS = (summary.FILE_NAME, "model.safetensors", "report.html", TRACEBACK_NAME)
 _SAVING_SHARE = 0.02  # of a simulation's time
-
-
-def is_finished(folder: Path) -> bool:
-    try:
-        return bool(json.loads((folder / summary.FILE_NAME).read_bytes())["status"] == "finished")
-    except (OSError, ValueError, KeyError):
-        return False
 
 
 def lock(folder: Path) -> RunLock:

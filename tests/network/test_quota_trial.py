@@ -27,6 +27,8 @@ def test_a_quota_counts_only_if_the_workers_cgroup_shows_it(tmp_path, monkeypatc
         async def set_memory(self, hostname, limit_bytes): ...
         async def close(self): ...
 
+        delay_s, _unsettled = 0.0, frozenset()
+
         async def set(self, hostname, percent):
             percents.append(percent)
 

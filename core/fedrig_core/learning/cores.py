@@ -1,7 +1,6 @@
 """Spreads work over cores. Each piece runs on one thread, so no result depends on how many there are."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
+
+from fedrig_core.machine import allowed_cpus
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -20,7 +21,7 @@ _CHECK_EVERY_S = 0.2  # Windows cannot interrupt a longer wait
 
 def usable_cores(limit: int | None = None) -> int:
     """Returns the cores that this process may use, by its affinity and its CPU quota, and at most `limit`."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(allowed_cpus())
     return math.ceil(
         min(cores, limit or cores, quota_cores(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")))
     )

@@ -184,14 +184,18 @@ class Hello(_message.Message):
     KIT_FIELD_NUMBER: _builtins.int
     SOURCE_DIGEST_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    CPUS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     name: _builtins.str
     hostname: _builtins.str
-    """in a container, the start of its id"""
+    """in a container, the start of its id; in a pod, the pod's name"""
     shaping_problem: _builtins.str
     """empty if tc works"""
     source_digest: _builtins.str
     """of the code that it runs, since checkouts that differ can share a version"""
+    machine: _builtins.str
+    """the same for all workers on one kernel"""
     @_builtins.property
     def kit(self) -> Global___Kit:
         """from a real board, whose name is in its certificate"""
@@ -199,6 +203,10 @@ class Hello(_message.Message):
     @_builtins.property
     def environment(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """its versions, processor and TCP settings, for the run's record"""
+
+    @_builtins.property
+    def cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """the processors there that it may run on"""
 
     def __init__(
         self,
@@ -210,10 +218,12 @@ class Hello(_message.Message):
         kit: Global___Kit | None = ...,
         source_digest: _builtins.str = ...,
         environment: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        machine: _builtins.str = ...,
+        cpus: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kit", b"kit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "hostname", b"hostname", "kit", b"kit", "name", b"name", "shaping_problem", b"shaping_problem", "source_digest", b"source_digest", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "environment", b"environment", "hostname", b"hostname", "kit", b"kit", "machine", b"machine", "name", b"name", "shaping_problem", b"shaping_problem", "source_digest", b"source_digest", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -980,12 +990,17 @@ Global___MemoryRequest: _TypeAlias = MemoryRequest  # noqa: Y015
 class QuotaReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    DELAY_S_FIELD_NUMBER: _builtins.int
+    delay_s: _builtins.float
+    """how long the quota may take to come into force"""
     def __init__(
         self,
+        *,
+        delay_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay_s", b"delay_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

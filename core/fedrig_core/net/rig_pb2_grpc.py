@@ -404,6 +404,11 @@ class QuotasStub:
                 request_serializer=fedrig__core_dot_net_dot_rig__pb2.MemoryRequest.SerializeToString,
                 response_deserializer=fedrig__core_dot_net_dot_rig__pb2.QuotaReply.FromString,
                 _registered_method=True)
+        self.Settle = channel.unary_unary(
+                '/fedrig.Quotas/Settle',
+                request_serializer=fedrig__core_dot_net_dot_rig__pb2.QuotaRequest.SerializeToString,
+                response_deserializer=fedrig__core_dot_net_dot_rig__pb2.QuotaReply.FromString,
+                _registered_method=True)
 
 
 class QuotasServicer:
@@ -421,6 +426,13 @@ class QuotasServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Settle(self, request, context):
+        """Only where quotas have a delay. It waits until the latest is in force, and fails if that takes too long.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_QuotasServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -432,6 +444,11 @@ def add_QuotasServicer_to_server(servicer, server):
             'SetMemory': grpc.unary_unary_rpc_method_handler(
                     servicer.SetMemory,
                     request_deserializer=fedrig__core_dot_net_dot_rig__pb2.MemoryRequest.FromString,
+                    response_serializer=fedrig__core_dot_net_dot_rig__pb2.QuotaReply.SerializeToString,
+            ),
+            'Settle': grpc.unary_unary_rpc_method_handler(
+                    servicer.Settle,
+                    request_deserializer=fedrig__core_dot_net_dot_rig__pb2.QuotaRequest.FromString,
                     response_serializer=fedrig__core_dot_net_dot_rig__pb2.QuotaReply.SerializeToString,
             ),
     }
@@ -488,6 +505,33 @@ class Quotas:
             target,
             '/fedrig.Quotas/SetMemory',
             fedrig__core_dot_net_dot_rig__pb2.MemoryRequest.SerializeToString,
+            fedrig__core_dot_net_dot_rig__pb2.QuotaReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Settle(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedrig.Quotas/Settle',
+            fedrig__core_dot_net_dot_rig__pb2.QuotaRequest.SerializeToString,
             fedrig__core_dot_net_dot_rig__pb2.QuotaReply.FromString,
             options,
             channel_credentials,

@@ -161,12 +161,16 @@ class QuotasStub:
     def __new__(cls, channel: _aio.Channel) -> QuotasAsyncStub: ...
     Set: _grpc.UnaryUnaryMultiCallable[_rig_pb2.QuotaRequest, _rig_pb2.QuotaReply]
     SetMemory: _grpc.UnaryUnaryMultiCallable[_rig_pb2.MemoryRequest, _rig_pb2.QuotaReply]
+    Settle: _grpc.UnaryUnaryMultiCallable[_rig_pb2.QuotaRequest, _rig_pb2.QuotaReply]
+    """Only where quotas have a delay. It waits until the latest is in force, and fails if that takes too long."""
 
 @_typing.type_check_only
 class QuotasAsyncStub(QuotasStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Set: _aio.UnaryUnaryMultiCallable[_rig_pb2.QuotaRequest, _rig_pb2.QuotaReply]  # type: ignore[assignment]
     SetMemory: _aio.UnaryUnaryMultiCallable[_rig_pb2.MemoryRequest, _rig_pb2.QuotaReply]  # type: ignore[assignment]
+    Settle: _aio.UnaryUnaryMultiCallable[_rig_pb2.QuotaRequest, _rig_pb2.QuotaReply]  # type: ignore[assignment]
+    """Only where quotas have a delay. It waits until the latest is in force, and fails if that takes too long."""
 
 class QuotasServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -182,5 +186,13 @@ class QuotasServicer(metaclass=_abc_1.ABCMeta):
         request: _rig_pb2.MemoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_rig_pb2.QuotaReply, _abc.Awaitable[_rig_pb2.QuotaReply]]: ...
+
+    @_abc_1.abstractmethod
+    def Settle(
+        self,
+        request: _rig_pb2.QuotaRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_rig_pb2.QuotaReply, _abc.Awaitable[_rig_pb2.QuotaReply]]:
+        """Only where quotas have a delay. It waits until the latest is in force, and fails if that takes too long."""
 
 def add_QuotasServicer_to_server(servicer: QuotasServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,8 +1,10 @@
 """Builds `summary.json` from a run's events alone."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, get_args
 
 from fedrig_core.record import events
@@ -179,3 +181,10 @@ class Summary:
             "data_sha256": created.data_sha256,
             "warnings": self._warnings,
         }
+
+
+def is_finished(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / FILE_NAME).read_bytes())["status"] == "finished")
+    except (OSError, ValueError, KeyError):
+        return False

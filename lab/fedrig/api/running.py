@@ -19,7 +19,7 @@ from fedrig.api.results import Run, load_run, path_of
 from fedrig.launch.processes import child, dismiss
 from fedrig_core.errors import FedrigError, InputError, suggest
 
-Where = Literal["sim", "local", "docker"]
+Where = Literal["sim", "local", "docker", "kubernetes"]
 _FOLLOW_EVERY_S = 0.1
 
 

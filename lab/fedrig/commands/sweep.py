@@ -16,7 +16,9 @@ app = typer.Typer(rich_markup_mode=None)
 @app.command()
 def sweep(
     study: Annotated[str, typer.Argument(metavar="STUDY", help="paper1, paper2, another preset, or a file.")],
-    on: Annotated[Where, typer.Option(help="The simulator, local processes, or containers.")] = Where.SIM,
+    on: Annotated[
+        Where, typer.Option(help="The simulator, local processes, containers, or a cluster.")
+    ] = Where.SIM,
     overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The study's folder, by default runs/STUDY.")

@@ -15,10 +15,11 @@ from fedrig_core.failures import explained
 from fedrig_core.loading.compatibility import Candidate, IncompatibleError
 from fedrig_core.loading.files import load_experiment
 from fedrig_core.loading.resolve import resolve
+from fedrig_core.record.summary import is_finished
 from fedrig_server.assembly import assemble, check_fits
 from fedrig_server.claiming import check_unused, claim_folder
 from fedrig_server.federation import Federation
-from fedrig_server.resuming import is_finished
+from fedrig_server.fleets.real_loss import check_speed_under_loss
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,13 @@ class Request:
         else:
             repetition.check_repeated_data(self.source, federation)
             check_fits(federation, self.out or self.runs)
+        return federation
+
+    def federation_for_containers(self, experiment: Experiment) -> Federation:
+        """Makes the checks before any container starts. The server there assembles the run again."""
+        federation = self.federation(experiment, networked=True)
+        if experiment.fleet.link != "pacing" and not experiment.bottlenecks:  # otherwise loss may be computed
+            check_speed_under_loss(federation)
         return federation
 
     def claim_folder(self) -> Path:

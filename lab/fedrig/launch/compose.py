@@ -5,9 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import uuid
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -82,6 +83,21 @@ def stage(folder: Path) -> None:
     # Prometheus reads its settings as nobody, whatever the user's umask was.
     for path in (folder / "deploy" / "prometheus").iterdir():
         path.chmod(0o644)
+
+
+@contextmanager
+def staged() -> Iterator[Path]:
+    # Under the user's home, which is all that some Docker engines on a Mac can mount.
+    with tempfile.TemporaryDirectory(dir=platformdirs.user_cache_path("fedrig", ensure_exists=True)) as name:
+        stage(Path(name))
+        yield Path(name)
+
+
+def build_image() -> None:
+    if problem := docker_problem():
+        raise InputError(f"{problem}.")
+    with staged() as staging:
+        ComposeProject(staging, {}).call("build")
 
 
 class ComposeProject:

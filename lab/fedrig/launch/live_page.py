@@ -22,10 +22,14 @@ def open_dashboard(host: str, port: int, registry: CollectorRegistry | None = No
     try:
         return Dashboard(host, port, registry)
     except OSError as error:
-        raise InputError(
-            f"Cannot serve the dashboard and metrics on port {port}: {error.strerror}. "
-            "Stop what uses it, or choose another --port."
-        ) from error
+        raise busy_port(port, error) from error
+
+
+def busy_port(port: int, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot serve the dashboard and metrics on port {port}: {error.strerror}. "
+        "Stop what uses it, or choose another --port."
+    )
 
 
 def announce(url: str, remark: str = "") -> None:

@@ -15,9 +15,9 @@ from fedrig.terminal import Terminal
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import DEFAULT_WORKERS
+from fedrig_core.record.summary import is_finished
 from fedrig_server.fleets.enforcement import Deployment
 from fedrig_server.metrics import Metrics
-from fedrig_server.resuming import is_finished
 from fedrig_server.run import run_networked
 
 _NOTE_VARIABLE = "FEDRIG_RUN_NOTE"  # compose.yaml sets it to a file that names the unfinished run
@@ -52,6 +52,12 @@ def serve(request: Request, deployment: Deployment, port: int, stay: bool) -> in
         if note is not None:
             replace_file(note, os.fsencode(f"{release()}\n{folder}"))
         _announce(dashboard.url)
+        if deployment.secure and deployment.has_remote_workers and experiment.workers:
+            Terminal().say(
+                f"Workers on other machines attach by mutual TLS, on port {deployment.secure[1]} and the "
+                "next: give each 'fedrig cert issue NAME --worker --out DIR' as --identity. Plain workers "
+                "stay on loopback, and so do the dashboard and metrics unless --dashboard-listen is given."
+            )
         run = partial(run_networked, federation, deployment=deployment)
         listeners = metrics, warn_of_changes(request.source)
         status = run_and_report(federation, folder, run, listeners, digest=dashboard.digest)

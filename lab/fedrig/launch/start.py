@@ -1,8 +1,10 @@
-"""Starts a run in the simulator, on local processes or in containers."""
+"""Starts a run in the simulator, on local processes, in containers or on a cluster."""
 
 from pathlib import Path
 
 from fedrig.launch.common import Request
+from fedrig.launch.on_cluster import attach_command, is_on_cluster
+from fedrig_core.errors import InputError
 from fedrig_server.interrupts import interruptible
 
 
@@ -13,13 +15,26 @@ def start_run(
     *,
     is_port_explicit: bool = False,
     stay: bool = False,
+    detach: bool = False,
     replay: Path | None = None,
     listen: str | None = None,
 ) -> int:
     """Runs `request` to its end, and returns the exit status. It imports only the launcher that it needs."""
     with interruptible(), request.blamed():
+        if request.out is not None and is_on_cluster(request.out):
+            if not (request.resume and on == "kubernetes"):
+                raise InputError(
+                    f"{request.out} is a run on a cluster. '{attach_command(request.out)}' follows it."
+                )
+            from fedrig.launch.kubernetes.starting import attach_again
+
+            return attach_again(request, request.out, port, stay, detach)
         if request.has_finished():
             return 0
+        if on == "kubernetes":
+            from fedrig.launch.kubernetes.starting import run_on_kubernetes
+
+            return run_on_kubernetes(request, port, stay, detach)
         if on == "sim":
             from fedrig.launch.simulated import SIMULATION_PORT, run_simulated
 

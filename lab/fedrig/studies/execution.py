@@ -12,6 +12,7 @@ from typing import Any
 import tomli_w
 
 from fedrig.launch.common import Request
+from fedrig.launch.on_cluster import is_on_cluster
 from fedrig.launch.start import start_run
 from fedrig.studies.inputs import Inputs
 from fedrig.studies.records import Result
@@ -20,9 +21,8 @@ from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.failures import explained
 from fedrig_core.loading.files import FILE_NAME, load_experiment
 from fedrig_core.record.log import read_events
-from fedrig_core.record.summary import Summary
+from fedrig_core.record.summary import Summary, is_finished
 from fedrig_server import checkpoint
-from fedrig_server.resuming import is_finished
 from fedrig_server.run import simulate
 from fedrig_server.run_folder import RunRecord
 
@@ -48,7 +48,10 @@ def execute_run(spec: RunSpec, runs: Path, cores: int = 1, keep: bool = False) -
     """
     folder, began_s = runs / spec.run_id, time.process_time()
     try:
-        if folder.exists() and not (is_finished(folder) or (folder / checkpoint.FILE_NAME).exists()):
+        can_carry_on = (
+            is_finished(folder) or is_on_cluster(folder) or (folder / checkpoint.FILE_NAME).exists()
+        )
+        if folder.exists() and not can_carry_on:
             shutil.rmtree(folder)
         with explained(), tempfile.TemporaryDirectory(prefix="fedrig-") as scratch:
             source = Path(scratch, FILE_NAME)
@@ -83,7 +86,7 @@ def _run(spec: RunSpec, source: Path, folder: Path, cores: int) -> tuple[Tally, 
         with record.recording():
             simulate(federation, record)
         return tally, record.figures()
-    if not is_finished(folder):
+    if is_on_cluster(folder) or not is_finished(folder):
         start_run(Request(str(source), out=folder, resume=True), spec.on, port=0)
     summary = Summary()
     for event in read_events(folder):

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fedrig_core.devices.task import Task
-from fedrig_core.errors import ExperimentError
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.pooled import turn_wall_s
+from fedrig_server.fleets.real_loss import check_speed_under_loss
 from fedrig_server.fleets.rehearsal import Rehearsal
 
 _TURN_OVERHEAD_S = 0.04  # shaping the link, connecting, and winding down
@@ -25,15 +25,6 @@ class Forecast:
     sustainable_speed: float | None  # one speed that would do for nearly every task
     wall_s: float | None
     needs_real_time: bool  # as boards and real loss do
-
-
-def check_speed_under_loss(federation: Federation) -> None:
-    """Refuses a speed other than 1 for a run that really loses packets."""
-    for name, link in federation.population.links.items():
-        if link.loss and federation.experiment.fleet.speed not in ("auto", 1):
-            raise ExperimentError(
-                f"the link '{name}' loses packets, and TCP's timers do not scale. Set fleet.speed = 1."
-            )
 
 
 def forecast(

@@ -33,10 +33,12 @@ LIFT_S, LIFT_SHARE = 0.2, 0.08  # the quota goes this long before the due time, 
 class Host:
     """Holds the CPU seconds that were measured on the workers, and derives speeds and quotas from them."""
 
-    cores: int
+    cores: float  # of all workers together
     task_cpu_s: float  # decoding the model and encoding the reply
     step_cpu_s: float  # under a quota, where there is one, since throttled code runs on cold caches
     byte_cpu_s: float  # on both ends together
+    server_cores: float = math.inf  # every byte passes the server, however many machines the workers have
+    quota_delay_s: float = 0.0  # how late a change of quota may come into force
 
     def training_cpu_s(self, task: Task) -> float:
         return self.task_cpu_s + self.step_cpu_s * task.work_steps
@@ -44,11 +46,15 @@ class Host:
     def quota(self, task: Task, speed: float) -> Quota | None:
         """None where a quota would do no slowing, and pacing does it all."""
         training_s, cpu_s = task.intended.training_s / speed, self.training_cpu_s(task)
-        if min(training_s, task.online_budget_s / speed) < MIN_THROTTLED_S or cpu_s < MIN_THROTTLED_CPU_S:
+        if not self.is_worth_throttling(min(training_s, task.online_budget_s / speed), cpu_s):
             return None
-        lift_after_s = training_s - max(LIFT_S, LIFT_SHARE * training_s)
+        lift_after_s = training_s - max(LIFT_S + self.quota_delay_s, LIFT_SHARE * training_s)
         percent = math.ceil(100 * cpu_s / lift_after_s)  # whole percents, as systemd would make them
         return Quota(percent, lift_after_s) if percent < 100 else None
+
+    def is_worth_throttling(self, wall_s: float, cpu_s: float) -> bool:
+        """Returns whether a phase is long enough for a quota to be set, to act, and to be lifted."""
+        return wall_s >= MIN_THROTTLED_S + 2 * self.quota_delay_s and cpu_s >= MIN_THROTTLED_CPU_S
 
     def speed_in_pool(self, task: Task, workers: int) -> float:
         """The task has its own clock, and an even share of the machine."""
@@ -75,7 +81,11 @@ class Host:
 
     def _loads(self, task: Task) -> list[float]:
         """The share of what the machine can give that each phase needs at speed 1."""
-        loads = [cores / (HOST_SHARE * self.cores) for cores in self._demands(task)]
+        moving = min(self.cores, self.server_cores)
+        supplies = moving, self.cores, moving
+        loads = [
+            need / (HOST_SHARE * cores) for need, cores in zip(self._demands(task), supplies, strict=True)
+        ]
         if task.route is not None:
             allowed_s = self._allowed_s(task, LOAD_TOLERANCE)
             for phase, size in ((0, task.payload.download_bytes), (2, task.payload.upload_bytes)):

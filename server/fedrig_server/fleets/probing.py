@@ -1,6 +1,7 @@
 """Runs trial tasks before a networked run, to learn which limits work here and what a task costs."""
 
-import statistics
+import asyncio
+import math
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -21,6 +22,7 @@ from fedrig_server.fleets.emulation import Emulation, TaskEndpoint
 from fedrig_server.fleets.enforcement import find_quota_problem, find_shaping_problem, kernel_enforces
 from fedrig_server.fleets.host import HOST_SHARE, MAX_WALL_BYTES_PER_S, Host
 from fedrig_server.fleets.link_means import LinkMeans
+from fedrig_server.fleets.machines import Machines
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.remote import RemoteWorker
 from fedrig_server.network.turn import TurnResult
@@ -29,7 +31,7 @@ from fedrig_server.waiting import result_of, wait_for_futures
 
 MIN_TASK_CPU_S = 1e-3  # Windows counts CPU time in ticks of 16 ms, so a small task reads as none
 _AMPLE_MEMORY_BYTES = 2**40
-_QUOTA_NOT_SHOWN = "Docker took a CPU quota, but the worker's cgroup does not show it"
+_QUOTA_NOT_SHOWN = "a CPU quota was accepted, but the worker's cgroup does not show it"
 
 
 class Prober(ABC):
@@ -38,10 +40,14 @@ class Prober(ABC):
     def __init__(self, federation: Federation, network: Network) -> None:
         self._federation = federation
         self._grid, self._deployment, self._record = network.grid, network.deployment, network.record
-        self._cores = usable_cores(federation.experiment.fleet.cores)
         real = federation.population.real
         self._numbers = [each for each in range(len(self._grid.hub.workers)) if each not in real]
         self._workers = len(self._numbers)
+        most_cores = federation.experiment.fleet.cores
+        self._server_cores = usable_cores(most_cores)
+        hellos = [worker.hello for number in self._numbers if (worker := self._grid.hub.workers[number])]
+        self._machines = Machines(hellos, self._server_cores)
+        self._cores = min(self._machines.cores(), most_cores or math.inf)
         self._share = min(0.5, HOST_SHARE * self._cores / self._workers)  # of a core, for each worker
         self._quota_problem = ""
         self._links = LinkMeans(federation, network.grid, network.record)
@@ -62,7 +68,8 @@ class Prober(ABC):
         """Returns what holds `endpoint`'s tasks to the limits that work here."""
         federation, grid, warn = self._federation, self._grid, self._record.warn
         wanted = federation.experiment.fleet
-        self._record.inform("Running trial tasks, which warm the workers up and measure this machine.")
+        where = "this machine" if self._machines.count == 1 else f"their {self._machines.count} machines"
+        self._record.inform(f"Running trial tasks, which warm the workers up and measure {where}.")
         link_problem = result_of(grid.spawn(find_shaping_problem(federation, grid, self._deployment)))
         by_tc = kernel_enforces("link", wanted.link, link_problem, warn)
         self._links.prepare(link_problem)
@@ -75,6 +82,8 @@ class Prober(ABC):
         shaped = Limits(Shape(rate), Shape(rate), by_tc)
         host = self._measure_host(shaped, by_cgroup=not helper_problem and wanted.cpu != "pacing")
         by_cgroup = kernel_enforces("cpu", wanted.cpu, helper_problem or self._quota_problem, warn)
+        delay_s = grid.quotas.delay_s if grid.quotas else 0.0
+        host = replace(host, server_cores=self._server_cores, quota_delay_s=delay_s)
         memory_bytes = self._enforceable_memory(helper_problem, by_tc)
         trials = [each[0] for each in self._warm_ups()]
         grid.hub.check_newcomer = partial(self._check_newcomer, by_tc, not helper_problem, trials)
@@ -128,9 +137,10 @@ class Prober(ABC):
         return accounts, moving_s
 
     async def _set_quotas(self, percent: int | None) -> None:
-        assert self._grid.quotas is not None
-        for worker in self._grid.hub.emulating:
-            await self._grid.quotas.set(worker.hello.hostname, percent)
+        quotas, names = self._grid.quotas, [worker.hello.hostname for worker in self._grid.hub.emulating]
+        assert quotas is not None
+        await asyncio.gather(*(quotas.set(name, percent) for name in names))
+        await asyncio.gather(*map(quotas.settle, names))  # the cgroups will show any that has not
 
     def _run(self, messages: list[Message], limits: Limits) -> tuple[list[Finished], float]:
         """One message on each worker. Also the CPU seconds that moving one cost, on both ends together."""
@@ -146,6 +156,6 @@ class Prober(ABC):
         server_cpu_s = (time.process_time() - cpu_s) / self._workers
         self._congestion_controls.update(*(each.tcp.congestion_controls for each in results if each.tcp))
         accounts = [self._check_reply(*pair) for pair in zip(messages, results, strict=True)]
-        return accounts, server_cpu_s + statistics.median(
+        return accounts, server_cpu_s + self._machines.slowest_median(
             each.task_cpu_s - each.training_cpu_s for each in accounts
         )

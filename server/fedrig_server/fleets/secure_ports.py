@@ -35,12 +35,6 @@ def open_secure_ports(
     if boards:
         roster = grid.hub.boards = Roster(federation, grid, run_config, record.work_dir, record.warn)
     result_of(grid.spawn(grid.hub.open_secure(host, port, authority.gate(), deployment.has_remote_workers)))
-    if deployment.has_remote_workers and experiment.workers:
-        record.inform(
-            f"Workers on other machines attach by mutual TLS, on port {port} and the next: "
-            "give each 'fedrig cert issue NAME --worker --out DIR' as --identity. Plain workers stay on "
-            "loopback, and so do the dashboard and metrics unless --dashboard-listen is given."
-        )
     if boards:
         where = "" if private_host() else f" {where_boards_attach(host, port)}"  # Compose publishes others
         record.inform(f"Waiting for the boards: {', '.join(boards)}.{where}")

@@ -70,13 +70,13 @@ class StepProber(Prober):
 
     def _measure_host(self, limits: Limits, by_cgroup: bool) -> Host:
         single, moving_s = self._run(self._trial_messages(1), limits)
-        single_s = max(MIN_TASK_CPU_S, statistics.median(each.training_cpu_s for each in single))
+        single_s = max(MIN_TASK_CPU_S, self._machines.slowest_median(each.training_cpu_s for each in single))
 
         percent = max(1, round(100 * self._share)) if by_cgroup else None
         steps = max(8, min(_MAX_CALIBRATION_STEPS, round(_CALIBRATION_WALL_S * self._share / single_s)))
         paced = replace(limits, training_s=_CALIBRATION_WALL_S)
         many, _ = self._run_under_quota(self._trial_messages(steps), paced, percent)
-        many_s = statistics.median(each.training_cpu_s for each in many)
+        many_s = self._machines.slowest_median(each.training_cpu_s for each in many)
         head = statistics.median(self._federation.planner.head_steps(device) for device in self._devices)
         # A step costs at least a quarter of the one-step task, whatever noise says.
         step_s = max(single_s / (head + 4), min((many_s - single_s) / (steps - 1), many_s / (head + steps)))

@@ -137,6 +137,8 @@ class Turn:
         if not worker.is_attached:
             self._on_message(None)
         try:
+            if quotas is not None and not await quotas.settle(worker.hello.hostname):
+                worker.dismiss("the CPU quota of its last task has not been lifted")
             with self._spool.open("wb") as self._upload:
                 await worker.shape_link(shaper if self._limits.by_tc else None, self._limits.for_server())
                 offer = rig_pb2.Offer(

@@ -1,1 +1,1 @@
-"""Sets workers' CPU quotas and memory limits, through the one helper that holds the Docker socket."""
+"""Sets workers' CPU quotas and memory limits, through a helper that has the right to."""

@@ -54,6 +54,9 @@ class QuotaHelper(QuotasServicer):
                 worker.update(mem_limit=memory, memswap_limit=with_swap)
         return QuotaReply()
 
+    def Settle(self, request: QuotaRequest, context: grpc.ServicerContext) -> QuotaReply:
+        return QuotaReply()  # Docker answers only once a quota is in force
+
     @contextmanager
     def _worker(self, hostname: str, context: grpc.ServicerContext) -> Iterator[Container]:
         try:

@@ -23,7 +23,12 @@ _HEAD = Html(
     "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'\">"
 )
 _DESIGNS = {"one_at_a_time": "One factor at a time", "grid": "A grid", "random": "A random design"}
-_FLEETS = {"sim": "in the simulator", "local": "on local processes", "docker": "on containers"}
+_FLEETS = {
+    "sim": "in the simulator",
+    "local": "on local processes",
+    "docker": "on containers",
+    "kubernetes": "on Kubernetes",
+}
 _MEANINGS = {
     "diverged": "diverged, and is left out of every mean",
     "no_round_succeeded": "had no round succeed, and counts with the untrained model's scores",

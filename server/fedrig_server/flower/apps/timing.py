@@ -18,7 +18,7 @@ from fedrig_core.record.events import Phases
 from fedrig_server.federation import Federation
 from fedrig_server.fleets.attaching import Network
 from fedrig_server.fleets.emulation import Emulation
-from fedrig_server.fleets.host import MIN_THROTTLED_CPU_S, MIN_THROTTLED_S, Host
+from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.links import computed_rates
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.network.grid import take_reply
@@ -46,7 +46,7 @@ class AppHost(Host):
         """It stays until the app returns, since nobody knows when that is due."""
         training_s, cpu_s = task.intended.training_s / speed, self.training_cpu_s(task)
         percent = math.ceil(100 * _QUOTA_HEADROOM * cpu_s / training_s)
-        is_worthwhile = training_s >= MIN_THROTTLED_S and cpu_s >= MIN_THROTTLED_CPU_S and percent < 100
+        is_worthwhile = self.is_worth_throttling(training_s, cpu_s) and percent < 100
         return Quota(percent, math.inf) if is_worthwhile else None
 
     def speed_together(self, cohorts: Sequence[Sequence[Task]]) -> float:
@@ -127,10 +127,11 @@ class AppProber(Prober):
     def _measure_host(self, limits: Limits, by_cgroup: bool) -> Host:
         percent = _TRIAL_QUOTA_PERCENT if by_cgroup else None
         accounts, moving_s = self._run_under_quota(self._trials, limits, percent)
+        typical = self._machines.slowest_median
         return AppHost(
             cores=self._cores,
-            task_cpu_s=max(0.0, statistics.median(each.training_cpu_s - each.app_cpu_s for each in accounts)),
-            step_cpu_s=max(MIN_TASK_CPU_S, statistics.median(each.app_cpu_s for each in accounts)),
+            task_cpu_s=max(0.0, typical(each.training_cpu_s - each.app_cpu_s for each in accounts)),
+            step_cpu_s=max(MIN_TASK_CPU_S, typical(each.app_cpu_s for each in accounts)),
             byte_cpu_s=self._byte_cpu_s(moving_s, self.payload),
         )
 

@@ -1,0 +1,72 @@
+"""Defines `fedrig kubernetes`, which has what a run on a cluster needs besides `fedrig run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedrig.commands.options import DEFAULT_PORT, QUOTA_PORT, Out, Overrides, Port, ShapeLinks, Stay
+from fedrig.terminal import say
+
+app = typer.Typer(
+    help="Look after runs on a Kubernetes cluster.", no_args_is_help=True, rich_markup_mode=None
+)
+
+Folder = Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")]
+
+
+@app.command()
+def build() -> None:
+    """Build fedrig's image with Docker, under the name in $FEDRIG_IMAGE."""
+    from fedrig.launch.compose import IMAGE, build_image
+
+    build_image()
+    say(f"Built {IMAGE}. Push it to its registry, or load it into the nodes of a local cluster.")
+
+
+@app.command()
+def attach(folder: Folder, port: Port = DEFAULT_PORT, stay: Stay = False) -> None:
+    """Follow a run that is on a cluster, and bring its results to its folder."""
+    from fedrig.launch.kubernetes.attaching import Attachment, open_forwarder
+    from fedrig.launch.kubernetes.pending import PendingRun
+    from fedrig_server.interrupts import interruptible
+
+    with interruptible(), open_forwarder(port) as forwarder:
+        status = Attachment(PendingRun(folder)).follow(forwarder, stay)
+    raise typer.Exit(status)
+
+
+@app.command()
+def stop(folder: Folder) -> None:
+    """Stop a run, bring its results so far to its folder, and remove it from the cluster."""
+    from fedrig.launch.kubernetes.attaching import Attachment
+    from fedrig.launch.kubernetes.pending import PendingRun
+    from fedrig_server.interrupts import interruptible
+
+    with interruptible():
+        Attachment(PendingRun(folder)).stop()
+
+
+@app.command()
+def manifests(
+    experiment: Annotated[str, typer.Argument(metavar="[PRESET|FILE]")] = "demo",
+    overrides: Overrides = None,
+    out: Out = None,
+) -> None:
+    """Print a run's manifests, to be applied by hand. They hold the keys of its certificates."""
+    from fedrig.launch.common import Request
+    from fedrig.launch.kubernetes.starting import print_manifests
+
+    request = Request(experiment, overrides or (), out)
+    with request.blamed():
+        print_manifests(request)
+
+
+@app.command(hidden=True)
+def supervise(
+    name: str, namespace: str, workers: int, shape_links: ShapeLinks = False, set_quotas: bool = False
+) -> None:
+    """Run the server in its pod."""
+    from fedrig.launch.kubernetes import supervisor
+
+    supervisor.supervise(name, namespace, workers, shape_links, QUOTA_PORT if set_quotas else None)
