@@ -8,7 +8,8 @@ PYTHONS := >=3.11,<3.15
 TORCH_BACKEND := $(if $(shell command -v nvidia-smi 2>/dev/null),auto,cpu)
 HAS_DOCKER := docker info >/dev/null 2>&1
 DOCKER_SUITS := $(BIN)/python -c 'from fedrig.launch.compose import docker_problem; raise SystemExit(docker_problem())'
-CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile link-traces bottleneck tcp tcp-fit network-study busy)
+CONTAINER_BENCHMARKS := $(addprefix bench-,fidelity pool dashboard faults soak profile link-traces bottleneck tcp tcp-fit network-study busy \
+	startup kubernetes)
 PLAIN_BENCHMARKS := $(addprefix bench-,superlink traces arm64 release buffer sharing kernel many-workers)
 
 .PHONY: demo check test test-quick test-waiting test-computing lint setup supported-machine images proto
@@ -30,7 +31,7 @@ test-quick: setup
 # Tests that mostly wait, on Docker or on a deadline, run beside the ones that compute. The demo's timing is
 # checked closely, so it has the machine to itself.
 DEMO_TESTS := tests/containers/test_compose_up.py
-WAITING_TESTS := $(addprefix tests/,containers fleets network studies/test_cluster.py)
+WAITING_TESTS := $(addprefix tests/,containers fleets kubernetes network studies/test_cluster.py)
 
 test:
 	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-waiting test-computing

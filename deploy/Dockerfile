@@ -21,10 +21,6 @@ RUN apt-get update -qq \
     fi \
     && uv pip install --quiet --constraint constraints.txt --requirement pyproject.toml --extra kubernetes
 
-COPY . /opt/fedrig/
-# A clone made under a strict umask would give an image that only root can read.
-RUN python -m compileall -q /opt/fedrig && chmod -R a+rX /opt/fedrig
-
 # A worker is one core, and idle thread pools would only spend its quota. The allocator and cache
 # settings keep it small: without them, freed copies of the model stay with the process.
 # On Arm, PyTorch allocates with mimalloc, which ignores glibc's MALLOC_ settings.
@@ -33,4 +29,12 @@ ENV PYTHONPATH=/opt/fedrig/core:/opt/fedrig/server:/opt/fedrig/client:/opt/fedri
     MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=2000000 MALLOC_TRIM_THRESHOLD_=4000000 THP_MEM_ALLOC_ENABLE=1 \
     MIMALLOC_PURGE_DELAY=0 MKL_DISABLE_FAST_MM=1 ONEDNN_PRIMITIVE_CACHE_CAPACITY=32 LRU_CACHE_CAPACITY=32 \
     FEDRIG_DATA=/data HOME=/tmp USER=fedrig
+
+COPY . /opt/fedrig/
+# quick_imports.py explains the cache. A clone made under a strict umask would leave files that only root can read.
+RUN python -m compileall -q /opt/fedrig \
+    && python -P -c 'import pathlib, fedrig.cli, fedrig.launch.served, fedrig_client.process, fedrig_server.quotas.helper; \
+        from fedrig_core.quick_imports import save_cache; save_cache(pathlib.Path("/opt/fedrig/modules"))' \
+    && chmod -R a+rX /opt/fedrig
+ENV FEDRIG_MODULE_CACHE=/opt/fedrig/modules
 ENTRYPOINT ["sh", "/opt/fedrig/deploy/entrypoint.sh"]

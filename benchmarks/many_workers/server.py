@@ -16,7 +16,7 @@ from fedrig.launch.live_page import open_dashboard
 from fedrig.launch.processes import child
 from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.record import events
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.metrics import Metrics
 from fedrig_server.run import run_networked
 from tests.runs import summary_of

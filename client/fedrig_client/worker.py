@@ -37,6 +37,7 @@ from fedrig_core.record.environment import describe_environment
 
 HEALTH_EVERY_S = 2.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S, _REFUSED_RETRY_S = 0.1, 2.0, 15.0
+_RETRY_GROWTH = 1.1  # slow, since round 1 waits for the last worker to notice the server
 
 
 class Worker:
@@ -73,7 +74,7 @@ class Worker:
                     await self._attach(address)
                 except InputError as error:  # of a board's folder, which someone may be repairing just now
                     self._note_refusal(f"Error: {error}")
-            retry_s = _FIRST_RETRY_S if self._session else min(2 * retry_s, _LONGEST_RETRY_S)
+            retry_s = _FIRST_RETRY_S if self._session else min(_RETRY_GROWTH * retry_s, _LONGEST_RETRY_S)
             self._session = None
             await asyncio.sleep(_REFUSED_RETRY_S if self._refusal else retry_s)
 

@@ -24,6 +24,7 @@ from fedrig_core import __version__
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.exiting import exit_process
 from fedrig_core.failures import explained
+from fedrig_core.quick_imports import quick_imports
 
 app = typer.Typer(
     help="A real networked federated-learning testbed.",
@@ -87,10 +88,11 @@ def run(
     ] = None,
 ) -> None:
     """Run an experiment."""
-    from fedrig.launch.common import Request
-    from fedrig.launch.on_cluster import experiment_folder
-    from fedrig.launch.start import start_run
-    from fedrig_core.loading.files import FILE_NAME
+    with quick_imports():
+        from fedrig.launch.common import Request
+        from fedrig.launch.on_cluster import experiment_folder
+        from fedrig.launch.start import start_run
+        from fedrig_core.loading.files import FILE_NAME
 
     if replay is not None and on is not Where.SIM:
         raise InputError("--replay is for the simulator. Add --on sim.")
@@ -149,10 +151,11 @@ def serve(
     ] = False,
 ) -> None:
     """Run an experiment on workers that are started elsewhere. Compose starts this."""
-    from fedrig.launch import served
-    from fedrig.launch.common import Request
-    from fedrig.launch.listening import served_deployment
-    from fedrig_server.interrupts import interruptible
+    with quick_imports():
+        from fedrig.launch import served
+        from fedrig.launch.common import Request
+        from fedrig.launch.listening import served_deployment
+        from fedrig_server.interrupts import interruptible
 
     request = Request(
         experiment, [*served.overrides_from_environment(), *(overrides or ())], out, runs, resume
@@ -179,8 +182,9 @@ def worker(
     with_parent: Annotated[bool, typer.Option("--with-parent", hidden=True)] = False,
 ) -> None:
     """Do devices' work for a server, until stopped. Compose starts this."""
-    from fedrig_client.process import run_worker
-    from fedrig_core.net.identity import SECURE_PORT
+    with quick_imports():
+        from fedrig_client.process import run_worker
+        from fedrig_core.net.identity import SECURE_PORT
 
     if board is not None and (shape_links or identity is not None):
         raise InputError("--board has its own certificate, and never lets tc touch the board. Give it alone.")
@@ -196,7 +200,8 @@ def worker(
 @app.command(hidden=True)
 def quota_helper() -> None:
     """Set CPU quotas on this Compose project's workers."""
-    from fedrig_server.quotas.helper import serve_quotas
+    with quick_imports():
+        from fedrig_server.quotas.helper import serve_quotas
 
     serve_quotas(QUOTA_PORT)
 

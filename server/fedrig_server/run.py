@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 
     from fedrig_server.boards.roster import Roster
     from fedrig_server.fleets.attaching import StartWorkers
+    from fedrig_server.fleets.deployment import Deployment
     from fedrig_server.fleets.emulation import Emulation
-    from fedrig_server.fleets.enforcement import Deployment
 
 
 @one_thread()

@@ -18,7 +18,7 @@ from fedrig.launch.recorded_run import run_and_report
 from fedrig_client import app as client
 from fedrig_client import worker
 from fedrig_core.record.events import CohortSelected, RoundEnded, RunResumed, TaskEnded
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.network import hub
 from fedrig_server.run import run_networked
 from tests.runs import SMALL, assert_agrees_with_simulator, events_of, free_port, summary_of

@@ -14,7 +14,7 @@ from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.errors import FedrigError
 from fedrig_core.record.events import RoundEnded, TaskEnded
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.network.file_service import FileService
 from fedrig_server.run import run_networked
 from fedrig_server.security.authority import Authority

@@ -8,7 +8,7 @@ from pytest import approx
 from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.record.events import RoundEnded, TaskEnded
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.run import run_networked
 from tests.fleets.workers import Workers
 from tests.flower.apps import write_app

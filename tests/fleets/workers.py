@@ -4,7 +4,7 @@ import subprocess
 
 from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.run import run_networked
 from tests.runs import FEDRIG, SMALL, free_port, summary_of
 

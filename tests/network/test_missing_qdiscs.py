@@ -13,7 +13,7 @@ from fedrig_client.app import app
 from fedrig_client.worker import Worker
 from fedrig_core.errors import ExperimentError
 from fedrig_core.record.events import NetworkMeans, RunStarted, TaskEnded
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.run import run_networked
 from tests.runs import SMALL, events_of, summary_of
 

@@ -22,7 +22,7 @@ from fedrig_core.errors import FedrigError
 from fedrig_core.record import events
 from fedrig_core.user_code.lookup import find_task
 from fedrig_server.fleets import attaching
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.metrics import Metrics
 from fedrig_server.run import run_networked
 from fedrig_server.security.authority import Authority

@@ -13,7 +13,7 @@ from fedrig_core.record.fidelity import Fidelity
 from fedrig_core.record.traffic import Loads, shared_links
 
 FORMAT = 1
-FILE_NAME = "summary.json"
+FILE_NAME, REPORT_NAME = "summary.json", "report.html"
 _COUNTS = ("interrupted_tasks", "partial_updates", "accepted_late", "downloaded_bytes", "uploaded_bytes")
 _MEANS = tuple(each.name for each in fields(events.NetworkMeans))
 _ENFORCED = tuple(each.name for each in fields(events.Enforcement))
@@ -188,3 +188,8 @@ def is_finished(folder: Path) -> bool:
         return bool(json.loads((folder / FILE_NAME).read_bytes())["status"] == "finished")
     except (OSError, ValueError, KeyError):
         return False
+
+
+def has_all_results(folder: Path) -> bool:
+    """Returns whether the run has finished and written its report, which is the last that it writes."""
+    return (folder / REPORT_NAME).exists() and is_finished(folder)

@@ -127,6 +127,15 @@ class ComposeProject:
             raise FedrigError(f"'docker compose {arguments[0]}' failed: {lines[-1]}")
         return output.strip()
 
+    def remove(self) -> None:
+        """Removes the project's containers all at once, which `down` would do one service after another."""
+        with suppress(subprocess.TimeoutExpired):
+            found = docker(
+                "ps", "--all", "--quiet", "--filter", f"label=com.docker.compose.project={self.name}"
+            )
+            docker("rm", "--force", "--volumes", *found.stdout.split())
+        self.call("down", "--volumes", "--timeout", "0")
+
 
 def _communicate(process: subprocess.Popen[str]) -> tuple[str, str]:
     """Waits for the output in short slices, since on Windows Ctrl-C takes effect only when a wait ends."""

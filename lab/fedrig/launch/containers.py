@@ -19,8 +19,9 @@ from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.loading.files import FILE_NAME, save_experiment
 from fedrig_core.record import log
+from fedrig_core.record.summary import has_all_results
 from fedrig_server import resuming
-from fedrig_server.fleets.secure_ports import where_boards_attach
+from fedrig_server.fleets.deployment import where_boards_attach
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 from fedrig_server.security.authority import Authority
 
@@ -80,7 +81,7 @@ def run_in_containers(request: Request, port: int, stay: bool = False, listen: s
 
 
 def _run(project: ComposeProject, watcher: Watcher, folder: Path, stay: bool) -> int:
-    server, was_followed = "", False
+    server, was_followed, errors, server_status = "", False, "", ""
     try:
         with uninterrupted():  # or containers could still appear after they have been taken down
             project.call("up", "--detach", "--no-build")
@@ -97,26 +98,28 @@ def _run(project: ComposeProject, watcher: Watcher, folder: Path, stay: bool) ->
     finally:
         with uninterrupted():
             try:
-                project.call("stop", "server")
-                errors = docker("logs", "--tail", "30", server).stderr if server else ""
-                server_status = docker("wait", server).stdout.strip() if server else ""
+                if server and not has_all_results(folder):
+                    project.call("stop", "server")
+                    errors = docker("logs", "--tail", "30", server).stderr
+                    server_status = docker("wait", server).stdout.strip()
             finally:
-                project.call("down", "--volumes", "--timeout", "0")
+                project.remove()
     if (status := watcher.conclude()) is None and was_followed:
         raise server_error(int(server_status or 1), errors.strip().splitlines())
     return INTERRUPTED_STATUS if status is None else status
 
 
 def _follow(project: ComposeProject, server: str, watcher: Watcher, folder: Path) -> None:
-    """Shows new events until the run ends, or the server's container does."""
+    """Shows new events until the run has finished, or the server's container does."""
     with child(["docker", "wait", server], stdout=subprocess.DEVNULL) as waiting:
         while waiting.poll() is None and not (folder / log.FILE_NAME).exists():
             time.sleep(FOLLOW_EVERY_S)
         with suppress(FedrigError):  # the server has already ended, and its own message follows
             announce(f"http://{project.call('port', 'server', str(DEFAULT_PORT))}")
-        while waiting.poll() is None and not watcher.has_ended:
+        while waiting.poll() is None and not has_all_results(folder):
             time.sleep(FOLLOW_EVERY_S)
             watcher.catch_up()
+    watcher.catch_up()
 
 
 def _check_port(port: str, setting: str) -> None:

@@ -5,7 +5,7 @@ import socket
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.net.identity import SECURE_PORT, may_be_plain, private_host
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 
 
 def served_deployment(

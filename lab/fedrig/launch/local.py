@@ -12,7 +12,7 @@ from fedrig.launch.processes import check_memory_for, child
 from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import warn_of_changes
 from fedrig_core.errors import ExperimentError, FedrigError
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.metrics import Metrics
 from fedrig_server.run import run_networked
 from fedrig_server.run_folder import RunRecord

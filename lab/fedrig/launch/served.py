@@ -16,7 +16,7 @@ from fedrig_core.durable import replace_file
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import DEFAULT_WORKERS
 from fedrig_core.record.summary import is_finished
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.metrics import Metrics
 from fedrig_server.run import run_networked
 

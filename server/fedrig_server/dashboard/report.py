@@ -6,12 +6,12 @@ from pathlib import Path
 
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError
-from fedrig_core.record import log
+from fedrig_core.record import log, summary
 from fedrig_server.dashboard.digest import HELD_TIMELINE_BYTES, Digest
 from fedrig_server.dashboard.page import page
 from fedrig_server.dashboard.timelines import rounds_that_fit
 
-FILE_NAME = "report.html"
+FILE_NAME = summary.REPORT_NAME
 _DATA_BYTES = 4.6e6  # which leaves the whole file under 5 MB
 _LEAST_TIMELINE_BYTES = 1e6
 

@@ -17,7 +17,7 @@ from fedrig_core.record.events import WorkersSampled
 from fedrig_core.user_code.lookup import path_of
 from fedrig_server.boards.roster import Roster
 from fedrig_server.federation import Federation
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.fleets.secure_ports import explain_absences, open_secure_ports
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.open_files import allow_open_files

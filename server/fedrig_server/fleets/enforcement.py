@@ -1,11 +1,12 @@
 """Finds out which limits the kernel can enforce here. fedrig paces the others in user space, and says so."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from fedrig_core.errors import ExperimentError
 from fedrig_core.net.shaper import NOT_ASKED, Shaper, interface_toward
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.quotas.client import QuotaClient, QuotaError
 
@@ -14,19 +15,6 @@ _PACED = {
     "link": "Links are paced in user space, not shaped by tc",
     "cpu": "Training is paced in user space, not throttled by cgroups",
 }
-
-
-@dataclass(frozen=True)
-class Deployment:
-    """Says on which addresses the server listens, and which means of limiting workers it may use."""
-
-    listen: str = "127.0.0.1"  # for plain gRPC: loopback, or Compose's private network
-    control_port: int = 0
-    quota_helper: str | None = None
-    shape_links: bool = False
-    dashboard: str = "127.0.0.1"
-    secure: tuple[str, int] | None = None  # for mutual TLS, which opens if the run has boards
-    has_remote_workers: bool = False  # or for these
 
 
 def kernel_enforces(key: str, wanted: str, problem: str, warn: Callable[[str], None]) -> bool:
@@ -58,8 +46,7 @@ async def find_quota_problem(grid: GrpcGrid, deployment: Deployment) -> str:
         return NOT_ASKED
     grid.quotas = QuotaClient(deployment.quota_helper)
     try:
-        for worker in grid.hub.emulating:
-            await grid.quotas.lift(worker.hello.hostname)
+        await asyncio.gather(*(grid.quotas.lift(worker.hello.hostname) for worker in grid.hub.emulating))
     except QuotaError as error:
         return str(error)
     return ""

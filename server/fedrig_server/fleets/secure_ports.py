@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 
 from fedrig_core.errors import ExperimentError
-from fedrig_core.net.identity import SECURE_PORT, private_host
+from fedrig_core.net.identity import private_host
 from fedrig_server.boards.roster import Roster
 from fedrig_server.federation import Federation
-from fedrig_server.fleets.enforcement import Deployment
+from fedrig_server.fleets.deployment import Deployment, where_boards_attach
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.hub import Hub
 from fedrig_server.run_folder import RunRecord
@@ -46,11 +46,6 @@ def open_secure_ports(
                 "A board's times are not planned, so it never cuts its work short, and is no straggler."
             )
     return roster
-
-
-def where_boards_attach(host: str, port: int) -> str:
-    server = ("THIS-MACHINE" if host in ("0.0.0.0", "[::]") else host) + f":{port}" * (port != SECURE_PORT)
-    return f"Boards attach with --server {server}, by mutual TLS on ports {port} and {port + 1}."
 
 
 def explain_absences(hub: Hub) -> str:

@@ -20,7 +20,7 @@ from fedrig_server.network.limits import Limits
 from fedrig_server.network.turn import TurnResult
 from fedrig_server.trainers.messages import TaskMessages
 
-_CALIBRATION_WALL_S = 1.5
+_CALIBRATION_WALL_S = 1.0
 _MAX_CALIBRATION_STEPS = 200
 
 

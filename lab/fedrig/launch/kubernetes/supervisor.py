@@ -32,7 +32,7 @@ from fedrig.launch.release import release
 from fedrig_core.durable import replace_file
 from fedrig_core.net.rig_pb2_grpc import add_QuotasServicer_to_server
 from fedrig_core.record import log
-from fedrig_core.record.summary import is_finished
+from fedrig_core.record.summary import has_all_results
 
 _LOOK_EVERY_S, _MEND_EVERY_S = 0.1, 3.0
 _ERROR_LINES = 30
@@ -82,8 +82,7 @@ class Supervisor:
             command = sys.executable, "-P", "-m", "fedrig", "serve", str(experiment), "--out", str(self._run)
             server = subprocess.Popen([*command, "--resume", "--stay", *self._serve_flags], stderr=errors)
         threading.Thread(target=self._mend_workers, daemon=True).start()
-        # The report is the last thing that a run writes.
-        while server.poll() is None and not ((self._run / "report.html").exists() and is_finished(self._run)):
+        while server.poll() is None and not has_all_results(self._run):
             if self.is_stopped.wait(_LOOK_EVERY_S):
                 server.send_signal(signal.SIGINT)
                 server.wait()

@@ -1,0 +1,86 @@
+"""Loads the libraries quickly. A run in containers loads PyTorch and Flower nine times before round 1.
+
+The garbage collector's passes take a fifth of an import, and finding and opening 1,600 files in a container
+can take another. So the image holds those modules' compiled code in one file, which `save_cache` writes.
+"""
+
+import gc
+import inspect
+import marshal
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
+from pathlib import Path
+from types import CodeType
+from typing import BinaryIO
+
+from fedrig_core.net.garbage import no_collections
+
+CACHE_VARIABLE = "FEDRIG_MODULE_CACHE"
+Entry = tuple[str, list[str] | None, int, int]  # the source file, a package's folders, an offset and a size
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Speeds up the block's imports. It must run no user's code, which may bring other versions."""
+    with no_collections(), ExitStack() as stack:
+        if name := os.environ.get(CACHE_VARIABLE):
+            finder = _Finder(stack.enter_context(Path(name).open("rb")))
+            sys.meta_path.insert(0, finder)
+            stack.callback(sys.meta_path.remove, finder)
+        yield
+        gc.freeze()
+
+
+def save_cache(path: Path) -> None:
+    """Saves the code of the modules that this process has loaded from Python's own folders."""
+    folders = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
+    entries: dict[str, Entry] = {}
+    code = bytearray()
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__spec__", None)
+        if not (isinstance(spec, ModuleSpec) and spec.name == name and type(spec.loader) is SourceFileLoader):
+            continue
+        if spec.loader.path.startswith(folders):
+            content, below = marshal.dumps(spec.loader.get_code(name)), spec.submodule_search_locations
+            entries[name] = spec.loader.path, below and list(below), len(code), len(content)
+            code += content
+    path.write_bytes(marshal.dumps(marshal.dumps((_installed(), entries))) + code)
+
+
+def _installed() -> list[str]:
+    """Names Python and every package with its version, which an image that is built on ours may change."""
+    packages = Path(sysconfig.get_path("purelib")).glob("*-info")
+    return [sys.version, *sys.path, *sorted(each.name for each in packages)]
+
+
+class _Finder:
+    def __init__(self, cache: BinaryIO) -> None:
+        installed, entries = marshal.loads(marshal.load(cache))
+        self._entries: dict[str, Entry] = entries if installed == _installed() else {}
+        self._descriptor, self._start = cache.fileno(), cache.tell()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if (entry := self._entries.get(name)) is None:
+            return None
+        source, below, offset, size = entry
+        inspect.modulesbyfile[source] = (
+            name  # or PyTorch's first look at a frame resolves every module's path
+        )
+        loader = _Loader(name, source)
+        loader.code = marshal.loads(os.pread(self._descriptor, size, self._start + offset))
+        return spec_from_file_location(name, source, loader=loader, submodule_search_locations=below)
+
+
+class _Loader(SourceFileLoader):
+    """Gives the cached code once. From then on it is the loader that the module would have had."""
+
+    code: CodeType | None = None
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        code, self.code = self.code, None
+        return code or super().get_code(fullname)
