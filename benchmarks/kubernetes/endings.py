@@ -9,7 +9,14 @@ from pathlib import Path
 from benchmarks.kubernetes.two_nodes import TwoNodes, wait_for_round
 from benchmarks.report import Check
 
-SMALL = "fleet.workers=2", "fleet.speed=20", "data.devices=40", "round.select=4", "algorithm.name=scaffold"
+SMALL = (
+    "fleet.workers=2",
+    "fleet.speed=20",
+    "data.devices=40",
+    "round.select=4",
+    "round.min_select=1",
+    "algorithm.name=scaffold",
+)
 U = "population.scenario=U"  # which a study names in its file
 _STUDY = 'experiments = ["synthetic"]\ndesign = "grid"\nscenarios = ["U"]\nseeds = [1, 2]\n'
 

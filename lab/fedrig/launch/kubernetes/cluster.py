@@ -51,7 +51,7 @@ class Cluster:
             config.load_kube_config(context=context, client_configuration=settings)
             contexts, current = config.list_kube_config_contexts()
             chosen = next(each for each in contexts if each["name"] == (context or current["name"]))
-        except (config.ConfigException, OSError, ValueError, yaml.YAMLError) as error:
+        except (config.ConfigException, OSError, TypeError, ValueError, yaml.YAMLError) as error:
             reason = " ".join(str(error).split()).rstrip(".")
             raise InputError(
                 f"No cluster is set up in {config.KUBE_CONFIG_DEFAULT_LOCATION} ({reason}). {_CHOOSE}."

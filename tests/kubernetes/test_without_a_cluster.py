@@ -1,0 +1,133 @@
+"""What can be checked without a cluster: the manifests, a missing cluster, and a run's folder."""
+
+import io
+import tarfile
+
+import pytest
+import yaml
+
+from fedrig.launch.common import Request
+from fedrig.launch.kubernetes import manifests
+from fedrig.launch.kubernetes.cluster import Cluster, ClusterError
+from fedrig.launch.kubernetes.names import RunNames
+from fedrig.launch.kubernetes.pending import Note, PendingRun
+from fedrig.launch.kubernetes.starting import print_manifests
+from fedrig.launch.kubernetes.worker_pods import _is_resized
+from fedrig.launch.start import start_run
+from fedrig_core.errors import InputError
+from tests.runs import free_port
+
+
+@pytest.fixture
+def kubeconfig(tmp_path, monkeypatch):
+    """Names a cluster on a loopback port where nothing listens."""
+    path = tmp_path / "kubeconfig"
+    config = {
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "me", "namespace": "mine"}}],
+        "clusters": [{"name": "lab", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
+        "users": [{"name": "me", "user": {"token": "none"}}],
+    }
+    path.write_text(yaml.safe_dump(config))
+    monkeypatch.setattr("kubernetes.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", str(path))
+    return path
+
+
+def by_kind(*overrides, image="fedrig:local"):
+    experiment = Request("demo", overrides).experiment()
+    return {each["kind"]: each for each in manifests.manifests_for(experiment, RunNames("r"), "mine", image)}
+
+
+def containers(found):
+    return *found["Pod"]["spec"]["containers"], *found["StatefulSet"]["spec"]["template"]["spec"][
+        "containers"
+    ]
+
+
+def test_the_server_may_touch_only_its_own_workers():
+    names = {name for rule in by_kind("fleet.workers=2")["Role"]["rules"] for name in rule["resourceNames"]}
+    assert names == {"r-worker", "r-worker-0", "r-worker-1"}
+
+
+def test_a_user_holds_every_right_that_a_run_hands_on():
+    def rights(role):
+        return {
+            (each, verb) for rule in role["rules"] for each in rule["resources"] for verb in rule["verbs"]
+        }
+
+    assert rights(by_kind()["Role"]) < rights(manifests.templates("user-role.yaml")[0])
+
+
+def test_pacing_asks_for_no_capability_and_no_resizing():
+    found = by_kind("fleet.link=pacing", "fleet.cpu=pacing")
+    for container in containers(found):
+        assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+        assert container["securityContext"]["runAsNonRoot"]
+        assert not {"--shape-links", "--set-quotas"} & set(container["args"])
+    assert "resize" not in str(found["Role"])
+
+
+@pytest.mark.parametrize(("cores", "reserved"), [("none", "100m"), (4, "500m"), (64, "1000m")])
+def test_workers_reserve_their_share_of_the_runs_cores(cores, reserved):
+    (reserve,) = by_kind(f"fleet.cores={cores}")["StatefulSet"]["spec"]["template"]["spec"]["initContainers"]
+    assert reserve["resources"]["requests"]["cpu"] == reserved
+
+
+def test_an_images_name_stays_text():
+    image = "x\nprivileged: true ${name}"
+    printed = yaml.safe_load_all(manifests.as_text(list(by_kind(image=image).values())))
+    assert [each["image"] for each in containers({each["kind"]: each for each in printed})] == [image] * 2
+
+
+@pytest.mark.parametrize(
+    "content", [None, b"", b"clusters: [", b"- a list", b"just text", b"\xff\xfe\x00", b"contexts: []"]
+)
+def test_without_a_usable_kubeconfig_there_is_one_message(kubeconfig, content):
+    kubeconfig.unlink() if content is None else kubeconfig.write_bytes(content)
+    with pytest.raises(InputError, match="No cluster is set up"):
+        Cluster.from_kubeconfig()
+
+
+def test_a_cluster_that_does_not_answer_leaves_no_folder(kubeconfig, tmp_path, data_root):
+    with pytest.raises(ClusterError, match=r"'lab' does not answer at .*Connection refused"):
+        start_run(Request("demo", out=tmp_path / "run"), "kubernetes", port=0)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_on_a_cluster_keeps_its_folder_from_other_runs(kubeconfig, tmp_path, data_root, capsys):
+    folder = tmp_path / "run"
+    print_manifests(Request("demo", out=folder))
+    assert {each["metadata"]["namespace"] for each in yaml.safe_load_all(capsys.readouterr().out)} == {"mine"}
+    for on, resume in (("sim", True), ("kubernetes", False)):
+        with pytest.raises(InputError, match="fedrig kubernetes attach"):
+            start_run(Request("demo", out=folder, resume=resume), on, port=0)
+    with pytest.raises(InputError, match="began with another rounds"):
+        start_run(Request("demo", ("rounds=2",), folder, resume=True), "kubernetes", port=0)
+
+
+def test_results_replace_what_a_resumed_run_began_from(tmp_path):
+    pending = PendingRun(tmp_path)
+    pending.begin(Request("demo").experiment(), Note("lab", "mine", "r", 1, None, "any"))
+    for name in ("checkpoint.safetensors", "work/state/old", "notes.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    with tarfile.open(pending.results, "w") as archive:
+        archive.addfile(tarfile.TarInfo("summary.json"), io.BytesIO())
+    pending.unpack_results()
+    pending.end()
+    assert {path.name for path in tmp_path.iterdir()} == {"summary.json", "notes.txt"}
+
+
+@pytest.mark.parametrize(
+    ("held", "observed", "is_resized"), [("2000m", 3, True), ("30m", 3, False), ("2", 2, False)]
+)
+def test_a_quota_is_in_force_once_the_node_has_seen_the_latest_change(held, observed, is_resized):
+    pod = {
+        "metadata": {"generation": 3},
+        "spec": {"containers": [{"resources": {"limits": {"cpu": "2"}}}]},
+        "status": {
+            "observedGeneration": observed,
+            "containerStatuses": [{"resources": {"limits": {"cpu": held}}}],
+        },
+    }
+    assert _is_resized(pod) == is_resized
