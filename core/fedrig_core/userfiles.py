@@ -113,7 +113,10 @@ def read_bytes(path: Path, max_bytes: int, first: int | None = None) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    raw = read_bytes(path, max_bytes)
+    return decode_text(read_bytes(path, max_bytes), path)
+
+
+def decode_text(raw: bytes, path: Path) -> str:
     # With the usual threshold, sound UTF-8 can be judged a mess and read as Windows-1252.
     readings = charset_normalizer.from_bytes(
         raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False

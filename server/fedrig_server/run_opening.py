@@ -12,7 +12,6 @@ from fedrig_core.loading.part_warnings import part_warnings
 from fedrig_core.record import events
 from fedrig_core.record.environment import changes_since, describe_environment
 from fedrig_core.selection.lookup import missing_loss_warnings
-from fedrig_core.tasks.benchmark import Benchmark
 from fedrig_core.user_code.data_manifest import DataManifest
 from fedrig_core.user_code.lookup import data_manifest_of
 from fedrig_core.userfiles import read_toml
@@ -52,6 +51,8 @@ def create_run(federation: Federation, folder: Path, replay_of: str | None) -> e
 def opening_notices(federation: Federation) -> list[events.Notice]:
     """Returns what the user should know about a new run's data and settings."""
     notes = [*federation.task.notes, *federation.population.notes]
+    if federation.data:
+        notes += federation.task.data_notes(federation.experiment, data_root())
     if (samples := _own_samples(federation)) and samples.size_bytes > MAX_COPIED_DATA_BYTES:
         notes.append(
             f"At {samples.size_bytes / 1e6:,.0f} MB, the data is too large to copy into the run's folder. "
@@ -65,10 +66,10 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
 
 
 def data_sha256(federation: Federation) -> str | None:
-    """Returns a digest of a benchmark's samples, which are made from whatever files the user has."""
-    if federation.data is None or not isinstance(task := federation.task, Benchmark):
+    """Returns a digest of a built-in task's samples, if they are made from whatever files the user has."""
+    if federation.data is None:
         return None
-    return task.data_sha256(federation.experiment.data.devices, data_root())
+    return federation.task.data_sha256(federation.experiment.data.devices, data_root())
 
 
 def _own_samples(federation: Federation) -> DataManifest | None:

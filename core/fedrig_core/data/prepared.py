@@ -1,6 +1,7 @@
 """Saves and opens prepared data: NumPy files that workers memory-map, without any data library."""
 
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -105,27 +106,42 @@ def save_prepared(folder: Path, data: Prepared, extras: Mapping[str, bytes] | No
     with preparing(folder, data.owner_names) as draft:
         for name, content in (extras or {}).items():
             (draft / name).write_bytes(content)
-        for split, samples in (("train", data.train), ("test", data.test)):
-            for name, values in vars(samples).items():
-                if values is not None:
-                    np.save(draft / f"{split}_{name}.npy", values)
+        save_samples(draft, "train", data.train)
+        save_samples(draft, "test", data.test)
+
+
+def save_samples(draft: Path, split: str, samples: Samples) -> None:
+    for name, values in vars(samples).items():
+        if values is not None:
+            np.save(draft / f"{split}_{name}.npy", values)
+
+
+def open_samples(folder: Path, split: str) -> Samples:
+    def mapped(name: str) -> NDArray[Any]:
+        return np.asarray(np.load(folder / f"{split}_{name}.npy", mmap_mode="r", allow_pickle=False))
+
+    try:
+        x, y = mapped("x"), mapped("y")
+        if len(x) != len(y):
+            raise ValueError(f"{len(x):,} samples have {len(y):,} labels")
+        return Samples(x, y, mapped("offsets") if (folder / f"{split}_offsets.npy").exists() else None)
+    except (OSError, ValueError, TypeError, EOFError) as error:
+        raise damaged(folder, error) from error
 
 
 def open_prepared(folder: Path) -> Prepared:
-    def mapped(name: str) -> NDArray[Any]:
-        return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
-
-    def samples(split: str) -> Samples:
-        has_owners = (folder / f"{split}_offsets.npy").exists()
-        x, y = mapped(f"{split}_x"), mapped(f"{split}_y")
-        if len(x) != len(y):
-            raise ValueError(f"{len(x):,} samples have {len(y):,} labels")
-        return Samples(x, y, mapped(f"{split}_offsets") if has_owners else None)
-
     try:
         marker = json.loads((folder / MARKER_NAME).read_text(encoding="utf-8"))
         if (version := marker["format"]) != FORMAT:
             raise InputError(f"{folder} has format {version}, which needs a newer fedrig.")
-        return Prepared(samples("train"), samples("test"), tuple(marker.get("owner_names", ())))
-    except (OSError, ValueError, KeyError, TypeError, EOFError) as error:
+        names = tuple(marker.get("owner_names", ()))
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise damaged(folder, error) from error
+    return Prepared(open_samples(folder, "train"), open_samples(folder, "test"), names)
+
+
+def sha256_of(*arrays: NDArray[Any]) -> str:
+    digest = hashlib.sha256()
+    for values in arrays:
+        digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()

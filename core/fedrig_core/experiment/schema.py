@@ -35,6 +35,7 @@ class Data(Table):
     devices: Annotated[int, Field(ge=1, le=1_000_000)] = 8
     shards_per_device: Count = 2
     alpha: Positive = 0.5
+    test_people: Annotated[int, Field(ge=0, le=1_000_000)] = 0
 
 
 class AlgorithmSettings(Table):

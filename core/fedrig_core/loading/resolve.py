@@ -9,7 +9,9 @@ from fedrig_core.experiment.choices import PART_WORDS, names_a_file, value_of
 from fedrig_core.experiment.schema import Data, Experiment
 from fedrig_core.loading.compatibility import Candidate
 from fedrig_core.selection.lookup import build_selector
+from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.base import LearningTask
+from fedrig_core.tasks.har import ActivityTask
 from fedrig_core.user_code.flower_app import resolve_app
 from fedrig_core.user_code.lookup import find_algorithm, find_task, forget_files
 from fedrig_core.userfiles import validate
@@ -20,6 +22,10 @@ def resolve(experiment: Experiment) -> Experiment:
     _check_words(experiment)
     Candidate(experiment).check()
     forget_files()
+    if experiment.data.test_people and not isinstance(TASKS.get(experiment.task), ActivityTask):
+        raise ExperimentError(
+            "data.test_people is only for har, har_tug_watch and har_tug_phone. Remove it, or set it to 0."
+        )
     is_app = experiment.has_flower_app
     values = (resolve_app(experiment) if is_app else _resolve_task(experiment)).model_dump()
     values["round"]["select"] = experiment.round.select or values["data"]["devices"]

@@ -41,3 +41,15 @@ class LearningTask:
     def load_data(self, experiment: Experiment, data_root: Path) -> FederatedData:
         prepared = open_prepared(data_root / self.folder_name(experiment.data.devices))
         return federate(prepared, experiment.data, experiment.seed, self.to_inputs)
+
+    def data_sha256(self, devices: int, data_root: Path) -> str | None:
+        """Returns a digest of the samples, if they are made from whatever files the user has."""
+        return None
+
+    def describe_data(self, folder: Path) -> list[str]:
+        """Returns sentences that compare the prepared data with the published, if it may be only a part."""
+        return []
+
+    def data_notes(self, experiment: Experiment, data_root: Path) -> list[str]:
+        """Returns what a run should tell its user about the prepared data."""
+        return self.describe_data(data_root / self.folder_name(experiment.data.devices))

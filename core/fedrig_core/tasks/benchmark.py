@@ -1,6 +1,5 @@
 """Holds what LEAF's benchmarks share: data that belongs to owners, and estimates of their sizes."""
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from torch import nn
 from fedrig_core import seeds
 from fedrig_core.data.federated import FederatedData, ToInputs, federate
 from fedrig_core.data.partition import Indices
-from fedrig_core.data.prepared import open_prepared
+from fedrig_core.data.prepared import open_prepared, sha256_of
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.tasks.base import LearningTask
@@ -64,6 +63,16 @@ def counts_from_owners(counts: Indices, experiment: Experiment) -> Indices:
     return counts
 
 
+def too_few_owners(experiment: Experiment, folder: Path, owners: int, noun: str) -> ExperimentError:
+    keys = {"data.devices": experiment.data.devices, "round.select": experiment.select}
+    keys["round.min_select"] = experiment.round.min_select
+    flags = " ".join(f"--set {key}={owners}" for key, value in keys.items() if value > owners)
+    return ExperimentError(
+        f"data.devices = {experiment.data.devices}, but the data in {folder} has only {owners:,} {noun}. "
+        f"Add {flags}, or prepare more of the data: fedrig data prepare {experiment.task} --from PATH"
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(LearningTask):
     """Describes one of LEAF's tasks, whose data the user prepares and whose owners are the devices."""
@@ -77,25 +86,17 @@ class Benchmark(LearningTask):
         prepared = open_prepared(folder)
         # Under any partition: spreading a part of the data thinly would pass for the whole benchmark.
         if devices > (owners := len(prepared.owner_names)):
-            keys = {"data.devices": devices, "round.select": experiment.select}
-            keys["round.min_select"] = experiment.round.min_select
-            flags = " ".join(f"--set {key}={owners}" for key, value in keys.items() if value > owners)
-            raise ExperimentError(
-                f"data.devices = {devices}, but the data in {folder} has only {owners:,} "
-                f"{self.census.owner_noun}. Add {flags}, or prepare more of the data: "
-                f"fedrig data prepare {self.name} --from PATH"
-            )
+            raise too_few_owners(experiment, folder, owners, self.census.owner_noun)
         return federate(prepared, experiment.data, experiment.seed, self.inputs_from(folder))
 
     def data_sha256(self, devices: int, data_root: Path) -> str:
         """Returns a digest of the first owners' samples, which are all that a run of `devices` uses."""
-        prepared, digest = open_prepared(data_root / self.folder_name(devices)), hashlib.sha256()
+        prepared, arrays = open_prepared(data_root / self.folder_name(devices)), []
         for samples in (prepared.train, prepared.test):
             assert samples.offsets is not None
             end = samples.offsets[devices]
-            for values in (samples.offsets[: devices + 1], samples.x[:end], samples.y[:end]):
-                digest.update(np.ascontiguousarray(values).data)
-        return digest.hexdigest()
+            arrays += [samples.offsets[: devices + 1], samples.x[:end], samples.y[:end]]
+        return sha256_of(*arrays)
 
     def inputs_from(self, folder: Path) -> ToInputs:
         return self.to_inputs

@@ -13,7 +13,11 @@ app = typer.Typer(help="Get a task's data ready.", no_args_is_help=True, rich_ma
 @app.command()
 def prepare(
     task: Annotated[
-        str, typer.Argument(help="digits, mnist, synthetic, femnist, celeba, shakespeare or reddit.")
+        str,
+        typer.Argument(
+            help="digits, mnist, cifar10, har, har_tug_watch, har_tug_phone, synthetic, femnist, celeba, "
+            "shakespeare or reddit."
+        ),
     ],
     source: Annotated[
         Path | None,

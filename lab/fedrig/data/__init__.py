@@ -3,9 +3,10 @@
 import shutil
 import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from fedrig.data import celeba, femnist, reddit, shakespeare
+from fedrig.data import celeba, cifar10, femnist, reddit, shakespeare, tug, wisdm
 from fedrig.data.digits import prepare_digits
 from fedrig.data.download import tell
 from fedrig.data.mnist import prepare_mnist
@@ -24,11 +25,19 @@ _CONVERTERS: dict[str, Callable[[Path, Path, Sequence[Path]], list[str]]] = {
     "celeba": celeba.convert_celeba,
     "shakespeare": shakespeare.convert_shakespeare,
     "reddit": reddit.convert_reddit,
+    "cifar10": cifar10.convert_cifar10,
+    "har": wisdm.convert_wisdm,
+    "har_tug_watch": partial(tug.convert_tug, tug.WATCH),
+    "har_tug_phone": partial(tug.convert_tug, tug.PHONE),
 }
 _FETCHERS: dict[str, Callable[[Path], list[Path]]] = {
     "femnist": femnist.fetch_femnist,
     "celeba": celeba.fetch_celeba,
     "shakespeare": shakespeare.fetch_shakespeare,
+    "cifar10": cifar10.fetch_cifar10,
+    "har": wisdm.fetch_wisdm,
+    "har_tug_watch": tug.fetch_tug,
+    "har_tug_phone": tug.fetch_tug,
 }
 _OTHER_WAYS = (
     "Under Compose, write `docker compose run --rm --no-deps server` for `fedrig`, and put FOLDER in the "
@@ -62,16 +71,19 @@ def prepare_on_request(task: str, devices: int = 1, source: Path | None = None) 
 
 
 def describe(task: str, folder: Path) -> list[str]:
-    """Returns lines that compare the prepared data with the paper's, since it may be only a part of it."""
-    if not isinstance(benchmark := TASKS[task], Benchmark):
+    """Returns lines that compare the prepared data with the published, since it may be only a part."""
+    if task not in _CONVERTERS:
         return []
+    origin = read_text(folder / _ORIGIN_FILE, _MAX_ORIGIN_BYTES)
+    made_from = f"It was made from {origin}. To change that, give --from, or delete {folder}."
+    if not isinstance(benchmark := TASKS[task], Benchmark):
+        return [*benchmark.describe_data(folder), made_from]
     data, census = open_prepared(folder), benchmark.census
     owners, train, test = len(data.owner_names), len(data.train.y), len(data.test.y)
-    origin = read_text(folder / _ORIGIN_FILE, _MAX_ORIGIN_BYTES)
     lines = [
         f"It has {owners:,} {census.owner_noun} and {train + test:,} samples, {test:,} of them for testing. "
         f"The paper has {census.owners:,} and {census.samples:,}.",
-        f"It was made from {origin}. To change that, give --from, or delete {folder}.",
+        made_from,
     ]
     if owners < census.owners:
         lines.append(f"The preset has more devices than that, so run it with --set data.devices={owners}.")

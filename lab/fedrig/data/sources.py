@@ -57,7 +57,7 @@ def nothing_in(source: Path, expected: str) -> InputError:
 
 
 @contextmanager
-def opened(path: Path, kind: str, *faults: type[Exception]) -> Iterator[IO[bytes]]:
+def opened(path: Path, kind: str, *faults: type[Exception], unpacks: bool = True) -> Iterator[IO[bytes]]:
     """Opens a file with a progress bar, and unpacks it if gzipped. Errors in the block are blamed on it."""
     console = plain_console(stderr=True)
     blamed: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, zlib.error, *faults)
@@ -68,7 +68,7 @@ def opened(path: Path, kind: str, *faults: type[Exception]) -> Iterator[IO[bytes
         ):
             is_packed = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC  # browsers may unpack, and keep the name
             file.seek(0)
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed and unpacks else file
     except blamed as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(". ")
         raise InputError(

@@ -76,8 +76,8 @@ def _csv(file: IO[bytes], columns: Sequence[str]) -> tuple[list[str], Iterator[A
     return reader.schema.names, reader
 
 
-def pixels_of(picture: Any, mode: str, side: int) -> NDArray[np.uint8]:
-    """Reads a picture from a file or from a table's cell, and resizes it to a square as LEAF does."""
+def pixels_of(picture: Any, mode: str, side: int | None) -> NDArray[np.uint8]:
+    """Reads a picture from a file or from a table's cell, and resizes it to any `side` as LEAF does."""
     from PIL import Image
 
     if isinstance(picture, dict) and isinstance(picture.get("bytes"), bytes):
@@ -86,7 +86,8 @@ def pixels_of(picture: Any, mode: str, side: int) -> NDArray[np.uint8]:
         raise ValueError("the image should hold a picture's bytes")
     try:
         with Image.open(picture, formats=["PNG", "JPEG"]) as image:
-            return np.asarray(image.convert(mode).resize((side, side)))
+            converted = image.convert(mode)
+            return np.asarray(converted.resize((side, side)) if side else converted)
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         name = picture if isinstance(picture, Path) else "the image"
         raise ValueError(f"{name} is not a whole PNG or JPEG picture") from error
