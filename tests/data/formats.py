@@ -3,6 +3,8 @@
 import gzip
 import io
 import json
+import tarfile
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -89,3 +91,25 @@ def comments(texts):
 def windows(text):
     """Shakespeare's (x, y) for one role."""
     return [text[first : first + 80] for first in range(len(text) - 80)], list(text[80:])
+
+
+def archive(files, kind):
+    """Packs `files`, which maps names to bytes, as a "zip", or as a tar with the compression `kind`."""
+    packed = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as zipped:
+            for name, content in files.items():
+                zipped.writestr(name, content)
+    else:
+        with tarfile.open(fileobj=packed, mode=f"w:{kind}") as tar:
+            for name, content in files.items():
+                (info := tarfile.TarInfo(name)).size = len(content)
+                tar.addfile(info, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder

@@ -63,7 +63,7 @@ def serving(files):
         server.ranges, server.stated = "honoured", None
         server.refusals = []  # the headers of each 429 that comes first
         server.address = f"http://127.0.0.1:{server.server_port}/"
-        for task in ("MNIST", "FEMNIST", "CELEBA", "SHAKESPEARE"):
+        for task in ("MNIST", "FEMNIST", "CELEBA", "SHAKESPEARE", "CIFAR10", "HAR", "HAR_TUG"):
             patch.setenv(f"FEDRIG_{task}_URL", server.address)
         patch.setenv("no_proxy", "*")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -23,9 +23,10 @@ CHECKSUM = Checksum("sha256", "6e0147f181d8f5275918db65eeb9dc842a0185d37cb6b2f30
 _EXPECTED = "the zip of UCI's data set 507, or an archive or folder with its data_NNNN_accel_watch.txt"
 _NAME = re.compile(r"data_(\d+)_accel_watch\.(txt|csv)$", re.IGNORECASE)
 _LABELS = {letter: label for label, letter in enumerate(WISDM_ACTIVITIES)}
-_STEP_NS, _STEP_TOLERANCE, _MAX_GAP_NS = 50_000_000, 0.1, 1_000_000_000
-_REPEATED = "Left out {:,} readings that were recorded twice."
-_RESAMPLED = "Resampled {:,} recordings to 20 Hz from other rates."
+_STEP_NS, _MAX_GAP_NS = 50_000_000, 1_000_000_000
+_STEP_TOLERANCE, _MAX_UNEVEN_SHARE = 0.1, 0.02  # a recording with more uneven steps is resampled
+_REPEATED = "Readings left out, since they were recorded twice: {:,}."
+_RESAMPLED = "Recordings resampled to 20 Hz from other rates: {:,}."
 
 
 def fetch_wisdm(downloads: Path) -> list[Path]:
@@ -93,7 +94,7 @@ def _steady_stretches(
     steps_ns = np.diff(times_ns)
     gaps = np.flatnonzero(steps_ns > _MAX_GAP_NS) + 1
     stretches = np.split(readings[firsts], gaps)
-    if not len(steps_ns) or abs(np.median(steps_ns) / _STEP_NS - 1) <= _STEP_TOLERANCE:
+    if np.count_nonzero(abs(steps_ns / _STEP_NS - 1) > _STEP_TOLERANCE) <= _MAX_UNEVEN_SHARE * len(steps_ns):
         return stretches
     repairs[_RESAMPLED] += 1
     return list(map(_resampled, np.split(times_ns, gaps), stretches))
