@@ -90,10 +90,10 @@ def sample_orders(
     return orders
 
 
-def loss_pass_steps(training: Training, samples_held: int) -> float:
+def loss_pass_steps(training: Training, samples_held: int, forward_share: float = FORWARD_SHARE) -> float:
     """Returns what measuring the loss on all local data costs, in training steps."""
     samples_per_step = training.samples_used(samples_held) / training.steps_per_epoch(samples_held)
-    return FORWARD_SHARE * samples_held / samples_per_step
+    return forward_share * samples_held / samples_per_step
 
 
 class Trainer:
@@ -173,7 +173,7 @@ class Trainer:
                     tally.add(*batch, loss)
                 del batch  # the outputs can be large, and the backward pass frees what it has used
                 loss.backward()  # `autograd.grad` would skip some hooks, and fail in a reentrant checkpoint
-            descent.step(_take_gradients(self._parameters))
+            descent.step(take_gradients(self._parameters))
         del descent  # its buffers need not outlast the steps
         self._check_frozen_got_no_gradient()
         mean_gradient = None if gradient_sum is None else gradient_sum.div_(job.steps).cpu()
@@ -215,7 +215,7 @@ class Trainer:
         return total.mean() + training.weight_decay / 2 * squared_norm
 
 
-def _take_gradients(parameters: Sequence[Tensor]) -> list[Tensor | None]:
+def take_gradients(parameters: Sequence[Tensor]) -> list[Tensor | None]:
     """Takes each parameter's gradient from it. Parameters that are added together may share one."""
     seen, gradients = set(), list[Tensor | None]()
     for value in parameters:
