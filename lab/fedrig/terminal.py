@@ -78,6 +78,7 @@ class Terminal:
         self._progress = progress_bar(self._console)
         self._bar = self._progress.add_task("rounds", start=False)
         self._experiment: dict[str, Any] = {}
+        self._classes_without_watts: set[str] = set()
         self._online = self._accepted_late = self._running = 0
         self._keeps_late_updates = False
         self._outcomes: Counter[str] = Counter()
@@ -89,6 +90,8 @@ class Terminal:
                 self._outcomes[event.outcome] += 1
                 self._accepted_late += event.accepted_late
                 self._running -= 1
+                if event.energy_j is None:
+                    self._classes_without_watts.add(event.device_class)
             case events.CohortSelected():
                 self._release_line()
                 self._online, self._outcomes, self._accepted_late = event.online, Counter(), 0
@@ -136,6 +139,8 @@ class Terminal:
         if energy_j := figures["estimated_energy_j"]:
             by_class = ", ".join(f"{name} {joules:,.0f} J" for name, joules in energy_j.items())
             rows["energy"] = f"an estimated {sum(energy_j.values()):,.0f} J: {by_class}"
+            if left_out := sorted(self._classes_without_watts):
+                rows["energy"] += f"; this leaves out {', '.join(left_out)}, for lack of watts"
         if figures["fidelity"]["trustworthy"] is not None:
             rows["limits"] = "CPU by {cpu}, links by {link}".format(**figures["enforcement"])
             if figures["enforcement"]["cpu"] == "cgroup":

@@ -11,6 +11,7 @@ from fedrig_core.loading.files import FILE_NAME, input_digests, save_experiment
 from fedrig_core.loading.part_warnings import part_warnings
 from fedrig_core.record import events
 from fedrig_core.record.environment import changes_since, describe_environment
+from fedrig_core.record.step_estimates import estimate_notices
 from fedrig_core.selection.lookup import missing_loss_warnings
 from fedrig_core.tasks.benchmark import Benchmark
 from fedrig_core.user_code.data_manifest import DataManifest
@@ -43,6 +44,7 @@ def create_run(federation: Federation, folder: Path, replay_of: str | None) -> e
         class_counts=federation.population.class_counts,
         trace_assignment=federation.population.trace_assignment,
         step_time_is_estimate=federation.step_times.is_estimate,
+        step_time_estimates=federation.step_times.estimates,
         device_names=list(federation.data.device_names if federation.data else ()),
         class_samples=federation.class_samples(),
         label_samples=dict(zip(federation.task.label_names or map(str, count()), labels, strict=False)),
@@ -61,7 +63,8 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
     texts = *federation.task.warnings, *missing_loss_warnings(federation.experiment, objective)
     texts += tuple(part_warnings(federation.experiment, schedule_for(federation).updates_per_round))
     warnings = [events.Notice(level="warning", text=text) for text in texts]
-    return [*(events.Notice(level="info", text=note) for note in notes), *warnings]
+    estimates = estimate_notices(federation.step_times.estimates)
+    return [*(events.Notice(level="info", text=note) for note in notes), *estimates, *warnings]
 
 
 def data_sha256(federation: Federation) -> str | None:

@@ -173,6 +173,11 @@ USED = [
     (DH, "round.deadline_schedule={3=0.01}"),
     ("data.partition=shards", "data.shards_per_device=3"),
     ("training.optimizer=momentum", "training.momentum=0.5"),
+    (
+        "fleet.timing_only=true population.uniform_class=pi4",
+        "training.optimizer=adam training.weight_decay=1 training.max_gradient_norm=1",
+    ),
+    (f"{ONE_STEP} population.uniform_class=pi4", "training.optimizer=momentum"),
     ("compression.kind=quantised", "compression.bits=2"),
     ("compression.kind=sparse", "compression.share=0.5"),
     ("corruption.share=0.2", "corruption.kind=noise corruption.scale=3"),

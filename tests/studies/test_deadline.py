@@ -55,6 +55,11 @@ def test_it_says_when_step_times_are_estimates():
     assert note.startswith("Step times are estimates")
 
 
+def test_it_says_when_the_model_is_unlike_the_measured_ones():
+    notes = find("demo", "rounds=2", "population.scenario=DH", "population.mix={pi5=1}").notes
+    assert notes[-1].startswith("On pi5") and "unlike any that was measured" in notes[-1]
+
+
 def test_a_pause_counts_towards_the_deadline(rig):
     away = rig.trace(ALWAYS, [(0, 12), (112, 1000)])
     assert 115 <= find(rig.file, *away, "round.update_fraction=1").critical.deadline_s <= 116

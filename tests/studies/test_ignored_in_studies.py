@@ -1,4 +1,4 @@
-"""A sweep says once which keys and factors have no effect."""
+"""A sweep says once which keys and factors have no effect, and which step times to doubt."""
 
 import pytest
 from typer.testing import CliRunner
@@ -57,3 +57,10 @@ def test_a_grid_says_in_how_many_runs_a_factor_changes_nothing(said):
 )
 def test_shipped_studies_get_no_warning(name):
     assert lay_out(load_study(name, quick=True)).warnings == set()
+
+
+def test_a_sweep_says_once_that_a_model_is_unlike_the_measured_ones(data_root, tmp_path):
+    (tmp_path / "study.toml").write_text(HEAD + "set.population.mix = { pi4 = 1 }")
+    done = CliRunner().invoke(app, ["sweep", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out")])
+    assert done.exit_code == 0, done.output
+    assert " ".join(done.output.split()).count("In 2 of the runs, the model is unlike any") == 1

@@ -40,6 +40,7 @@ class Planner:
         self._population = population
         self.router = Router(experiment, population)
         self._mean_and_sd_s = cache(step_times.mean_and_sd_s)
+        self._forward_share = cache(step_times.forward_share)
         self._steps_per_epoch = cache(experiment.training.steps_per_epoch)
         self._cutoff_s = lru_cache(1)(experiment.cutoff_s)
         self._measures_loss = measures_loss
@@ -97,7 +98,9 @@ class Planner:
         """Returns the work that comes before the first step."""
         if not self._measures_loss:
             return 0.0
-        return loss_pass_steps(self._experiment.training, self._population.train_counts.item(device))
+        samples = self._population.train_counts.item(device)
+        forward_share = self._forward_share(self._population.class_of[device], samples)
+        return loss_pass_steps(self._experiment.training, samples, forward_share)
 
     def _plan(
         self,

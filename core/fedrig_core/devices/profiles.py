@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 import tomli_w
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
+from fedrig_core.devices.operators.costs import OperatorCosts
 from fedrig_core.errors import InputError, suggest
 from fedrig_core.experiment.choices import Choice, names_a_file
 from fedrig_core.experiment.ranges import Count, NonNegative, Positive, ProperShare, Words
@@ -59,13 +60,20 @@ class Timed(Table):
 
 
 class DeviceClass(Table):
-    """Describes a kind of device: its step time for each task, and its links, memory and power."""
+    """Describes a kind of device: its step times or operators' costs, and its links, memory and power."""
 
-    step_ms: dict[str, Varying]
+    step_ms: dict[str, Varying] = Field(default={})
     timed: dict[str, Timed] = Field(default={})
+    operators: OperatorCosts | None = None
     links: Words = Field(default=[])
     memory_mb: Positive | None = None
     watts: Annotated[Watts | None, BeforeValidator(_number_is_every_phase)] = None
+
+    @model_validator(mode="after")
+    def _has_a_speed(self) -> Self:
+        if "step_ms" not in self.model_fields_set and self.operators is None:
+            raise ValueError("it has no speed. Add a line `step_ms.TASK = ...`, or a table `operators`")
+        return self
 
     @model_validator(mode="after")
     def _timed_fits_its_row(self) -> Self:

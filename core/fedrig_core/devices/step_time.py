@@ -1,19 +1,23 @@
 """Works out how long one training step takes on each class of device."""
 
+import numpy as np
 from torch import nn
 
+from fedrig_core.devices.operators.costs import OperatorCosts
 from fedrig_core.devices.population import BOARD_CLASS, Population
-from fedrig_core.devices.profiles import Normal, Timed
+from fedrig_core.devices.profiles import DeviceClass, Normal, Timed
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.learning.training import FORWARD_SHARE
 from fedrig_core.learning.work import MIN_RELATIVE_WORK, REFERENCE_STEP_FLOPS, flops_per_sample
+from fedrig_core.record.events import StepEstimate
 from fedrig_core.tasks.base import LearningTask
 
 REFERENCE_ROW = "femnist"
 
 
 class StepTimes:
-    """Gives each class's step time: as measured for this task, or else FEMNIST's, scaled by the work."""
+    """Gives each class's step time: as measured for this task, or else estimated from the model's work."""
 
     def __init__(
         self, experiment: Experiment, task: LearningTask, module: nn.Module, population: Population
@@ -21,43 +25,82 @@ class StepTimes:
         self._training = experiment.training
         self._rows: dict[str, tuple[Normal, bool]] = {}
         self._timed: dict[str, Timed] = {}
+        self._costs: dict[str, OperatorCosts] = {}
+        self.estimates: dict[str, StepEstimate] = {}  # of the classes that go by their operators' costs
         self.is_estimate = False
+        model = experiment.model or next(iter(task.models))
         for name, device_class in population.classes.items():
-            rows = device_class.step_ms
-            if name == BOARD_CLASS and not rows:  # real ones, of which no time is intended
-                continue
-            row = next((row for row in (task.name, task.timed_as, REFERENCE_ROW) if row in rows), None)
-            if row is None:
-                raise ExperimentError(
-                    f"the device class '{name}' has no step time for this task. "
-                    f"Give it step_ms.{task.name} or step_ms.{REFERENCE_ROW} in its profile."
-                )
-            self._rows[name] = rows[row], row not in (task.name, task.timed_as)
-            self.is_estimate |= row != task.name
-            if row == task.name and (timed := device_class.timed.get(row)):
-                if timed.model != (model := experiment.model or next(iter(task.models))):
-                    raise ExperimentError(
-                        f"the device class '{name}' was timed on the model {timed.model}, not {model}. "
-                        "Run 'fedrig profile' on this experiment."
-                    )
-                self._timed[name] = timed
-                self.is_estimate |= timed.batch_size != self._training.batch_size
+            if (
+                name != BOARD_CLASS or device_class.step_ms or device_class.operators
+            ):  # real ones have no time
+                self._add_class(name, device_class, task, model)
         is_counted = any(counted for _, counted in self._rows.values())
         self._flops_per_sample = (
             flops_per_sample(module, task.sample_shape, task.sample_dtype) if is_counted else 0.0
         )
+        if self._costs:
+            from fedrig_core.devices.operators.counting import count_work  # most runs do without it
+
+            self._work = count_work(module, self._training, task.sample_shape, task.sample_dtype)
+            usual_samples = self._training.samples_used(round(float(np.median(population.train_counts))))
+            batch_size = min(self._training.batch_size, usual_samples)
+            used = [name for name in self._costs if population.class_counts[name]]
+            self.estimates = {name: self._estimate(name, batch_size) for name in used}
+
+    def _add_class(self, name: str, device_class: DeviceClass, task: LearningTask, model: str) -> None:
+        rows, timed = device_class.step_ms, device_class.timed.get(task.name)
+        row = next((row for row in (task.name, task.timed_as, REFERENCE_ROW) if row in rows), None)
+        is_for_task = row is not None and row in (task.name, task.timed_as)
+        if device_class.operators and (not is_for_task or (timed and timed.model != model)):
+            self._costs[name], self.is_estimate = device_class.operators, True
+            return
+        if row is None:
+            raise ExperimentError(
+                f"the device class '{name}' has no step time for this task. Give it step_ms.{task.name} or "
+                f"step_ms.{REFERENCE_ROW} in its profile, or run 'fedrig profile --operators'."
+            )
+        self._rows[name] = rows[row], not is_for_task
+        self.is_estimate |= row != task.name
+        if timed:
+            if timed.model != model:
+                raise ExperimentError(
+                    f"the device class '{name}' was timed on the model {timed.model}, not {model}. "
+                    "Run 'fedrig profile' on this experiment, or with --operators for any model."
+                )
+            self._timed[name] = timed
+            self.is_estimate |= timed.batch_size != self._training.batch_size
+
+    def _estimate(self, name: str, batch_size: int) -> StepEstimate:
+        costs, work = self._costs[name], self._work.step.at(batch_size)
+        if not (step_s := costs.step_s(work)):
+            raise ExperimentError(
+                f"classes.{name}.operators.cost_ns is 0 for all the work that this model does, so its step "
+                "would take no time. Raise the cost of `operators`."
+            )
+        return StepEstimate(step_s, batch_size, costs.median_error, costs.p90_error, costs.differences(work))
 
     def mean_and_sd_s(self, device_class: str, samples_held: int) -> tuple[float, float]:
+        if costs := self._costs.get(device_class):
+            return costs.step_s(self._work.step.at(self._mean_batch(samples_held))), 0.0
         row, counted = self._rows[device_class]
         scale = 1e-3
-        if not counted and device_class not in self._timed:
-            return row.mean * scale, row.sd * scale
-        # The mean batch, so that an epoch's short last batch is not charged as a full one.
-        steps = self._training.steps_per_epoch(samples_held)
-        batch = self._training.samples_used(samples_held) / steps
         if timed := self._timed.get(device_class):
+            batch = self._mean_batch(samples_held)
+            steps = self._training.epochs * self._training.steps_per_epoch(samples_held)
             step_ms = timed.step_fixed_ms + (row.mean - timed.step_fixed_ms) * batch / timed.batch_size
-            scale *= (step_ms + timed.task_fixed_ms / (self._training.epochs * steps)) / row.mean
-        else:
-            scale *= max(MIN_RELATIVE_WORK, self._flops_per_sample * batch / REFERENCE_STEP_FLOPS)
+            scale *= (step_ms + timed.task_fixed_ms / steps) / row.mean
+        elif counted:
+            flops = self._flops_per_sample * self._mean_batch(samples_held)
+            scale *= max(MIN_RELATIVE_WORK, flops / REFERENCE_STEP_FLOPS)
         return row.mean * scale, row.sd * scale
+
+    def forward_share(self, device_class: str, samples_held: int) -> float:
+        """Returns the forward pass's share of a step. With a frozen base, it is nearly all of it."""
+        if (costs := self._costs.get(device_class)) is None:
+            return FORWARD_SHARE
+        batch = self._mean_batch(samples_held)
+        return costs.step_s(self._work.forward.at(batch)) / costs.step_s(self._work.step.at(batch))
+
+    def _mean_batch(self, samples_held: int) -> float:
+        """Returns the mean batch size, so that an epoch's short last batch is not charged as a full one."""
+        return self._training.samples_used(samples_held) / self._training.steps_per_epoch(samples_held)

@@ -87,6 +87,7 @@ _UNWEIGHTED_STRATEGIES = ("fedmedian", "fedtrimmedavg", "krum", "bulyan", "qfeda
 _MARKS_TEST_ROWS = re.compile(r" marks [\d,]+ rows for testing")
 _DEADLINES = _keys("round", "deadline_s", "deadline_schedule")
 _MINIMA = _keys("round", "min_select", "adapt_min_select")
+_TRAINS_NOTHING = "a timing-only run trains and evaluates nothing"
 _CORRUPTION = _keys("corruption", "share", "kind", "scale")
 
 ALWAYS_USED = (
@@ -105,13 +106,17 @@ RULES = (
             *_keys("algorithm", "weighting", "mu", "q", "server_learning_rate", "eta"),
             *_keys("algorithm", "staleness_exponent", "trim_share"),
             *_keys("algorithm", "server_optimizer", "server_momentum", "server_beta2", "server_epsilon"),
-            *_keys("training", "optimizer", "learning_rate", "momentum", "nesterov", "weight_decay"),
-            *_keys("training", "loss_reduction", "max_gradient_norm"),
+            *_keys("training", "learning_rate", "loss_reduction"),
             *_CORRUPTION,
             *_keys("flower", "strategy", "options"),
         ),
         lambda run: run.experiment.fleet.timing_only,
-        "a timing-only run trains and evaluates nothing",
+        _TRAINS_NOTHING,
+    ),
+    Rule(
+        _keys("training", "optimizer", "momentum", "nesterov", "weight_decay", "max_gradient_norm"),
+        lambda run: run.experiment.fleet.timing_only and not run.may_count_operators,
+        _TRAINS_NOTHING,
     ),
     Rule(
         ("algorithm.staleness",),  # a user's rule can also drop updates
@@ -219,6 +224,7 @@ RULES = (
             run.takes_one_step
             and run.experiment.training.optimizer == "momentum"
             and not run.experiment.training.nesterov
+            and not run.may_count_operators
         ),
         "every task has one step, and momentum starts afresh in each",
     ),

@@ -78,6 +78,11 @@ class RunSetup:
         return all((each := self.profiles.classes.get(name)) and each.links for name in self.class_names)
 
     @property
+    def may_count_operators(self) -> bool:
+        """Whether a class in use has operators' costs, by which the optimiser adds to a step's time."""
+        return any((each := self.profiles.classes.get(name)) and each.operators for name in self.class_names)
+
+    @property
     def uses_own_profiles(self) -> bool:
         """Whether any class or link in use differs from the shipped one of its name."""
         ours, usual = self.profiles, load_profiles([])

@@ -113,6 +113,17 @@ class Board:
     keeps_own_data: bool
 
 
+@dataclass(frozen=True, slots=True)
+class StepEstimate:
+    """Gives a class's step time as estimated by operator, and the relative error to expect of it."""
+
+    step_s: float
+    batch_size: int
+    median_error: float
+    p90_error: float
+    unlike_measured: list[str]  # how the model differs from all the timed ones; the errors then may not hold
+
+
 @dataclass(slots=True, kw_only=True)
 class Stamped:
     """Gives every event the wall time at which it was recorded."""
@@ -144,6 +155,7 @@ class RunCreated(Stamped):
     environment: dict[str, str] = field(default_factory=dict)  # the server's versions, processor and TCP
     packages: dict[str, str] = field(default_factory=dict)  # the versions of those that the user's code uses
     data_sha256: str | None = None  # of the samples in use, where they were prepared from the user's files
+    step_time_estimates: dict[str, StepEstimate] = field(default_factory=dict)  # by class
 
 
 @dataclass(slots=True, kw_only=True)

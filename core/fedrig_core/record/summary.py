@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any, get_args
 
 from fedrig_core.record import events
@@ -167,6 +167,7 @@ class Summary:
             "wall_time_s": round(self._wall_time_s(), 4),
             "model_sha256": ended and ended.model_sha256,
             "step_time_is_estimate": created.step_time_is_estimate,
+            "step_time_estimates": {name: asdict(each) for name, each in created.step_time_estimates.items()},
             "trace_assignment": created.trace_assignment,
             "enforcement": {
                 name: getattr(started.enforcement, name) if started else "none" for name in _ENFORCED

@@ -12,11 +12,14 @@ from typing import IO, Any
 import tomli_w
 from pydantic import ValidationError
 
+from fedrig.boards.cost_fit import operator_costs
 from fedrig.boards.facts import parse_values, probe
 from fedrig.boards.inventory import HOME, TOP, Board
 from fedrig.boards.ssh import BoardError, Shell
 from fedrig_client import link_test
 from fedrig_client.profiling import StepProfile
+from fedrig_core.devices.operators import trials
+from fedrig_core.devices.operators.costs import OperatorCosts
 from fedrig_core.devices.profiles import Link, Normal
 from fedrig_core.errors import InputError
 
@@ -35,23 +38,29 @@ _one_link_at_a_time = threading.Lock()  # the boards share the laptop's
 
 @dataclass(frozen=True)
 class Measured:
-    """Holds a machine's step time, and its link if that was timed."""
+    """Holds a machine's step time, and its link and its operators' costs if those were timed."""
 
     steps: StepProfile
     link: Link | None = None
+    operators: OperatorCosts | None = None
 
 
-def measure_board(board: Board, seconds: float, password: str | None) -> Measured:
+def measure_board(board: Board, seconds: float, password: str | None, with_operators: bool) -> Measured:
     """Times the link, and the experiment that the board was set up with, as its service's user."""
     facts = probe(board)
     facts.check_is_set_up()
     if not facts.mark("kit") or not facts.mark("ready"):
         raise BoardError("it has no experiment to time. Name one.")
-    timing = _PYTHON, "-I", "-m", "fedrig_client.profiling", HOME, str(seconds)
-    command = [*_AS_SERVICE, "env", "--chdir=/", *_SERVICE_ENVIRONMENT, *timing]
-    answer = parse_values(facts.root_shell(password).run(command, timeout_s=3600 + 2 * seconds))
+
+    def answer(key: str, *module: str) -> str:
+        timing = _PYTHON, "-I", "-m", *module, str(seconds)
+        command = [*_AS_SERVICE, "env", "--chdir=/", *_SERVICE_ENVIRONMENT, *timing]
+        output = facts.root_shell(password).run(command, timeout_s=3600 + 2 * seconds)
+        return parse_values(output).get(key, "")
+
     try:
-        steps = StepProfile.model_validate_json(answer.get("profile", ""))
+        steps = StepProfile.model_validate_json(answer("profile", "fedrig_client.profiling", HOME))
+        timings = trials.TIMINGS.validate_json(answer("trials", trials.__name__)) if with_operators else None
     except ValidationError as error:
         raise BoardError("its answer makes no sense here. Run 'fedrig pi upgrade'.") from error
     link = None
@@ -62,7 +71,7 @@ def measure_board(board: Board, seconds: float, password: str | None) -> Measure
         link = measure_link(*pipes)
     if link is None:
         raise BoardError("the link broke while it was timed. Try again.")
-    return Measured(steps, link)
+    return Measured(steps, link, operator_costs(timings) if timings else None)
 
 
 def measure_link(to_board: IO[bytes], from_board: IO[bytes]) -> Link:
@@ -98,6 +107,7 @@ def write_profile(path: Path, measured: Mapping[str, Measured]) -> None:
         classes[name] = {
             "step_ms": {steps.task: steps.step_ms.model_dump()},
             "timed": {steps.task: steps.timed.model_dump()},
+            **({"operators": each.operators.model_dump()} if each.operators else {}),
             **({"links": [name]} if each.link else {}),
         }
         if each.link:
@@ -107,12 +117,13 @@ def write_profile(path: Path, measured: Mapping[str, Measured]) -> None:
     values = {"format": 1, "classes": classes, **({"links": links} if links else {})}
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write("\n".join([*lines, "", tomli_w.dumps(_rounded(values))]))
+            file.write("\n".join([*lines, "", tomli_w.dumps(rounded(values))]))
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
 
 
-def _rounded(value: Any) -> Any:
+def rounded(value: Any) -> Any:
+    """Returns a table with four significant digits in each figure."""
     if isinstance(value, dict):
-        return {key: _rounded(each) for key, each in value.items()}
+        return {key: rounded(each) for key, each in value.items()}
     return float(f"{value:.4g}") if isinstance(value, float) else value

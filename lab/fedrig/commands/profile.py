@@ -40,6 +40,10 @@ def profile(
     only: Only = None,
     ask_sudo: AskSudo = False,
     seconds: Annotated[int, typer.Option(min=1, max=86_400, help="How long to train for.")] = 30,
+    operators: Annotated[
+        bool,
+        typer.Option("--operators", help="Also time small trial models for as long, to estimate any model."),
+    ] = False,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new file.")] = Path("profile.toml"),
 ) -> None:
     """Time an experiment's task on real hardware, and write a device profile for emulated devices."""
@@ -57,7 +61,8 @@ def profile(
     measured: dict[str, Measured] = {}
     try:
         if inventory is None:
-            measured["local"] = _described("local", _measure_here(experiment or "demo", overrides, seconds))
+            here = _measure_here(experiment or "demo", overrides, seconds, operators)
+            measured["local"] = _described("local", here)
             return
         boards, password = read_inventory(inventory, only or ()), sudo_password(ask_sudo)
         with setting_up(boards, experiment, overrides, password, all_take_part=True) as set_up:
@@ -65,8 +70,9 @@ def profile(
             def measure(board: "Board") -> None:
                 if experiment:
                     say_about(board.name, set_up(board))
-                say_about(board.name, f"training for {seconds} s or so.")
-                measured[board.name] = _described(board.name, measure_board(board, seconds, password))
+                say_about(board.name, _announcement(seconds, operators))
+                there = measure_board(board, seconds, password, operators)
+                measured[board.name] = _described(board.name, there)
 
             gather(boards, measure)
     finally:
@@ -75,13 +81,21 @@ def profile(
             say(f"The profile is {out}. {_HOW_TO_USE}")
 
 
-def _measure_here(source: str, overrides: Sequence[str] | None, seconds: float) -> "Measured":
+def _announcement(seconds: float, operators: bool) -> str:
+    return f"training for {seconds} s or so{', and then trial models for as long' * operators}."
+
+
+def _measure_here(
+    source: str, overrides: Sequence[str] | None, seconds: float, operators: bool
+) -> "Measured":
+    from fedrig.boards.cost_fit import operator_costs
     from fedrig.boards.measuring import Measured
     from fedrig.data import prepare
     from fedrig.launch.common import Request
     from fedrig_client import profiling
     from fedrig_core.boards.places import load_data
     from fedrig_core.data.prepared import data_root
+    from fedrig_core.devices.operators.trials import time_trials
     from fedrig_core.errors import ExperimentError
     from fedrig_core.user_code.lookup import find_task
 
@@ -94,9 +108,10 @@ def _measure_here(source: str, overrides: Sequence[str] | None, seconds: float) 
             prepare(experiment.task, experiment.data.devices)
         task = find_task(experiment)
         data = load_data(experiment, task, data_root()).train
-    say_about("local", f"training for {seconds} s or so. No link is timed.")
+    say_about("local", f"{_announcement(seconds, operators)} No link is timed.")
     shard = data.shard(int(data.counts.argmax()))
-    return Measured(profiling.profile(experiment, task, task.build_model(experiment), shard, seconds))
+    steps = profiling.profile(experiment, task, task.build_model(experiment), shard, seconds)
+    return Measured(steps, operators=operator_costs(time_trials(seconds)) if operators else None)
 
 
 def _described(name: str, measured: "Measured") -> "Measured":
@@ -106,6 +121,12 @@ def _described(name: str, measured: "Measured") -> "Measured":
         f"a step of {measured.steps.task} ({timed.model}, {timed.batch_size} samples) takes "
         f"{step.mean:,.4g} ± {step.sd:,.2g} ms, and a task {timed.task_fixed_ms:,.1f} ms besides.",
     )
+    if costs := measured.operators:
+        say_about(
+            name,
+            f"its operators' costs predict a trial that is left out within {costs.median_error:.0%} at the "
+            f"median, and {costs.p90_error:.0%} for nine in ten.",
+        )
     if (link := measured.link) and link.downlink_mbps and link.uplink_mbps:
         say_about(
             name,

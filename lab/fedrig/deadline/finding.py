@@ -11,6 +11,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.loading.compatibility import Candidate
 from fedrig_core.loading.files import load_experiment, parse_override
 from fedrig_core.loading.resolve import resolve
+from fedrig_core.record.step_estimates import estimate_notices
 from fedrig_core.selection.lookup import missing_loss_warnings
 
 PLOTTED = (0.5, 0.75, 0.9, 1.1, 1.25, 1.5, 2.0)  # times the critical deadline
@@ -70,6 +71,7 @@ def find_deadline(
         by_seed[seed] = found.deadline_s if found else None
     dips = [each for each in own.trials if each.deadline_s > critical.deadline_s and not own.is_enough(each)]
     notes = _notes(experiment, dips) + [ESTIMATED_STEP_TIMES] * played.step_time_is_estimate
+    notes += [notice.text for notice in estimate_notices(played.step_time_estimates)]
     return Finding(resolve(experiment), update_fraction, critical, own.trials, by_seed, notes)
 
 

@@ -38,6 +38,7 @@ class Trials:
         experiment = _with_deadline(experiment, LONGEST_S)
         self._federation = federation = prepare_federation(experiment)
         self.step_time_is_estimate = federation.step_times.is_estimate
+        self.step_time_estimates = federation.step_times.estimates
         self.update_fraction = (
             1.0 if federation.algorithm.needs_everyone else experiment.round.update_fraction
         )

@@ -1,6 +1,6 @@
 """Gathers the warnings that a study's results call for, since a sweep shows no run's own output."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from fedrig.studies.records import Result
@@ -23,6 +23,20 @@ def flower_warnings(results: Iterable[Result]) -> Iterator[str]:
         )
     by_kind = {kind_of(text): text for _, text in said if text.startswith(PREFIX)}
     yield from list(by_kind.values())[:MAX_WARNINGS]
+
+
+def step_time_warnings(results: Iterable[Result]) -> Iterator[str]:
+    """Yields a warning for each class whose estimate went beyond the measured models in some run."""
+    reasons = defaultdict[str, list[str]](list)
+    for result in {each.run_id: each for each in results}.values():
+        for name, estimate in result.summary.get("step_time_estimates", {}).items():
+            if estimate["unlike_measured"]:
+                reasons[name].append("; ".join(estimate["unlike_measured"]))
+    for name, found in sorted(reasons.items()):
+        yield (
+            f"In {len(found):,} of the runs, the model is unlike any that was measured on {name}, so its "
+            f"step time may be far out. In one run, {found[0]}."
+        )
 
 
 def other_versions_warning(results: Iterable[Result]) -> str:

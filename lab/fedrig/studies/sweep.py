@@ -9,7 +9,7 @@ from fedrig.studies.execution import RunSpec
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result
-from fedrig.studies.result_warnings import flower_warnings, other_versions_warning
+from fedrig.studies.result_warnings import flower_warnings, other_versions_warning, step_time_warnings
 from fedrig.terminal import duration
 from fedrig_core.errors import FedrigError
 from fedrig_core.failures import tells_of_full_disk
@@ -52,7 +52,7 @@ def sweep(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> int:
     finished = [each for each in results.values() if each.status == "finished"]
     if estimated := sum(each.summary["step_time_is_estimate"] for each in finished):
         display.say(f"Step times are estimates in {estimated:,} of the runs, and not measurements.")
-    for warning in flower_warnings(finished):
+    for warning in (*step_time_warnings(finished), *flower_warnings(finished)):
         display.say(f"Warning: {warning}", "yellow")
     diverged = sum(each.summary["diverged"] for each in finished)
     display.say(

@@ -35,7 +35,7 @@ class Slowdowns(StepTimes):
             raise ExperimentError(
                 f"flower.slowdown.{unknown[0]} is no device class. {suggest(unknown[0], known)}"
             )
-        self.is_estimate = True
+        self.is_estimate, self.estimates = True, {}
         self.typical_cpu_s = typical_cpu_s
         self.factors: dict[str, Normal] = {}
         for name, device_class in population.classes.items():
