@@ -30,10 +30,9 @@ class StepTimes:
         self.is_estimate = False
         model = experiment.model or next(iter(task.models))
         for name, device_class in population.classes.items():
-            if (
-                name != BOARD_CLASS or device_class.step_ms or device_class.operators
-            ):  # real ones have no time
-                self._add_class(name, device_class, task, model)
+            if name == BOARD_CLASS and not (device_class.step_ms or device_class.operators):
+                continue  # real ones, of which no time is intended
+            self._add_class(name, device_class, task, model)
         is_counted = any(counted for _, counted in self._rows.values())
         self._flops_per_sample = (
             flops_per_sample(module, task.sample_shape, task.sample_dtype) if is_counted else 0.0
