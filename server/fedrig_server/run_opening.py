@@ -11,8 +11,8 @@ from fedrig_core.loading.files import FILE_NAME, input_digests, save_experiment
 from fedrig_core.loading.part_warnings import part_warnings
 from fedrig_core.record import events
 from fedrig_core.record.environment import changes_since, describe_environment
+from fedrig_core.record.step_estimates import estimate_notices
 from fedrig_core.selection.lookup import missing_loss_warnings
-from fedrig_core.tasks.benchmark import Benchmark
 from fedrig_core.user_code.data_manifest import DataManifest
 from fedrig_core.user_code.lookup import data_manifest_of
 from fedrig_core.userfiles import read_toml
@@ -43,6 +43,7 @@ def create_run(federation: Federation, folder: Path, replay_of: str | None) -> e
         class_counts=federation.population.class_counts,
         trace_assignment=federation.population.trace_assignment,
         step_time_is_estimate=federation.step_times.is_estimate,
+        step_time_estimates=federation.step_times.estimates,
         device_names=list(federation.data.device_names if federation.data else ()),
         class_samples=federation.class_samples(),
         label_samples=dict(zip(federation.task.label_names or map(str, count()), labels, strict=False)),
@@ -52,6 +53,8 @@ def create_run(federation: Federation, folder: Path, replay_of: str | None) -> e
 def opening_notices(federation: Federation) -> list[events.Notice]:
     """Returns what the user should know about a new run's data and settings."""
     notes = [*federation.task.notes, *federation.population.notes]
+    if federation.data:
+        notes += federation.task.data_notes(federation.experiment, data_root())
     if (samples := _own_samples(federation)) and samples.size_bytes > MAX_COPIED_DATA_BYTES:
         notes.append(
             f"At {samples.size_bytes / 1e6:,.0f} MB, the data is too large to copy into the run's folder. "
@@ -61,14 +64,15 @@ def opening_notices(federation: Federation) -> list[events.Notice]:
     texts = *federation.task.warnings, *missing_loss_warnings(federation.experiment, objective)
     texts += tuple(part_warnings(federation.experiment, schedule_for(federation).updates_per_round))
     warnings = [events.Notice(level="warning", text=text) for text in texts]
-    return [*(events.Notice(level="info", text=note) for note in notes), *warnings]
+    estimates = estimate_notices(federation.step_times.estimates)
+    return [*(events.Notice(level="info", text=note) for note in notes), *estimates, *warnings]
 
 
 def data_sha256(federation: Federation) -> str | None:
-    """Returns a digest of a benchmark's samples, which are made from whatever files the user has."""
-    if federation.data is None or not isinstance(task := federation.task, Benchmark):
+    """Returns a digest of a built-in task's samples, if they are made from whatever files the user has."""
+    if federation.data is None:
         return None
-    return task.data_sha256(federation.experiment.data.devices, data_root())
+    return federation.task.data_sha256(federation.experiment.data.devices, data_root())
 
 
 def _own_samples(federation: Federation) -> DataManifest | None:
