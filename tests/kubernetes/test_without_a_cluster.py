@@ -1,6 +1,7 @@
 """What can be checked without a cluster: the manifests, a missing cluster, and a run's folder."""
 
 import io
+import subprocess
 import tarfile
 
 import pytest
@@ -8,14 +9,18 @@ import yaml
 
 from fedrig.launch.common import Request
 from fedrig.launch.kubernetes import manifests
+from fedrig.launch.kubernetes.attaching import Attachment
 from fedrig.launch.kubernetes.cluster import Cluster, ClusterError
 from fedrig.launch.kubernetes.names import RunNames
 from fedrig.launch.kubernetes.pending import Note, PendingRun
+from fedrig.launch.kubernetes.server_pod import Ending
 from fedrig.launch.kubernetes.starting import print_manifests
-from fedrig.launch.kubernetes.worker_pods import _is_resized
+from fedrig.launch.kubernetes.worker_pods import WorkerPods, _is_resized
+from fedrig.launch.on_cluster import is_on_cluster
 from fedrig.launch.start import start_run
-from fedrig_core.errors import InputError
-from tests.runs import free_port
+from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.net.rig_pb2 import QuotaRequest
+from tests.runs import FEDRIG, free_port
 
 
 @pytest.fixture
@@ -107,13 +112,14 @@ def test_a_run_on_a_cluster_keeps_its_folder_from_other_runs(kubeconfig, tmp_pat
 
 def test_results_replace_what_a_resumed_run_began_from(tmp_path):
     pending = PendingRun(tmp_path)
-    pending.begin(Request("demo").experiment(), Note("lab", "mine", "r", 1, None, "any"))
+    pending.begin(Request("demo").experiment(), Note("lab", "anywhere", "mine", "r", 1, None, "any"))
     for name in ("checkpoint.safetensors", "work/state/old", "notes.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     with tarfile.open(pending.results, "w") as archive:
         archive.addfile(tarfile.TarInfo("summary.json"), io.BytesIO())
-    pending.unpack_results()
+    pending.unpack_results(Ending(0, []))
+    assert pending.ending == Ending(0, [])
     pending.end()
     assert {path.name for path in tmp_path.iterdir()} == {"summary.json", "notes.txt"}
 
@@ -131,3 +137,56 @@ def test_a_quota_is_in_force_once_the_node_has_seen_the_latest_change(held, obse
         },
     }
     assert _is_resized(pod) == is_resized
+
+
+@pytest.mark.parametrize("is_the_same_cluster", [True, False])
+def test_a_run_is_given_up_only_on_its_own_cluster(
+    kubeconfig, tmp_path, monkeypatch, data_root, is_the_same_cluster
+):
+    """The API is a stand-in here, which knows no object."""
+    monkeypatch.setattr(
+        Cluster, "_call", lambda self, method, path, *_, **__: {"items": []} if path.endswith("pods") else {}
+    )
+    address = Cluster.from_kubeconfig().address if is_the_same_cluster else "https://127.0.0.1:1"
+    pending, overrides = PendingRun(folder := tmp_path / "run"), ("fleet.timing_only=true",)
+    pending.begin(
+        Request("demo", overrides).experiment(), Note("lab", address, "mine", "r", 1, "digits", "any")
+    )
+    pending.mark_started()
+    with pytest.raises(FedrigError, match="are lost" if is_the_same_cluster else "Set KUBECONFIG as it was"):
+        Attachment(pending).stop()
+    assert is_on_cluster(folder) != is_the_same_cluster
+    if is_the_same_cluster:  # the advice to resume holds
+        assert start_run(Request("demo", overrides, folder, resume=True), "sim", port=0) == 0
+
+
+def test_a_lift_that_met_a_restarting_api_is_sent_again():
+    class Restarting:
+        limit, failures = "30m", 2
+
+        def set_cpu_limit(self, pod, container, limit):
+            if self.failures:
+                self.failures -= 1
+                raise ClusterError("unavailable", 503)
+            self.limit = limit
+
+        def get(self, plural, name):
+            containers = [{"resources": {"limits": {"cpu": self.limit}}}]
+            return {
+                "metadata": {},
+                "spec": {"containers": containers},
+                "status": {"containerStatuses": containers},
+            }
+
+    pods = WorkerPods(api := Restarting(), RunNames("r"), 1)
+    pods.Set(QuotaRequest(hostname="r-worker-0"), None)
+    pods.Settle(QuotaRequest(hostname="r-worker-0"), None)
+    assert api.limit == "2"
+
+
+def test_a_sweep_ends_at_the_clusters_first_refusal(tmp_path, monkeypatch, data_root):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    (tmp_path / "study.toml").write_text('experiments = ["demo"]\nscenarios = ["H"]\nseeds = [1, 2]\n')
+    command = *FEDRIG, "sweep", "study.toml", "--on=kubernetes"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.stdout + done.stderr).count("No cluster is set up") == 1 and done.returncode == 1

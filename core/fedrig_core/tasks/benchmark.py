@@ -13,7 +13,7 @@ from torch import nn
 from fedrig_core import seeds
 from fedrig_core.data.federated import FederatedData, ToInputs, federate
 from fedrig_core.data.partition import Indices
-from fedrig_core.data.prepared import open_prepared, arrays_sha256
+from fedrig_core.data.prepared import arrays_sha256, open_prepared
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.tasks.base import LearningTask

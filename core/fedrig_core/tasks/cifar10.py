@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, relu
 
-from fedrig_core.data.prepared import open_prepared, arrays_sha256
+from fedrig_core.data.prepared import arrays_sha256, open_prepared
 from fedrig_core.tasks.base import LearningTask
 from fedrig_core.tasks.mnist import counts_from_labels
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from fedrig_core.data.federated import FederatedData, federate
 from fedrig_core.data.partition import Indices
-from fedrig_core.data.prepared import Prepared, Samples, open_prepared, open_samples, arrays_sha256
+from fedrig_core.data.prepared import Prepared, Samples, arrays_sha256, open_prepared, open_samples
 from fedrig_core.errors import ExperimentError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.tasks.base import LearningTask

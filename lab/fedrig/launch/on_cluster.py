@@ -1,9 +1,19 @@
-"""Tells whether a run's folder belongs to a run that is on a cluster. It needs no Kubernetes client."""
+"""Holds what the other launchers and sweeps know of runs on a cluster. It needs no Kubernetes client."""
 
 import os
 from pathlib import Path
 
+from fedrig_core.errors import FedrigError, InputError
+
 FOLDER_NAME, NOTE_NAME, EXPERIMENT_NAME = "kubernetes", "run.json", "experiment"
+
+
+class ClusterTroubleError(FedrigError):
+    """Says that the cluster is at fault, and not the experiment. A sweep ends on it."""
+
+
+class RefusedError(ClusterTroubleError, InputError):
+    """Says why a cluster will not start a run."""
 
 
 def is_on_cluster(folder: Path) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import tomli_w
 
 from fedrig.launch.common import Request
-from fedrig.launch.on_cluster import is_on_cluster
+from fedrig.launch.on_cluster import ClusterTroubleError, is_on_cluster
 from fedrig.launch.start import start_run
 from fedrig.studies.inputs import Inputs
 from fedrig.studies.records import Result
@@ -25,6 +25,8 @@ from fedrig_core.record.summary import Summary, is_finished
 from fedrig_server import checkpoint
 from fedrig_server.run import simulate
 from fedrig_server.run_folder import RunRecord
+
+CLUSTER_TROUBLE = "the cluster: "  # begins the error of a run that was not at fault itself
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def execute_run(spec: RunSpec, runs: Path, cores: int = 1, keep: bool = False) -
                     "its files or its prepared data differ from those that the sweep began with."
                 )
             tally, figures = _run(spec, source, folder, cores)
+    except ClusterTroubleError as error:
+        return failure(spec, f"{CLUSTER_TROUBLE}{error}")
     except FedrigError as error:
         return failure(spec, re.sub(r" --resume carries on after round \d+\.", "", str(error)))
     except Exception as error:  # whatever went wrong, the study goes on

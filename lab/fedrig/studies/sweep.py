@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
 from fedrig.studies.design import PlannedStudy
-from fedrig.studies.execution import RunSpec
+from fedrig.studies.execution import CLUSTER_TROUBLE, RunSpec
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result
@@ -33,6 +33,10 @@ def sweep(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> int:
         def keep(result: Result) -> None:
             if result.error and tells_of_full_disk(result.error):  # every later run would fail too
                 raise FedrigError(f"{result.error.split('. ')[0].rstrip('.')}. The same command carries on.")
+            if result.error and result.error.startswith(CLUSTER_TROUBLE):
+                raise FedrigError(
+                    f"{result.error.removeprefix(CLUSTER_TROUBLE)} The same command carries on."
+                )
             with uninterrupted():
                 folder.save(result)
                 results[result.run_id] = result

@@ -12,9 +12,10 @@ from fedrig.launch.kubernetes.names import RUN_NAME, WORK_FOLDER, RunNames
 from fedrig.launch.kubernetes.pending import PendingRun
 from fedrig.launch.kubernetes.server_pod import Ending, OutOfReachError, ServerLostError, ServerPod
 from fedrig.launch.live_page import DEFAULT_PORT, announce, busy_port, stay_up
+from fedrig.launch.on_cluster import ClusterTroubleError, RefusedError
 from fedrig.launch.watching import FOLLOW_EVERY_S, Watcher, server_error
 from fedrig.terminal import say, size
-from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.errors import FedrigError
 from fedrig_core.record import log
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 
@@ -40,14 +41,17 @@ class Attachment:
     def follow(self, dashboard: Forwarder | None, stay: bool, manifests: Sequence[Object] = ()) -> int:
         """Creates any `manifests`, and returns the run's exit status. Without a `dashboard`, it detaches."""
         with self._attached():
-            if self._pending.has_results:  # the terminal that fetched them was closed too soon
-                return self._conclude(Ending(0, []))
+            if ending := self._pending.ending:  # the terminal that fetched the results was closed too soon
+                return self._conclude(ending)
             if manifests or not self._has_begun():
                 self._begin(manifests)
             if dashboard is None:
                 say(f"The run goes on in the cluster. {self._pending.how_to_attach}")
                 return 0
-            with dashboard.to_pod(self._cluster, self._names.server_pod, DEFAULT_PORT):
+            with (
+                _only_ctrl_c_interrupts(),
+                dashboard.to_pod(self._cluster, self._names.server_pod, DEFAULT_PORT),
+            ):
                 say(f"Ctrl-C stops the run. Without this terminal it goes on: {self._pending.how_to_attach}")
                 announce(dashboard.url)
                 try:
@@ -59,39 +63,54 @@ class Attachment:
     def stop(self) -> None:
         """Stops the run, fetches its results so far, and removes it from the cluster."""
         with self._attached():
-            if self._pending.has_results:
-                self._conclude(Ending(0, []))
-            elif self._has_begun():
-                self._conclude(self._stop())
+            if self._pending.ending or self._has_begun():
+                self._conclude(self._pending.ending or self._stop())
             else:
                 self._remove()
                 say("The run had not begun, and is removed from the cluster.")
 
     @contextmanager
     def _attached(self) -> Iterator[None]:
+        """Removes the note with the run, and says how to come back to a run that stays."""
+        left = f"The run is left in the cluster: {self._pending.how_to_attach}"
         try:
-            with self._pending.attached(), closing(self._server), _only_ctrl_c_interrupts():
+            with self._pending.attached(), closing(self._server):
+                self._check_same_cluster()
                 try:
                     yield
                 except ServerLostError as error:
                     if self._is_removed or not self._pending.was_started:
                         raise
-                    self._pending.keep_experiment()
-                    self._remove()
-                    self._watcher.conclude()
-                    raise FedrigError(
-                        f"{error} Its events are in {self._pending.folder}, and its model and checkpoint are "
-                        "lost. --resume starts again from where that folder last was."
-                    ) from error
+                    raise self._give_up(error) from error
         except (ClusterError, OutOfReachError) as error:
-            if self._is_removed:
-                raise
-            raise FedrigError(
-                f"{error} The run is left in the cluster: {self._pending.how_to_attach}"
-            ) from error
+            raise ClusterTroubleError(str(error) if self._is_removed else f"{error} {left}") from error
+        except KeyboardInterrupt:
+            if not self._is_removed:
+                say(left)
+            raise
         finally:
             if self._is_removed:
                 self._pending.end()
+
+    def _check_same_cluster(self) -> None:
+        """Keeps a run from being taken for lost. A local cluster may get another port when it restarts."""
+        then, now = self._note.address, self._cluster.address
+        if then != now and self._cluster.get("pods", self._names.server_pod) is None:
+            raise RefusedError(
+                f"This run is on the cluster at {then}, and the context '{self._note.context}' now names "
+                f"{now}. Set KUBECONFIG as it was when the run began."
+            )
+
+    def _give_up(self, error: ServerLostError) -> FedrigError:
+        self._pending.keep_experiment()
+        self._remove()
+        self._watcher.conclude()
+        is_flower_app = self._note.data_name is None
+        advice = "" if is_flower_app else " --resume starts again from where that folder last was."
+        return FedrigError(
+            f"{error} Its model and checkpoint are lost, and {self._pending.folder} keeps any events that "
+            f"had been fetched.{advice}"
+        )
 
     def _has_begun(self) -> bool:
         if self._pending.was_started:
@@ -105,7 +124,7 @@ class Attachment:
             objects.create(self._cluster, manifests)
             objects.wait_for_pods(self._cluster, self._names, self._note.workers)
             if (found := self._server.status().release) != self._note.release:
-                raise InputError(
+                raise RefusedError(
                     f"The cluster's image holds {found}, and this run is for {self._note.release}. "
                     f"{objects.BUILD_ADVICE} Give it a new tag, since nodes keep the images that they have."
                 )
@@ -128,14 +147,15 @@ class Attachment:
             time.sleep(FOLLOW_EVERY_S)
 
     def _stop(self) -> Ending:
-        self._watcher.terminal.say("Stopping, and fetching the results so far.")
+        self._watcher.terminal.say("Stopping the run.")
         self._server.stop()
         return self._watch()
 
     def _conclude(self, ending: Ending, stay: bool = False) -> int:
-        if not self._pending.has_results:
+        if self._pending.ending is None:
+            self._watcher.terminal.say("Fetching the results.")
             self._server.fetch("results", self._pending.results)
-            self._pending.unpack_results()
+            self._pending.unpack_results(ending)
         try:
             status = self._watcher.conclude()
             if stay and status == 0:

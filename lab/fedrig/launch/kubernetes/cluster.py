@@ -7,14 +7,15 @@ from http import HTTPStatus
 from typing import Any, Self, cast
 
 import urllib3
+import websocket
 import yaml
 from kubernetes import client, config, stream
 
-from fedrig_core.errors import FedrigError, InputError
+from fedrig.launch.on_cluster import ClusterTroubleError, RefusedError
 
 Object = dict[str, Any]  # as the API writes it in JSON
 
-_TIMEOUT_S = 10
+_TIMEOUT_S, _TIMEOUT_IN_A_POD_S = 10, 3
 # Every call can be repeated. A repeated creation meets a conflict, which `create` allows.
 _RETRY = urllib3.Retry(
     2, backoff_factor=0.5, allowed_methods=None, status_forcelist=(429, 502, 503, 504), raise_on_status=False
@@ -27,19 +28,30 @@ _GROUPS = {
 _CHOOSE = "'kubectl config use-context' chooses a cluster, and KUBECONFIG names another file"
 
 
-class ClusterError(FedrigError):
+class ClusterError(ClusterTroubleError):
     """Says that the API did not answer, or refused a call. `status` is HTTP's, or 0 without an answer."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same call may work later, as when the control plane is restarting."""
+        return (
+            self.status in (0, HTTPStatus.TOO_MANY_REQUESTS)
+            or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        )
+
 
 class Cluster:
     """Reads and changes the objects of one namespace. Any thread may use it."""
 
-    def __init__(self, settings: client.Configuration, context: str, namespace: str) -> None:
-        self.context, self.namespace = context, namespace
+    def __init__(
+        self, settings: client.Configuration, context: str, namespace: str, timeout_s: float
+    ) -> None:
+        self.context, self.namespace, self.address = context, namespace, str(settings.host)
+        self._timeout_s = timeout_s
         settings.retries = _RETRY
         self._settings, self._client = settings, client.ApiClient(settings)
 
@@ -53,17 +65,19 @@ class Cluster:
             chosen = next(each for each in contexts if each["name"] == (context or current["name"]))
         except (config.ConfigException, OSError, TypeError, ValueError, yaml.YAMLError) as error:
             reason = " ".join(str(error).split()).rstrip(".")
-            raise InputError(
+            raise RefusedError(
                 f"No cluster is set up in {config.KUBE_CONFIG_DEFAULT_LOCATION} ({reason}). {_CHOOSE}."
             ) from error
-        return cls(settings, chosen["name"], namespace or chosen["context"].get("namespace") or "default")
+        return cls(
+            settings, chosen["name"], namespace or chosen["context"].get("namespace") or "default", _TIMEOUT_S
+        )
 
     @classmethod
     def from_pod(cls, namespace: str) -> Self:
         """Uses the service account of the pod that this process runs in."""
         settings = client.Configuration()
         config.load_incluster_config(client_configuration=settings)
-        return cls(settings, "in-cluster", namespace)
+        return cls(settings, "in-cluster", namespace, _TIMEOUT_IN_A_POD_S)
 
     def __str__(self) -> str:
         return f"the namespace '{self.namespace}' of '{self.context}'"
@@ -96,6 +110,7 @@ class Cluster:
 
     def connect(self, pod: str, port: int) -> socket.socket:
         """Returns a connection to a port on the pod's loopback address, forwarded through the API."""
+        websocket.setdefaulttimeout(3 * self._timeout_s)  # the client gives its handshake none
         with client.ApiClient(self._settings) as own:  # forwarding alters the client for a moment
             opener = client.CoreV1Api(own).connect_get_namespaced_pod_portforward
             try:
@@ -126,11 +141,11 @@ class Cluster:
             auth_settings=["BearerToken"],
         )
         try:
-            response = self._client.call_api(*request, _request_timeout=_TIMEOUT_S)
+            response = self._client.call_api(*request, _request_timeout=self._timeout_s)
             content = response.read()
         except (urllib3.exceptions.HTTPError, client.ApiException, OSError) as error:
             raise ClusterError(
-                f"The cluster '{self.context}' does not answer at {self._settings.host} ({_cause(error)}). "
+                f"The cluster '{self.context}' does not answer at {self.address} ({_cause(error)}). "
                 f"Check that it runs. {_CHOOSE}."
             ) from error
         if response.status == allowed:
@@ -141,7 +156,7 @@ class Cluster:
         try:
             answer: Object = json.loads(content)
         except ValueError as error:
-            text = f"{self._settings.host} answers with status {response.status}, and not as Kubernetes does."
+            text = f"{self.address} answers with status {response.status}, and not as Kubernetes does."
             raise ClusterError(text, response.status) from error
         if response.status >= HTTPStatus.BAD_REQUEST:
             raise ClusterError(str(answer.get("message") or response.reason), response.status)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+from fedrig.launch.on_cluster import EXPERIMENT_NAME
+
 SUPERVISOR_PORT = 8786  # on the server pod's loopback address, so only a forwarded port reaches it
 UNTHROTTLED_CPU = "2"  # a limit can be changed in place, but not removed
 PIECE_BYTES = 2**21  # the client's forwarding buffers all that it is given, so files travel in pieces
 INPUTS_NAME, RESULTS_NAME = "inputs.tar", "results.tar"
-RUN_NAME, EXPERIMENT_NAME, DATA_NAME = "run", "experiment", "data"  # the folders in `WORK_FOLDER`
 WORK_FOLDER = "/work"
+RUN_NAME, DATA_NAME = "run", "data"  # folders in it
+EXPERIMENT_PATH = f"{EXPERIMENT_NAME}/experiment.toml"
 
 
 @dataclass(frozen=True)

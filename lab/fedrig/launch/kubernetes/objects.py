@@ -8,8 +8,8 @@ from http import HTTPStatus
 from fedrig.launch.kubernetes.cluster import Cluster, ClusterError, Object, plural_of
 from fedrig.launch.kubernetes.manifests import FOLDER, RESIZE, templates
 from fedrig.launch.kubernetes.names import RunNames
+from fedrig.launch.on_cluster import RefusedError
 from fedrig.terminal import say
-from fedrig_core.errors import InputError
 
 PATIENCE_VARIABLE = "FEDRIG_KUBERNETES_PATIENCE_S"
 _USUAL_PATIENCE_S = 20  # with a pod that cannot start, since a registry or a scheduler may fail once
@@ -43,7 +43,7 @@ def check_rights(cluster: Cluster, sets_quotas: bool) -> None:
         without = (
             ", or do without CPU quotas: --set fleet.cpu=pacing" if missing == [f"patch {RESIZE}"] else ""
         )
-        raise InputError(
+        raise RefusedError(
             f"In {cluster}, you may not {listed}. Ask its administrator for the role in "
             f"{FOLDER / 'user-role.yaml'}{without}."
         )
@@ -56,7 +56,7 @@ def create(cluster: Cluster, manifests: Sequence[Object]) -> None:
         except ClusterError as error:
             if error.status < HTTPStatus.BAD_REQUEST:
                 raise
-            raise InputError(_refusal(cluster, str(error))) from error
+            raise RefusedError(_refusal(cluster, str(error))) from error
 
 
 def remove(cluster: Cluster, names: RunNames) -> None:
@@ -72,7 +72,7 @@ def remove(cluster: Cluster, names: RunNames) -> None:
 def patience_s() -> float:
     text = os.environ.get(PATIENCE_VARIABLE) or str(_USUAL_PATIENCE_S)
     if not text.isdecimal():
-        raise InputError(f"{PATIENCE_VARIABLE} is '{text}'. Give a whole number of seconds.")
+        raise RefusedError(f"{PATIENCE_VARIABLE} is '{text}'. Give a whole number of seconds.")
     return int(text)
 
 
@@ -95,11 +95,11 @@ def wait_for_pods(cluster: Cluster, names: RunNames, workers: int) -> None:
         if (problem := next(_problems(cluster, names, pods, workers), None)) is None:
             sound_s = now_s
         elif now_s - sound_s >= patience_s():
-            raise InputError(problem)
+            raise RefusedError(problem)
         if now_s - gained_s > _LONGEST_START_S:
             warnings = (_last_warning(cluster, pod["metadata"]["name"]) for pod in pods if pod not in running)
             why = next(filter(None, warnings), "the cluster gives no reason")
-            raise InputError(f"Only {len(running):,} of {workers + 1:,} pods have started: {why}.")
+            raise RefusedError(f"Only {len(running):,} of {workers + 1:,} pods have started: {why}.")
         time.sleep(_LOOK_EVERY_S)
 
 

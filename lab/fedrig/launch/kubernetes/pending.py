@@ -11,17 +11,18 @@ from pathlib import Path
 import filelock
 
 from fedrig.launch.kubernetes import names
+from fedrig.launch.kubernetes.server_pod import Ending
 from fedrig.launch.on_cluster import EXPERIMENT_NAME, FOLDER_NAME, NOTE_NAME, attach_command, is_on_cluster
 from fedrig_core.data.prepared import data_root, is_prepared
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.loading.files import FILE_NAME, save_experiment
-from fedrig_core.record import summary
+from fedrig_core.record import log, summary
 from fedrig_server import checkpoint, resuming
 
 FORMAT = 1
-_STARTED_NAME, _UNPACKED_NAME = "started", "unpacked"  # empty files, which say how far a terminal got
+_STARTED_NAME, _ENDING_NAME = "started", "ending.json"  # these say how far a terminal got
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Note:
     """Says where a run is, and what it has to be sent."""
 
     context: str
+    address: str  # of the API, since many clusters give their contexts the same name
     namespace: str
     name: str
     workers: int
@@ -71,8 +73,10 @@ class PendingRun:
         return (self._own / _STARTED_NAME).exists()
 
     @property
-    def has_results(self) -> bool:
-        return (self._own / _UNPACKED_NAME).exists()
+    def ending(self) -> Ending | None:
+        """How the server ended, once its results are in place."""
+        path = self._own / _ENDING_NAME
+        return Ending(**json.loads(path.read_bytes())) if path.exists() else None
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -94,17 +98,19 @@ class PendingRun:
             raise InputError(f"The run's data is no longer in {data_root() / data_name}. Start it again.")
         try:
             with tarfile.open(path, "w", dereference=True) as archive:
-                archive.add(self.experiment_folder, names.EXPERIMENT_NAME)
+                archive.add(self.experiment_folder, EXPERIMENT_NAME)
                 if data_name:
                     archive.add(data_root() / data_name, f"{names.DATA_NAME}/{data_name}")
                 if (self.folder / FILE_NAME).exists():
+                    with resuming.lock(self.folder):  # so that the log here is the start of the pod's
+                        resuming.rewind(self.folder)
                     for entry in set(self.folder.iterdir()) - {self._own}:
                         archive.add(entry, f"{names.RUN_NAME}/{entry.name}")
             yield path
         finally:
             path.unlink(missing_ok=True)
 
-    def unpack_results(self) -> None:
+    def unpack_results(self, ending: Ending) -> None:
         """Puts the fetched results in place. It may be killed at any point, and done again."""
         shutil.rmtree(unpacked := self._own / "results", ignore_errors=True)
         with tarfile.open(self.results) as archive:
@@ -119,12 +125,13 @@ class PendingRun:
             if (target := self.folder / entry.name).is_dir():
                 shutil.rmtree(target)
             entry.replace(target)
-        (self._own / _UNPACKED_NAME).touch()
+        replace_file(self._own / _ENDING_NAME, json.dumps(asdict(ending)).encode())
 
     def keep_experiment(self) -> None:
         """Gives the folder of a run whose results are lost what --resume needs."""
         if not (self.folder / FILE_NAME).exists():
             shutil.copytree(self.experiment_folder, self.folder, dirs_exist_ok=True)
+        (self.folder / log.FILE_NAME).touch()
 
     def end(self) -> None:
         (self._own / NOTE_NAME).unlink(missing_ok=True)

@@ -33,12 +33,12 @@ def run_on_kubernetes(request: Request, port: int, stay: bool = False, detach: b
         nullcontext() if detach else open_forwarder(port) as forwarder,
         _prepared(request, experiment, cluster) as (pending, manifests),
     ):
-        say(f"Starting {pending.note().name} in {cluster}, with the image {IMAGE}.")
+        say(f"Starting {pending.note().name} in {cluster}, with the image {IMAGE}, for {pending.folder}.")
         return Attachment(pending, warn_of_changes(request.source)).follow(forwarder, stay, manifests)
 
 
 def attach_again(request: Request, folder: Path, port: int, stay: bool, detach: bool) -> int:
-    """Does --resume for a run that is still on the cluster, as a sweep does after its terminal has closed."""
+    """Does --resume for a run that is still on the cluster."""
     pending, given = PendingRun(folder), resolve(load_experiment(request.source, request.overrides))
     resumption.check_agrees(pending.experiment_folder, given)
     with nullcontext() if detach else open_forwarder(port) as forwarder:
@@ -63,13 +63,20 @@ def _prepared(
     names = RunNames(f"fedrig-{uuid.uuid4().hex[:8]}")
     manifests = manifests_for(experiment, names, cluster.namespace, IMAGE)
     data_name = None if experiment.has_flower_app else federation.task.folder_name(experiment.data.devices)
-    note = Note(cluster.context, cluster.namespace, names.run, experiment.workers, data_name, release())
+    note = Note(
+        cluster.context,
+        cluster.address,
+        cluster.namespace,
+        names.run,
+        experiment.workers,
+        data_name,
+        release(),
+    )
     is_new = request.out is None or not request.out.exists()
     pending = PendingRun(request.claim_folder())
     try:
-        if request.begun:  # now, so that the log here is the start of the log in the pod
-            with resuming.lock(pending.folder):
-                resuming.rewind(pending.folder)
+        if request.begun:
+            resuming.lock(pending.folder).release()  # which refuses a run that is going on this machine
         pending.begin(experiment, note)
         yield pending, manifests
     finally:

@@ -35,6 +35,7 @@ from fedrig_core.record import log
 from fedrig_core.record.summary import has_all_results
 
 _LOOK_EVERY_S, _MEND_EVERY_S = 0.1, 3.0
+_TERMINAL_GONE_AFTER_S = 5.0
 _ERROR_LINES = 30
 _QUOTA_THREADS = 64
 _KILLED = "The server's container was killed, perhaps for lack of memory. --resume carries the run on."
@@ -78,7 +79,7 @@ class Supervisor:
             with tarfile.open(self.work / names.INPUTS_NAME) as archive:
                 archive.extractall(self.work, filter="data")
             (self.work / names.INPUTS_NAME).unlink()
-            experiment = self.work / names.EXPERIMENT_NAME / "experiment.toml"
+            experiment = self.work / names.EXPERIMENT_PATH
             command = sys.executable, "-P", "-m", "fedrig", "serve", str(experiment), "--out", str(self._run)
             server = subprocess.Popen([*command, "--resume", "--stay", *self._serve_flags], stderr=errors)
         threading.Thread(target=self._mend_workers, daemon=True).start()
@@ -168,5 +169,5 @@ def supervise(run: str, namespace: str, worker_count: int, shape_links: bool, qu
     threading.Thread(target=listener.serve_forever, daemon=True).start()
     supervisor.run()
     # A terminal that is still fetching the results gets the rest of the pod's grace period.
-    while not is_deleted.is_set() or time.monotonic() - listener.asked_s < _MEND_EVERY_S:
+    while not is_deleted.is_set() or time.monotonic() - listener.asked_s < _TERMINAL_GONE_AFTER_S:
         time.sleep(10 * _LOOK_EVERY_S)

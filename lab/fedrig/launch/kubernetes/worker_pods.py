@@ -24,21 +24,25 @@ class WorkerPods(QuotasServicer):
     def __init__(self, cluster: Cluster, names: RunNames, count: int) -> None:
         self._cluster, self._names, self._pods = cluster, names, names.worker_pods(count)
         self._terminating_since_s: dict[str, float] = {}  # by the pod's uid
+        self._unsent_limits: dict[str, str] = {}
 
     def Set(self, request: QuotaRequest, context: grpc.ServicerContext) -> QuotaReply:
         limit = f"{10 * max(1, request.percent)}m" if request.HasField("percent") else UNTHROTTLED_CPU
         with self._answering(request.hostname, context):
-            self._cluster.set_cpu_limit(request.hostname, "worker", limit)
+            self._unsent_limits[request.hostname] = limit
+            self._send_limit(request.hostname)
         return QuotaReply(delay_s=RESIZE_DELAY_S)
 
     def Settle(self, request: QuotaRequest, context: grpc.ServicerContext) -> QuotaReply:
         give_up_s = time.monotonic() + _SETTLE_S
-        with self._answering(request.hostname, context):
-            while not _is_resized(self._cluster.get("pods", request.hostname)):
-                if time.monotonic() > give_up_s:
-                    context.abort(grpc.StatusCode.ABORTED, "the node has not resized the pod")
-                time.sleep(_LOOK_EVERY_S)
-        return QuotaReply()
+        while True:
+            with self._answering(request.hostname, context):
+                self._send_limit(request.hostname)
+                if _is_resized(self._cluster.get("pods", request.hostname)):
+                    return QuotaReply()
+            if time.monotonic() > give_up_s:
+                context.abort(grpc.StatusCode.ABORTED, "the node has not resized the pod")
+            time.sleep(_LOOK_EVERY_S)
 
     def SetMemory(self, request: MemoryRequest, context: grpc.ServicerContext) -> QuotaReply:
         if request.HasField("limit_bytes"):
@@ -62,15 +66,22 @@ class WorkerPods(QuotasServicer):
         """Gives the workers' cores back, since it may be days before someone fetches the results."""
         self._cluster.delete("statefulsets", self._names.worker_set)
 
+    def _send_limit(self, pod: str) -> None:
+        if pod in self._unsent_limits:
+            self._cluster.set_cpu_limit(pod, "worker", self._unsent_limits[pod])
+            del self._unsent_limits[pod]
+
     @contextmanager
     def _answering(self, pod: str, context: grpc.ServicerContext) -> Iterator[None]:
+        """Lets a passing failure go: a task without its quota is paced, and `Settle` sends a lift again."""
         if pod not in self._pods:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, "that is no worker of this run")
         try:
             yield
         except ClusterError as error:
-            reason = f"the cluster does not resize the pod {pod} ({str(error).rstrip('.')})"
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)
+            if not error.may_pass:
+                reason = f"the cluster does not resize the pod {pod} ({str(error).rstrip('.')})"
+                context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)
 
 
 def _is_resized(pod: Object | None) -> bool:
