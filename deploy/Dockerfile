@@ -33,7 +33,8 @@ ENV PYTHONPATH=/opt/fedrig/core:/opt/fedrig/server:/opt/fedrig/client:/opt/fedri
 COPY . /opt/fedrig/
 # quick_imports.py explains the cache. A clone made under a strict umask would leave files that only root can read.
 RUN python -m compileall -q /opt/fedrig \
-    && python -P -c 'import pathlib, fedrig.cli, fedrig.launch.served, fedrig_client.process, fedrig_server.quotas.helper; \
+    && python -P -c 'import pathlib, fedrig.cli, fedrig.launch.served, fedrig_client.process; \
+        import fedrig_server.fleets.starting, fedrig_server.quotas.helper; \
         from fedrig_core.quick_imports import save_cache; save_cache(pathlib.Path("/opt/fedrig/modules"))' \
     && chmod -R a+rX /opt/fedrig
 ENV FEDRIG_MODULE_CACHE=/opt/fedrig/modules

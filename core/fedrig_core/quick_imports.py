@@ -26,7 +26,7 @@ Entry = tuple[str, list[str] | None, int, int]  # the source file, a package's f
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """Speeds up the block's imports. It must run no user's code, which may bring other versions."""
+    """Speeds up the block's imports. It must run no user's code, which may bring other packages."""
     with no_collections(), ExitStack() as stack:
         if name := os.environ.get(CACHE_VARIABLE):
             finder = _Finder(stack.enter_context(Path(name).open("rb")))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedrig_core.learning.cores import one_thread
 from fedrig_core.net.garbage import short_collections
+from fedrig_core.quick_imports import quick_imports
 from fedrig_core.record.events import Enforcement, NetworkMeans, RunStarted
 from fedrig_core.record.log import Listener, UnwrittenLog
 from fedrig_server.engine.aggregator import ModelAggregator
@@ -89,12 +90,13 @@ def run_networked(
     start_workers: "StartWorkers | None" = None,
 ) -> None:
     """Measures the tasks' times on fedrig's own workers, which run its ClientApp or the user's."""
-    from fedrig_server.boards.scoring import Scorer
-    from fedrig_server.fleets.attaching import open_network
-    from fedrig_server.fleets.step_probing import emulate
-    from fedrig_server.flower.apps.federation import AppFederation
-    from fedrig_server.flower.apps.run import AppRun
-    from fedrig_server.trainers.grid import GridTrainers
+    with quick_imports():
+        from fedrig_server.boards.scoring import Scorer
+        from fedrig_server.fleets.attaching import open_network
+        from fedrig_server.fleets.step_probing import emulate
+        from fedrig_server.flower.apps.federation import AppFederation
+        from fedrig_server.flower.apps.run import AppRun
+        from fedrig_server.trainers.grid import GridTrainers
 
     if isinstance(federation, AppFederation):
         app = AppRun(federation, record, play_rounds=lambda *parts: _run_emulated(record, *parts))

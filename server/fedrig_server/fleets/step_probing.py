@@ -1,7 +1,6 @@
 """Measures the workers with trial tasks of fedrig's own client, which can be given any number of steps."""
 
 import statistics
-from dataclasses import replace
 
 import numpy as np
 from flwr.app import Message, MessageType, RecordDict
@@ -56,7 +55,7 @@ class StepProber(Prober):
 
     def _check_reply(self, message: Message, result: TurnResult) -> Finished:
         """A worker with other data than the server's would give wrong numbers that look right."""
-        reply, device = take_reply(message, result), message.metadata.dst_node_id
+        reply, device = take_reply(message, result, needs_arrays=False), message.metadata.dst_node_id
         if reply.has_error() or result.account is None:
             raise FedrigError(f"Worker {result.worker} could not do a trial task: {reply.error.reason}")
         stated = reply.content["metrics"]["num-examples"]
@@ -74,7 +73,7 @@ class StepProber(Prober):
 
         percent = max(1, round(100 * self._share)) if by_cgroup else None
         steps = max(8, min(_MAX_CALIBRATION_STEPS, round(_CALIBRATION_WALL_S * self._share / single_s)))
-        paced = replace(limits, training_s=_CALIBRATION_WALL_S)
+        paced = Limits(by_tc=limits.by_tc, training_s=_CALIBRATION_WALL_S)  # only its training is measured
         many, _ = self._run_under_quota(self._trial_messages(steps), paced, percent)
         many_s = self._machines.slowest_median(each.training_cpu_s for each in many)
         head = statistics.median(self._federation.planner.head_steps(device) for device in self._devices)

@@ -217,13 +217,13 @@ class GrpcGrid(PlainGrid):
         return replies
 
 
-def take_reply(message: Message, result: TurnResult) -> Message:
+def take_reply(message: Message, result: TurnResult, needs_arrays: bool = True) -> Message:
     if result.reply is None:
         reason = (
             "the node's time ran out" if result.ending is Ending.STOPPED else "the node's worker was lost"
         )
         return Message(Error(_NODE_UNAVAILABLE_CODE, reason), reply_to=message)
     try:
-        return result.reply.load()
+        return result.reply.load() if needs_arrays else result.reply.outline()
     finally:
         result.reply.path.unlink()
