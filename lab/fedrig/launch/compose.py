@@ -43,14 +43,14 @@ def docker_problem() -> str | None:
     if shutil.which("docker") is None:
         return "Docker is not installed. Install Docker Desktop or Docker Engine"
     try:
-        if (info := docker("info", "--format", "{{.ServerVersion}}")).returncode or not info.stdout.strip():
+        if (info := docker("info", "--format", "{{.DockerRootDir}}")).returncode or not info.stdout.strip():
             reason = (info.stderr.strip().splitlines() or ["no reason given"])[0].rstrip(".")
             return f"Docker does not answer ({reason}). Start it, and check that your user may use it"
     except subprocess.TimeoutExpired:
         return "Docker does not answer. Restart it"
     if docker("compose", "version").returncode:
         return "Docker has no Compose plugin. Install docker-compose-plugin"
-    return _snap_problem() if _SNAP_ROOT in docker("info", "--format", "{{.DockerRootDir}}").stdout else None
+    return _snap_problem() if _SNAP_ROOT in info.stdout else None
 
 
 def _snap_problem() -> str | None:
@@ -127,13 +127,16 @@ class ComposeProject:
             raise FedrigError(f"'docker compose {arguments[0]}' failed: {lines[-1]}")
         return output.strip()
 
+    def containers(self, service: str = "") -> list[str]:
+        """Returns the ids of the project's containers, or of one service's."""
+        labels = f"project={self.name}", f"service={service}" if service else "service"
+        filters = (f"--filter=label=com.docker.compose.{each}" for each in labels)
+        return docker("ps", "--all", "--quiet", *filters).stdout.split()
+
     def remove(self) -> None:
         """Removes the project's containers all at once, which `down` would do one service after another."""
         with suppress(subprocess.TimeoutExpired):
-            found = docker(
-                "ps", "--all", "--quiet", "--filter", f"label=com.docker.compose.project={self.name}"
-            )
-            docker("rm", "--force", "--volumes", *found.stdout.split())
+            docker("rm", "--force", "--volumes", *self.containers())
         self.call("down", "--volumes", "--timeout", "0")
 
 

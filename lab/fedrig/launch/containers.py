@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from fedrig.launch.common import Request
@@ -13,10 +12,10 @@ from fedrig.launch.listening import address_for_boards
 from fedrig.launch.live_page import DEFAULT_PORT, announce, parse_port, stay_up
 from fedrig.launch.processes import check_memory_for, child
 from fedrig.launch.repetition import warn_of_changes
-from fedrig.launch.watching import FOLLOW_EVERY_S, Watcher, server_error
+from fedrig.launch.watching import Watcher, server_error
 from fedrig.terminal import plain_console
 from fedrig_core.data.prepared import data_root
-from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.errors import InputError
 from fedrig_core.loading.files import FILE_NAME, save_experiment
 from fedrig_core.record import log
 from fedrig_core.record.summary import has_all_results
@@ -26,6 +25,7 @@ from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 from fedrig_server.security.authority import Authority
 
 DEFAULT_PROMETHEUS_PORT = 9090
+_FOLLOW_EVERY_S = 0.1
 
 
 def run_in_containers(request: Request, port: int, stay: bool = False, listen: str | None = None) -> int:
@@ -85,9 +85,10 @@ def _run(project: ComposeProject, watcher: Watcher, folder: Path, stay: bool) ->
     try:
         with uninterrupted():  # or containers could still appear after they have been taken down
             project.call("up", "--detach", "--no-build")
-            server = project.call("ps", "--all", "--quiet", "server")
-        plain_console().print(f"Prometheus is at http://{project.call('port', 'prometheus', '9090')}")
-        _follow(project, server, watcher, folder)
+            (server,) = project.containers("server")
+        if address := _published(*project.containers("prometheus"), port=DEFAULT_PROMETHEUS_PORT):
+            plain_console().print(f"Prometheus is at http://{address}")
+        _follow(server, watcher, folder)
         was_followed = True
         if stay and watcher.status == "finished":
             watcher.show_summary()
@@ -109,15 +110,20 @@ def _run(project: ComposeProject, watcher: Watcher, folder: Path, stay: bool) ->
     return INTERRUPTED_STATUS if status is None else status
 
 
-def _follow(project: ComposeProject, server: str, watcher: Watcher, folder: Path) -> None:
+def _published(container: str, port: int) -> str:
+    """Returns the address here of a container's port, or "" if the container has ended."""
+    return docker("port", container, str(port)).stdout.partition("\n")[0]
+
+
+def _follow(server: str, watcher: Watcher, folder: Path) -> None:
     """Shows new events until the run has finished, or the server's container does."""
     with child(["docker", "wait", server], stdout=subprocess.DEVNULL) as waiting:
         while waiting.poll() is None and not (folder / log.FILE_NAME).exists():
-            time.sleep(FOLLOW_EVERY_S)
-        with suppress(FedrigError):  # the server has already ended, and its own message follows
-            announce(f"http://{project.call('port', 'server', str(DEFAULT_PORT))}")
+            time.sleep(_FOLLOW_EVERY_S)
+        if address := _published(server, DEFAULT_PORT):
+            announce(f"http://{address}")
         while waiting.poll() is None and not has_all_results(folder):
-            time.sleep(FOLLOW_EVERY_S)
+            time.sleep(_FOLLOW_EVERY_S)
             watcher.catch_up()
     watcher.catch_up()
 

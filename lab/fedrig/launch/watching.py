@@ -10,8 +10,6 @@ from fedrig_core.record.summary import Summary
 from fedrig_server.dashboard import report
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 
-FOLLOW_EVERY_S = 0.2
-
 
 class Watcher:
     """Prints a run's progress as its log grows, and how it ended."""

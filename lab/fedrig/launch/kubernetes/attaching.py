@@ -13,11 +13,13 @@ from fedrig.launch.kubernetes.pending import PendingRun
 from fedrig.launch.kubernetes.server_pod import Ending, OutOfReachError, ServerLostError, ServerPod
 from fedrig.launch.live_page import DEFAULT_PORT, announce, busy_port, stay_up
 from fedrig.launch.on_cluster import ClusterTroubleError, RefusedError
-from fedrig.launch.watching import FOLLOW_EVERY_S, Watcher, server_error
+from fedrig.launch.watching import Watcher, server_error
 from fedrig.terminal import say, size
 from fedrig_core.errors import FedrigError
 from fedrig_core.record import log
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
+
+_ASK_EVERY_S = 0.3
 
 
 def open_forwarder(port: int) -> Forwarder:
@@ -144,7 +146,7 @@ class Attachment:
             self._watcher.catch_up()
             if ending is not None:
                 return ending
-            time.sleep(FOLLOW_EVERY_S)
+            time.sleep(_ASK_EVERY_S)
 
     def _stop(self) -> Ending:
         self._watcher.terminal.say("Stopping the run.")
