@@ -86,9 +86,7 @@ def main() -> None:
     for label, demos in (("now", now), (RELEASE, then)):
         accuracies = [each.summary["accuracy"] for each in demos]
         fidelities = [each.summary["fidelity"] for each in demos]
-        errors = (
-            f"{each['task_time_error_p50']:.2%} / {each['task_time_error_p95']:.2%}" for each in fidelities
-        )
+        errors = (f"{each['task_error_p50']:.2%} / {each['task_error_p95']:.2%}" for each in fidelities)
         checks += [
             Check(f"{label}: seconds outside", ", ".join(f"{each.outside_s:.1f}" for each in demos)),
             Check(

@@ -11,7 +11,7 @@ from benchmarks.report import Check
 
 SMALL = (
     "fleet.workers=2",
-    "fleet.speed=20",
+    "training.max_samples=30",
     "data.devices=40",
     "round.select=4",
     "round.min_select=1",

@@ -49,8 +49,8 @@ archive() { # name, entry point: images/NAME/root becomes images/NAME.tar, tagge
 }
 
 prepare() {
-  [ -x "$W/tools/bin/kubelet" ] || MAMBA_ROOT_PREFIX=$W/mamba micromamba create -qy -p "$W/tools" \
-    -c conda-forge --override-channels kubernetes-{server,node,client}=1.34 etcd cni-plugins coredns
+  [ -x "$W/tools/bin/prometheus" ] || MAMBA_ROOT_PREFIX=$W/mamba micromamba create -qy -p "$W/tools" \
+    -c conda-forge --override-channels kubernetes-{server,node,client}=1.34 etcd cni-plugins coredns prometheus
   if [ ! -f "$W/images/pause.tar" ]; then
     mkdir -p "$W/images/pause/root"
     gcc -Os -static -s -xc -o "$W/images/pause/root/pause" - <<'C'
