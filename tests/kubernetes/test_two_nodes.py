@@ -54,7 +54,7 @@ def test_a_run_outlives_its_terminal_and_its_results_come_home(cluster, tmp_path
     assert (summary["status"], summary["enforcement"]) == ("finished", {"cpu": "cgroup", "link": "tc"})
     tasks = [each for each in read_events(folder) if isinstance(each, TaskEnded)]
     assert [each.outcome for each in tasks] == ["accepted"] * 2
-    assert all(0 < each.cpu.quota_percent < 100 and each.cpu.throttled_s > 0 for each in tasks)
+    assert all(0 < each.cpu.quota_percent < 100 and each.cpu.throttled_wall_s > 0 for each in tasks)
     files = {"events.jsonl", "experiment.toml", "model.safetensors", "report.html", "summary.json"}
     assert {path.name for path in folder.iterdir()} == files
     assert cluster.left_behind() == []

@@ -3,7 +3,7 @@
 import pytest
 
 import fedrig
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.record.blame import LateUpdates
 from fedrig_core.record.events import NetworkUse, Phases
 from fedrig_core.record.summary import Summary

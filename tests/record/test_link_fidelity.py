@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.summary import Summary
 from tests.record.networks import checked, opening

@@ -7,8 +7,8 @@ import pytest
 
 import fedrig
 from fedrig.compare import compare_runs
+from fedrig.run_terminal import Terminal
 from fedrig.studies.tally import Tally
-from fedrig.terminal import Terminal
 from fedrig_core.record import events
 from fedrig_core.record.summary import method_label
 from fedrig_server.metrics import Metrics

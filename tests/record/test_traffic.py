@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.record import events, traffic
 from fedrig_core.record.summary import Summary
 from fedrig_server.dashboard.digest import Digest

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from fedrig.deadline.search import Search
 from fedrig.deadline.trials import LONGEST_S, Trial, Trials, allows_partial_work
-from fedrig.terminal import ESTIMATED_STEP_TIMES, duration
+from fedrig.run_terminal import ESTIMATED_STEP_TIMES
+from fedrig.terminal import duration
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.loading.compatibility import Candidate

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from fedrig.data import prepare
 from fedrig.launch import repetition, resumption
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import Experiment

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from prometheus_client import CollectorRegistry
 
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.errors import InputError
 from fedrig_server.dashboard.serving import Dashboard
 

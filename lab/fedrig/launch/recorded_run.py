@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.errors import InputError
 from fedrig_core.record.log import Listener
 from fedrig_server.dashboard import report

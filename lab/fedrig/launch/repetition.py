@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedrig.launch.resumption import beginning, has_begun
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.data.prepared import data_root
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import FILE_NAME, locate

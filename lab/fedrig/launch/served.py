@@ -11,7 +11,7 @@ from fedrig.launch.live_page import announce, open_dashboard, stay_up
 from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.release import release
 from fedrig.launch.repetition import warn_of_changes
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.durable import replace_file
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.experiment.schema import DEFAULT_WORKERS

@@ -8,7 +8,7 @@ from fedrig.launch.live_page import announce, stay_up
 from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import repeated_run, warn_of_changes
 from fedrig.launch.resumption import beginning
-from fedrig.terminal import Terminal
+from fedrig.run_terminal import Terminal
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import FILE_NAME, load_experiment
 from fedrig_core.record.log import read_events

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedrig.terminal import Terminal, say
+from fedrig.run_terminal import Terminal
+from fedrig.terminal import say
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.record import log
 from fedrig_core.record.summary import Summary

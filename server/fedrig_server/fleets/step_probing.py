@@ -19,8 +19,8 @@ from fedrig_server.network.limits import Limits
 from fedrig_server.network.turn import TurnResult
 from fedrig_server.trainers.messages import TaskMessages
 
-_CALIBRATION_WALL_S = 1.0
-_MAX_CALIBRATION_STEPS = 200
+_CALIBRATION_WALL_S = 0.8
+_MIN_CALIBRATION_STEPS, _MAX_CALIBRATION_STEPS = 5, 200
 
 
 def emulate(federation: Federation, network: Network, endpoint: TaskEndpoint) -> Emulation:
@@ -72,7 +72,8 @@ class StepProber(Prober):
         single_s = max(MIN_TASK_CPU_S, self._machines.slowest_median(each.training_cpu_s for each in single))
 
         percent = max(1, round(100 * self._share)) if by_cgroup else None
-        steps = max(8, min(_MAX_CALIBRATION_STEPS, round(_CALIBRATION_WALL_S * self._share / single_s)))
+        fitting = round(_CALIBRATION_WALL_S * self._share / single_s)
+        steps = max(_MIN_CALIBRATION_STEPS, min(_MAX_CALIBRATION_STEPS, fitting))
         paced = Limits(by_tc=limits.by_tc, training_s=_CALIBRATION_WALL_S)  # only its training is measured
         many, _ = self._run_under_quota(self._trial_messages(steps), paced, percent)
         many_s = self._machines.slowest_median(each.training_cpu_s for each in many)
