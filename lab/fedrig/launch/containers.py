@@ -85,8 +85,8 @@ def _run(project: ComposeProject, watcher: Watcher, folder: Path, stay: bool) ->
     try:
         with uninterrupted():  # or containers could still appear after they have been taken down
             project.call("up", "--detach", "--no-build")
-            (server,) = project.containers("server")
-        if address := _published(*project.containers("prometheus"), port=DEFAULT_PROMETHEUS_PORT):
+            (server,), (prometheus,) = project.containers("server"), project.containers("prometheus")
+        if address := _published(prometheus, DEFAULT_PROMETHEUS_PORT):
             plain_console().print(f"Prometheus is at http://{address}")
         _follow(server, watcher, folder)
         was_followed = True
