@@ -237,7 +237,13 @@ def test_a_refused_quota_ends_the_run_unless_the_container_has_died(bench, monke
         raise QuotaError("the quota helper says no")
 
     monkeypatch.setattr(remote, "_DYING_S", 30 if has_died else 0.1)
-    monkeypatch.setattr(bench.grid, "quotas", SimpleNamespace(set=refuse, close=lambda: asyncio.sleep(0)))
+    monkeypatch.setattr(
+        bench.grid,
+        "quotas",
+        SimpleNamespace(
+            set=refuse, settle=lambda hostname: asyncio.sleep(0, True), close=lambda: asyncio.sleep(0)
+        ),
+    )
     running = bench.grid.submit("t", task(kind="train.endless"), Limits(quota=Quota(10, 9)))
     if has_died:
         assert running.result().ending is Ending.WORKER_LOST
