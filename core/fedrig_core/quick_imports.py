@@ -4,6 +4,7 @@ The garbage collector's passes take a fifth of an import, and finding and openin
 can take another. So the image holds those modules' compiled code in one file, which `save_cache` writes.
 """
 
+import atexit
 import gc
 import inspect
 import marshal
@@ -33,7 +34,8 @@ def quick_imports() -> Iterator[None]:
             sys.meta_path.insert(0, finder)
             stack.callback(sys.meta_path.remove, finder)
         yield
-        gc.freeze()
+        gc.freeze()  # or the collector's next pass would go over it all
+        atexit.register(gc.unfreeze)  # some libraries complain of objects that outlive Python
 
 
 def save_cache(path: Path) -> None:

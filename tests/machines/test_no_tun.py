@@ -17,7 +17,7 @@ case "$*" in
     info*) echo '{"ServerVersion": "28.1", "NCPU": 4, "MemTotal": 8e9}';;
     *"--device /dev/net/tun "*) refuse /dev/net/tun;;
     *" up "*) [ "$FEDRIG_TUN_DEVICE" = /dev/null ] || refuse /dev/net/tun;;
-    *" ps "*) echo "the containers have started" >&2; exit 1;;
+    "ps "*) echo "the containers have started" >&2; exit 1;;
 esac
 """
 

@@ -95,6 +95,7 @@ ALWAYS_USED = (
     *_keys("training", "epochs", "batch_size", "max_samples"),
     *("round.over_select", "round.schedule", "population.scenario", "compression.kind"),
     *_keys("fleet", "cores", "timing_only", "boards"),
+    "data.test_people",  # refused for the tasks that have no use for it
     *_keys("flower", "config", "accuracy_metric"),  # refused without a Flower app
 )
 

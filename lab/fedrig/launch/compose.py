@@ -131,11 +131,13 @@ class ComposeProject:
         """Returns the ids of the project's containers, or of one service's."""
         labels = f"project={self.name}", f"service={service}" if service else "service"
         filters = (f"--filter=label=com.docker.compose.{each}" for each in labels)
-        return docker("ps", "--all", "--quiet", *filters).stdout.split()
+        if (listing := docker("ps", "--all", "--quiet", *filters)).returncode:
+            raise FedrigError(f"'docker ps' failed: {listing.stderr.strip()}")
+        return listing.stdout.split()
 
     def remove(self) -> None:
         """Removes the project's containers all at once, which `down` would do one service after another."""
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(FedrigError, subprocess.TimeoutExpired):
             docker("rm", "--force", "--volumes", *self.containers())
         self.call("down", "--volumes", "--timeout", "0")
 
