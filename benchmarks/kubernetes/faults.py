@@ -22,11 +22,12 @@ ROUNDS, WORKERS = 40, 8
 SETTINGS = (
     *("algorithm.name=scaffold", f"rounds={ROUNDS}", f"fleet.workers={WORKERS}"),
     *("data.devices=500", "round.select=20", "round.update_fraction=0.5"),
+    "training.learning_rate=0.001",  # at the preset's, rounding alone can grow to 4e-3 in these rounds
 )
 # A task that is due within a percent or two of the deadline may fall on its other side in the replay, which
 # changes the model. Few tasks come near this one. A further run, with the preset's, shows how often that is.
 LONG_DEADLINE = "round.deadline_s=120"
-MOST_WEIGHT_DIFFERENCE = 1e-5  # the image's PyTorch may round otherwise than this machine's
+MOST_WEIGHT_DIFFERENCE = 1e-6  # the image's PyTorch may round otherwise than this machine's
 _OWN_VOLUMES = {"emptyDir", "secret", "projected"}
 Halfway = Callable[[TwoNodes, Path], Check | None]
 
