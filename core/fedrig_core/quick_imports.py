@@ -70,9 +70,8 @@ class _Finder:
         if (entry := self._entries.get(name)) is None:
             return None
         source, below, offset, size = entry
-        inspect.modulesbyfile[source] = (
-            name  # or PyTorch's first look at a frame resolves every module's path
-        )
+        # Without this entry, PyTorch's first call of `inspect.getmodule` resolves every module's path.
+        inspect.modulesbyfile[source] = name
         loader = _Loader(name, source)
         loader.code = marshal.loads(os.pread(self._descriptor, size, self._start + offset))
         return spec_from_file_location(name, source, loader=loader, submodule_search_locations=below)

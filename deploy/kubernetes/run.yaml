@@ -78,7 +78,7 @@ spec:
       args: [kubernetes, supervise, "${name}", "${namespace}", "${worker_count_text}", --shape-links, --set-quotas]
       env:
         - {name: FEDRIG_USER, value: "65532:65532"}
-        - {name: FEDRIG_DATA, value: /work/data}
+        - {name: FEDRIG_DATA, value: /var/lib/fedrig/data}
         - {name: FEDRIG_AUTHORITY, value: /authority}
       ports: [{name: metrics, containerPort: 8780}]
       resources:
@@ -92,7 +92,7 @@ spec:
         capabilities: {drop: [ALL], add: [NET_ADMIN, SETGID, SETUID]}
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
-        - {name: work, mountPath: /work}
+        - {name: work, mountPath: /var/lib/fedrig}
         - {name: tmp, mountPath: /tmp}
         - {name: identity, mountPath: /authority/server, readOnly: true}
   volumes:
@@ -163,7 +163,7 @@ spec:
           args: [worker, --server, "${name}", --identity, /identity, --shape-links]
           env:
             - {name: FEDRIG_USER, value: "65532:65532"}
-            - {name: FEDRIG_DATA, value: /work/data}
+            - {name: FEDRIG_DATA, value: /var/lib/fedrig/data}
           resources:
             requests: {cpu: 10m, memory: 400Mi}
             limits: {cpu: "${unthrottled_cpu}"}
@@ -174,7 +174,7 @@ spec:
             capabilities: {drop: [ALL], add: [NET_ADMIN, SETGID, SETUID]}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            - {name: work, mountPath: /work}
+            - {name: work, mountPath: /var/lib/fedrig}
             - {name: tmp, mountPath: /tmp}
             - {name: identity, mountPath: /identity, readOnly: true}
       volumes:

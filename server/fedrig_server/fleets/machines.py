@@ -21,7 +21,7 @@ class Machines:
         return len({machine for machine, _ in self._places})
 
     def cores(self) -> float:
-        """Returns the cores that the workers would have in all, if none had more than the worst placed."""
+        """Returns the number of workers times the share of a core that the most crowded worker gets."""
         workers_on: dict[tuple[str, int], Fraction] = defaultdict(Fraction)
         for (machine, cpus), count in Counter(self._places).items():
             for cpu in cpus:

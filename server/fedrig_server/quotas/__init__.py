@@ -1,1 +1,1 @@
-"""Sets workers' CPU quotas and memory limits, through a helper that has the right to."""
+"""Sets workers' CPU quotas and memory limits, through a helper that can call Docker or Kubernetes."""

@@ -64,7 +64,7 @@ class Cluster:
             contexts, current = config.list_kube_config_contexts()
             chosen = next(each for each in contexts if each["name"] == (context or current["name"]))
         except (config.ConfigException, OSError, TypeError, ValueError, yaml.YAMLError) as error:
-            reason = " ".join(str(error).split()).rstrip(".")
+            reason = as_clause(str(error))
             raise RefusedError(
                 f"No cluster is set up in {config.KUBE_CONFIG_DEFAULT_LOCATION} ({reason}). {_CHOOSE}."
             ) from error
@@ -165,6 +165,11 @@ class Cluster:
 
 def plural_of(manifest: Object) -> str:
     return f"{manifest['kind'].lower()}s"
+
+
+def as_clause(text: str) -> str:
+    """Returns a message as one line without its full stop, so that it fits into a sentence."""
+    return " ".join(text.split()).rstrip(".")
 
 
 def _cause(error: BaseException) -> str:

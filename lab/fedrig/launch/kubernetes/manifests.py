@@ -92,6 +92,7 @@ def _filled(template: Any, values: Mapping[str, Any]) -> Any:
         case list():
             return [_filled(each, values) for each in template]
         case str() if (key := template.removeprefix("${").removesuffix("}")) != template and key in values:
+            # A list that stood twice would be printed as a YAML alias, so each place gets a copy.
             return values[key][:] if isinstance(values[key], list) else values[key]
         case str():
             return Template(template).substitute(values)

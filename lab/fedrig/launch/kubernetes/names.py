@@ -8,7 +8,7 @@ SUPERVISOR_PORT = 8786  # on the server pod's loopback address, so only a forwar
 UNTHROTTLED_CPU = "2"  # a limit can be changed in place, but not removed
 PIECE_BYTES = 2**21  # the client's forwarding buffers all that it is given, so files travel in pieces
 INPUTS_NAME, RESULTS_NAME = "inputs.tar", "results.tar"
-WORK_FOLDER = "/work"
+WORK_FOLDER = "/var/lib/fedrig"  # in the pods, as run.yaml mounts it
 RUN_NAME, DATA_NAME = "run", "data"  # folders in it
 EXPERIMENT_PATH = f"{EXPERIMENT_NAME}/experiment.toml"
 

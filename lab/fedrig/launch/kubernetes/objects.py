@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 
-from fedrig.launch.kubernetes.cluster import Cluster, ClusterError, Object, plural_of
+from fedrig.launch.kubernetes.cluster import Cluster, ClusterError, Object, as_clause, plural_of
 from fedrig.launch.kubernetes.manifests import FOLDER, RESIZE, templates
 from fedrig.launch.kubernetes.names import RunNames
 from fedrig.launch.on_cluster import RefusedError
@@ -119,10 +119,10 @@ def _problems(cluster: Cluster, names: RunNames, pods: list[Object], workers: in
 def _problems_of(cluster: Cluster, pod: Object) -> Iterator[str]:
     name, status = pod["metadata"]["name"], pod["status"]
     if status["phase"] == "Failed":
-        yield f"A node has refused the pod {name}: {_clause(status.get('message', 'it gives no reason'))}."
+        yield f"A node has refused the pod {name}: {as_clause(status.get('message', 'it gives no reason'))}."
     for condition in status.get("conditions", ()):
         if condition.get("reason") == "Unschedulable":
-            said = _clause(condition["message"].partition(". ")[0])
+            said = as_clause(condition["message"].partition(". ")[0])
             what = "too few free cores" if "Insufficient cpu" in said else "no room"
             yield (
                 f"The cluster has {what} for the pod {name} ({said}). {_SMALLER}. If it adds nodes by "
@@ -131,21 +131,21 @@ def _problems_of(cluster: Cluster, pod: Object) -> Iterator[str]:
     for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         state = each["state"].get("waiting") or each["state"].get("terminated") or {}
         if state.get("reason") in _IMAGE_REASONS:
-            said = _clause(state.get("message") or state["reason"])
+            said = as_clause(state.get("message") or state["reason"])
             yield f"The nodes cannot pull the image '{each['image']}' ({said}). {BUILD_ADVICE}"
         elif state.get("reason") in _FAILED_REASONS or state.get("exitCode"):
             last = each.get("lastState", {}).get("terminated", {}).get("message") or state.get("message", "")
-            said = _clause(last.strip().rpartition("\n")[2])
+            said = as_clause(last.strip().rpartition("\n")[2])
             yield f"The pod {name} fails with the image '{each['image']}' ({said}). {BUILD_ADVICE}"
 
 
 def _last_warning(cluster: Cluster, name: str) -> str:
     events = cluster.find("events", fieldSelector=f"involvedObject.name={name},type=Warning")
-    return _clause(events[-1]["message"]) if events else ""
+    return as_clause(events[-1]["message"]) if events else ""
 
 
 def _refusal(cluster: Cluster, said: str) -> str:
-    said = _clause(said.rpartition("is forbidden: ")[2])
+    said = as_clause(said.rpartition("is forbidden: ")[2])
     if "NET_ADMIN" in said:
         return (
             f"A policy in {cluster} forbids NET_ADMIN, which tc needs ({said}). Use a namespace that allows "
@@ -155,7 +155,3 @@ def _refusal(cluster: Cluster, said: str) -> str:
         what = "too few cores" if "cpu" in said else "too little room"
         return f"The quota of {cluster} leaves {what} ({said}). {_SMALLER}."
     return f"The run is refused in {cluster}: {said}."
-
-
-def _clause(text: str) -> str:
-    return " ".join(text.split()).rstrip(".")

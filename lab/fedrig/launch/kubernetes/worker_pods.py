@@ -73,7 +73,10 @@ class WorkerPods(QuotasServicer):
 
     @contextmanager
     def _answering(self, pod: str, context: grpc.ServicerContext) -> Iterator[None]:
-        """Lets a passing failure go: a task without its quota is paced, and `Settle` sends a lift again."""
+        """Refuses other pods, and turns a lasting failure of the API into the request's error.
+
+        A temporary failure is ignored: a task without its quota is paced, and `Settle` sends a lift again.
+        """
         if pod not in self._pods:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, "that is no worker of this run")
         try:
