@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 
 class FedrigError(Exception):
@@ -25,6 +26,11 @@ class ExperimentError(InputError):
 
     The message names the key. Whoever read the experiment adds the file.
     """
+
+
+def newer_format(path: Path, version: object) -> InputError:
+    """Returns the error for a stored file or folder that a later release has written."""
+    return InputError(f"{path} has format {version}, which needs a newer fedrig.")
 
 
 def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:

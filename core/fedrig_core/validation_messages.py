@@ -52,7 +52,7 @@ def _reason(root: type[BaseModel], path: list[str], problem: ErrorDetails) -> st
         return f"{reason}. Did you mean '{meant}'?" if meant else reason
     if kind in _BOUNDS:
         (bound,) = limits.values()
-        return f"it should be {_BOUNDS[kind]} {_as_number(bound)}"
+        return f"it should be {_BOUNDS[kind]} {format_bound(bound)}"
     if kind == "literal_error":
         meant = nearest(str(problem["input"]), re.findall("'(.+?)'", limits["expected"]))
         return f"it should be {limits['expected']}" + (f". Did you mean '{meant}'?" if meant else "")
@@ -63,7 +63,7 @@ def _reason(root: type[BaseModel], path: list[str], problem: ErrorDetails) -> st
     return problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
 
 
-def _as_number(value: float) -> str:
+def format_bound(value: float) -> str:
     return f"{int(value):,}" if value == int(value) else f"{value:g}"
 
 

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from docs.generate.docstrings import attribute_docstrings, required
 from docs.generate.markdown import either
 from fedrig_core.devices.profiles import Normal
+from fedrig_core.validation_messages import format_bound
 
 _NO_PRACTICAL_LIMIT = 10**9  # an upper bound from here on only keeps the arithmetic finite
 _PLAIN = {"boolean": "`true` or `false`", "string": "text", "integer": "a whole number", "number": "a number"}
@@ -81,13 +82,11 @@ def _range(schema: Mapping[str, Any]) -> str:
         for name in ("maximum", "exclusiveMaximum")
     )
     if least is not None and most is not None:
-        return f"from {_number(least)} to {_number(most)}"
+        return f"from {format_bound(least)} to {format_bound(most)}"
     bounds = {"of {} or more": least, "above {}": above, "at most {}": most, "below {}": below}
-    return " and ".join(words.format(_number(bound)) for words, bound in bounds.items() if bound is not None)
-
-
-def _number(value: float) -> str:
-    return f"{int(value):,}" if value == int(value) else f"{value:g}"
+    return " and ".join(
+        words.format(format_bound(bound)) for words, bound in bounds.items() if bound is not None
+    )
 
 
 def _default(info: FieldInfo) -> str:

@@ -11,7 +11,7 @@ import typer
 
 from fedrig.commands import cert, data, deadline, kubernetes, link, pi, profile, report, sweep, trace, track
 from fedrig.commands.help_pages import correct_help_pages
-from fedrig.commands.options import Out, Overrides, Port, ShapeLinks, Stay, Where
+from fedrig.commands.options import On, Out, Overrides, Port, ShapeLinks, Stay, Where
 from fedrig.launch.ports import CONTROL_PORT, DEFAULT_PORT, QUOTA_PORT
 from fedrig.terminal import say
 from fedrig_core import __version__
@@ -66,12 +66,7 @@ def run(
             metavar="[PRESET|FILE]", help="A preset's name or an experiment file. [default: demo]"
         ),
     ] = None,
-    on: Annotated[
-        Where,
-        typer.Option(
-            help="The fleet to run on: containers, a Kubernetes cluster, local processes or the simulator."
-        ),
-    ] = Where.DOCKER,
+    on: On = Where.DOCKER,
     overrides: Overrides = None,
     out: Out = None,
     resume: Annotated[bool, typer.Option("--resume", help=_RESUME_HELP)] = False,

@@ -14,7 +14,7 @@ import safetensors.torch
 from torch import Tensor
 
 from fedrig_core.durable import replace_file
-from fedrig_core.errors import InputError
+from fedrig_core.errors import InputError, newer_format
 from fedrig_core.learning.weights import Weights
 
 FILE_NAME = "checkpoint.safetensors"
@@ -109,7 +109,7 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         tensors, metadata = read_tensors(path)
         header = json.loads(metadata["fedrig"])
         if header["format"] > FORMAT:
-            raise InputError(f"{path} has format {header['format']}, which needs a newer fedrig.")
+            raise newer_format(path, header["format"])
         return Checkpoint(Progress(**header["progress"]), SavedState(tensors, header["facts"]))
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is damaged ({error}). The run has to be repeated.") from error

@@ -214,7 +214,7 @@ def _simulated_fleet(federation: Federation, record: RunRecord) -> Fleet:
 
 def _computed(federation: Federation, nodes: int, disk_bytes: int = 0) -> RunStarted:
     experiment = federation.experiment
-    uses_tcp_model = any(link.has_latency_or_loss for link in federation.population.links.values())
+    uses_tcp_model = federation.population.has_latency_or_loss
     return RunStarted(
         fleet="simulated",
         workers=nodes,

@@ -63,8 +63,7 @@ class Manifest(Table):
 
 
 def stored_samples(split: Split, device: int) -> Samples:
-    places = np.arange(split.offsets[device], split.offsets[device + 1])
-    rows = places if split.rows is None else split.rows[places]
+    rows = split.rows_at(np.arange(split.offsets[device], split.offsets[device + 1]))
     return Samples(split.x[rows], split.y[rows])
 
 

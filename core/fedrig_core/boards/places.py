@@ -59,4 +59,4 @@ def without(split: Split, devices: list[int]) -> Split:
     is_kept = ~np.isin(np.arange(len(split.counts)), devices)
     places = np.flatnonzero(np.repeat(is_kept, split.counts))
     offsets = np.concatenate([[0], np.cumsum(split.counts * is_kept)])
-    return replace(split, offsets=offsets, rows=places if split.rows is None else split.rows[places])
+    return replace(split, offsets=offsets, rows=split.rows_at(places))

@@ -54,6 +54,10 @@ class Split:
         """Whether `x` holds the inputs as they are, and neither their fields nor an index."""
         return not (self.x.dtype.names or isinstance(self.to_inputs, SampleReader))
 
+    def rows_at(self, places: Indices) -> Indices:
+        """Returns the rows of `x` and `y` that hold the samples at these places in device order."""
+        return places if self.rows is None else self.rows[places]
+
     def label_counts(self, most_labels: int) -> Indices | None:
         """Counts the samples by device and label. Returns None without labels, or with too many."""
         labels = self.y[: self.offsets[-1]] if self.rows is None else self.y[self.rows]

@@ -16,7 +16,7 @@ import numpy as np
 import platformdirs
 from numpy.typing import DTypeLike, NDArray
 
-from fedrig_core.errors import InputError
+from fedrig_core.errors import InputError, newer_format
 from fedrig_core.userfiles import expand_home
 
 FORMAT = 1
@@ -133,7 +133,7 @@ def open_prepared(folder: Path) -> Prepared:
     try:
         marker = json.loads((folder / MARKER_NAME).read_text(encoding="utf-8"))
         if (version := marker["format"]) != FORMAT:
-            raise InputError(f"{folder} has format {version}, which needs a newer fedrig.")
+            raise newer_format(folder, version)
         names = tuple(marker.get("owner_names", ()))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise damaged(folder, error) from error

@@ -61,6 +61,11 @@ class Population:
             traced = np.delete(self._trace_of, self._untraced)
             self._devices_of_trace = np.bincount(traced, minlength=len(self._trace.names))
 
+    @property
+    def has_latency_or_loss(self) -> bool:
+        """Whether any link that devices are drawn from has either."""
+        return any(link.has_latency_or_loss for link in self.links.values())
+
     def online(self, time_s: float) -> Indices:
         if self._trace is None:
             return self.everyone

@@ -21,7 +21,7 @@ from fedrig_core.user_code.sample_arrays import TARGET_NAMES
 from fedrig_core.user_code.task import Task
 
 PROBE_SAMPLES = 7
-NOT_A_MEAN = 'the loss should be a mean over the batch. For a sum, set training.loss_reduction = "sum"'
+_NOT_A_MEAN = 'the loss should be a mean over the batch. For a sum, set training.loss_reduction = "sum"'
 _MOST_LOSS_VALUES = 50_000_000
 Function = Callable[[Tensor, Tensor], Any]
 
@@ -204,8 +204,13 @@ def _check_is_mean(loss: Function, outputs: Tensor, targets: Tensor) -> None:
         doubled = loss(torch.cat([outputs, outputs]), torch.cat([targets, targets]))
     except (RuntimeError, ValueError, IndexError):
         return  # it reads what the forward pass left in the model, for just these samples
-    if value != 0 and torch.isclose(doubled, 2 * value, rtol=1e-3, atol=0):
-        raise ValueError(NOT_A_MEAN)
+    check_is_no_sum(value, doubled)
+
+
+def check_is_no_sum(once: Tensor, twice: Tensor) -> None:
+    """Refuses a loss that doubles when its batch is given twice."""
+    if once != 0 and torch.isclose(twice, 2 * once, rtol=1e-3, atol=0):
+        raise ValueError(_NOT_A_MEAN)
 
 
 class OnEachResult(TorchFunctionMode):

@@ -5,7 +5,6 @@ does gets none. Faults raise ValueError.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedrig_core.draws import seeded
 from fedrig_core.learning.model_state import SavedModelState
 from fedrig_core.learning.objective import Objective
 from fedrig_core.user_code.cross_entropy_mean import as_fraction
-from fedrig_core.user_code.loss_adapters import NOT_A_MEAN, OnEachResult, fit_objective
+from fedrig_core.user_code.loss_adapters import OnEachResult, check_is_no_sum, fit_objective
 from fedrig_core.user_code.model_inputs import Call, calls_to_try
 from fedrig_core.user_code.model_outputs import OutputForm, Place
 from fedrig_core.user_code.own_loss import own_loss_objective, own_loss_place
 from fedrig_core.user_code.sample_arrays import TOKENS_AS_LABELS
 from fedrig_core.user_code.task import Task
+from fedrig_core.user_code.trial import undone
 
 # In the largest tensor of a test batch. A device's samples should stay together, so they may take more.
 _TEST_BATCH_VALUES, _DEVICE_BATCH_VALUES = 5_000_000, 50_000_000
@@ -82,7 +81,7 @@ def _try(task: Task, module: nn.Module, probe: Probe, call: Call | None) -> Inte
     _materialise(module, probe.inputs)
     _check_trainable(module)
     targets, samples = probe.targets, len(probe.targets)
-    with _undone(module):
+    with undone(module, SavedModelState(module)):
         outputs = _outputs(module, probe)
         form = OutputForm(outputs, samples)
         place = None if task.loss else own_loss_place(form, call, targets)
@@ -132,17 +131,6 @@ def _tested_in_little_memory(objective: Objective, sample_values: int) -> Object
     return replace(objective, loss_fraction=as_fraction(objective.loss, *objective.probe))
 
 
-@contextmanager
-def _undone(module: nn.Module) -> Iterator[None]:
-    start = SavedModelState(module)
-    try:
-        with seeded(0):
-            yield
-    finally:
-        module.zero_grad()
-        start.restore()
-
-
 def _materialise(module: nn.Module, inputs: Tensor) -> None:
     if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         module.eval()
@@ -174,8 +162,7 @@ def _check_own_loss_is_mean(module: nn.Module, probe: Probe, form: OutputForm, p
 
     module.eval()
     once, twice = (loss_of(torch.cat([probe.inputs[:2]] * times)) for times in (1, 2))
-    if once != 0 and torch.isclose(twice, 2 * once, rtol=1e-3, atol=0):
-        raise ValueError(NOT_A_MEAN)
+    check_is_no_sum(once, twice)
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 import cProfile
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -62,15 +62,8 @@ class Trial:
     def _targets(self) -> Tensor:
         return self._given_targets.clone()  # a loss may write to them
 
-    @contextmanager
-    def _attempt(self) -> Iterator[None]:
-        """Seeds the global generators, and afterwards undoes what the block did to the module."""
-        try:
-            with seeded(0):
-                yield
-        finally:
-            self._module.zero_grad()
-            self._start.restore()
+    def _attempt(self) -> AbstractContextManager[None]:
+        return undone(self._module, self._start)
 
     def findings(
         self, loss: Judge, output_shape: tuple[int, ...], build: Callable[[], nn.Module]
@@ -318,3 +311,14 @@ def _generator_calls() -> Iterator[list[object]]:
         sys.setprofile(before if callable(before) else None)
         if isinstance(before, cProfile.Profile):
             before.enable()
+
+
+@contextmanager
+def undone(module: nn.Module, start: SavedModelState) -> Iterator[None]:
+    """Seeds the global generators, and afterwards takes the module back to `start`."""
+    try:
+        with seeded(0):
+            yield
+    finally:
+        module.zero_grad()
+        start.restore()

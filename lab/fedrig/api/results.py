@@ -59,25 +59,18 @@ class Run:
         return base
 
     def _personal_layers(self, device: int, model: "dict[str, Tensor]") -> "dict[str, Tensor]":
-        import safetensors.torch
-
         path = self.folder / "personal" / f"{device}.safetensors"
         if not path.exists():
             raise InputError(
                 f"{self.folder} has no personal layers of device {device!r}. Give the number of an emulated "
                 "device that had an update accepted in a run with algorithm.personal."
             )
-        try:
-            layers = safetensors.torch.load(path.read_bytes())
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(f"{path} cannot be read ({error}). Copy the run's folder again.") from error
+        layers = _read_tensors(path)
         if any(name not in model or each.shape != model[name].shape for name, each in layers.items()):
             raise InputError(f"Device {device}'s layers are narrower than the model's. Read {path} itself.")
         return layers
 
     def _saved_model(self) -> "dict[str, Tensor]":
-        import safetensors.torch
-
         from fedrig_core.learning.weights import model_sha256
         from fedrig_server.run_folder import MODEL_FILE_NAME
 
@@ -86,16 +79,22 @@ class Run:
             raise InputError(
                 f"{self.folder} has no model: the run is timing-only, was killed, or is still going."
             )
-        try:
-            tensors = safetensors.torch.load(path.read_bytes())
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(f"{path} cannot be read ({error}). Copy the run's folder again.") from error
+        tensors = _read_tensors(path)
         if model_sha256(tensors) != self.summary["model_sha256"]:
             raise InputError(f"{path} is not the model that this run saved. Copy the run's folder again.")
         return tensors
 
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r}: {self.summary['status']}, {len(self.rounds)} rounds>"
+
+
+def _read_tensors(path: Path) -> "dict[str, Tensor]":
+    import safetensors.torch
+
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Copy the run's folder again.") from error
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedrig.commands.options import Overrides
+from fedrig.commands.options import Overrides, PresetOrFile
 from fedrig.terminal import plain_console, say
 from fedrig_core.errors import InputError
 from fedrig_core.quick_imports import quick_imports
@@ -16,9 +16,7 @@ app = typer.Typer(rich_markup_mode=None)
 
 @app.command()
 def deadline(
-    experiment: Annotated[
-        str, typer.Argument(metavar="[PRESET|FILE]", help="A preset's name or an experiment file.")
-    ] = "demo",
+    experiment: PresetOrFile = "demo",
     overrides: Overrides = None,
     out: Annotated[
         Path | None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedrig.commands.options import Out, Overrides, Port, ShapeLinks, Stay
+from fedrig.commands.options import Out, Overrides, Port, PresetOrFile, ShapeLinks, Stay
 from fedrig.launch.ports import DEFAULT_PORT, QUOTA_PORT
 from fedrig.terminal import say
 
@@ -62,9 +62,7 @@ def stop(folder: Folder) -> None:
 
 @app.command()
 def manifests(
-    experiment: Annotated[
-        str, typer.Argument(metavar="[PRESET|FILE]", help="A preset's name or an experiment file.")
-    ] = "demo",
+    experiment: PresetOrFile = "demo",
     overrides: Overrides = None,
     out: Out = None,
 ) -> None:

@@ -70,7 +70,7 @@ def import_(
     from fedrig.links.importing import read_source
     from fedrig.links.stats import seconds
     from fedrig.links.writing import write_csv
-    from fedrig.traces.writing import check_free
+    from fedrig.traces.writing import check_free, quoted_path
 
     options = _options(direction, unit, time_unit, rate_column, time_column, step_s)
     check_free(out, force, source)
@@ -83,10 +83,9 @@ def import_(
         f"Wrote {out}: {seconds(recording.duration_s)}, at {rate(recording.mean_mbps)} on average. "
         "Name it under a profile's [links.NAME], by its path from that profile:"
     )
-    name = out.as_posix() if out.suffix else f"{out.parent.as_posix()}/{out.name}"
     way = recording.direction or options.direction
     for each in [way] if way else Direction:
-        say(f"  {each}_trace = {json.dumps(name, ensure_ascii=False)}")
+        say(f"  {each}_trace = {quoted_path(out)}")
 
 
 @app.command()

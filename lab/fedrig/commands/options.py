@@ -16,6 +16,15 @@ class Where(StrEnum):
     SIM = "sim"
 
 
+On = Annotated[
+    Where,
+    typer.Option(
+        help="The fleet to run on: containers, a Kubernetes cluster, local processes or the simulator."
+    ),
+]
+PresetOrFile = Annotated[
+    str, typer.Argument(metavar="[PRESET|FILE]", help="A preset's name or an experiment file.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedrig.commands.options import Overrides, Where
+from fedrig.commands.options import On, Overrides, Where
 from fedrig.terminal import say
 from fedrig_core.errors import InputError
 from fedrig_core.quick_imports import quick_imports
@@ -21,12 +21,7 @@ def sweep(
         str,
         typer.Argument(metavar="STUDY", help="A study file, or the name of a preset study such as paper1."),
     ],
-    on: Annotated[
-        Where,
-        typer.Option(
-            help="The fleet to run on: containers, a Kubernetes cluster, local processes or the simulator."
-        ),
-    ] = Where.SIM,
+    on: On = Where.SIM,
     overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The study's folder. [default: runs/STUDY]")

@@ -74,9 +74,7 @@ def import_(
     suffix = ".toml" if isinstance(contents, Capacities) else ".csv"
     if (out.suffix.lower() == ".toml") != (suffix == ".toml"):
         raise InputError(f"{source} holds {imported.kind}. Write --out {out.with_suffix(suffix)}.")
-    name = json.dumps(
-        out.as_posix() if out.suffix else f"{out.parent.as_posix()}/{out.name}", ensure_ascii=False
-    )
+    name = writing.quoted_path(out)
     if isinstance(contents, Capacities):
         profile, mix = contents.as_profile()
         writing.write_text(profile, out)

@@ -65,7 +65,7 @@ def run_in_containers(
             "FEDRIG_PORT": str(port),
             "FEDRIG_STAY": "true",
         }
-        if not any(link.has_latency_or_loss for link in federation.population.links.values()):
+        if not federation.population.has_latency_or_loss:
             variables["FEDRIG_TUN_DEVICE"] = "/dev/null"  # so that it starts on a host that has none
         watcher = Watcher(folder, warn_of_changes(request.source))
         plain_console().print(

@@ -14,7 +14,7 @@ from fedrig.studies.execution import RunSpec
 from fedrig.studies.ignored import IgnoredInStudy
 from fedrig.studies.inputs import Inputs, refused_id, run_id, runs_users_code
 from fedrig.studies.own_copy import save_study
-from fedrig.studies.records import Plan, Trial, Tuning
+from fedrig.studies.records import Plan, Trial, Tuning, level_names
 from fedrig.studies.settings import Settings
 from fedrig.studies.studied_experiment import StudiedExperiment
 from fedrig.studies.tuning import Arm
@@ -257,7 +257,7 @@ class _ExperimentPlanner(StudiedExperiment):
         """Refuses a level that no trial can run. A level may clash with only some of the others."""
 
         def marks(trial: Trial) -> list[str]:
-            return [*(f"{name} = {label}" for name, label in trial.levels.items()), f"{trial.scenario}"]
+            return [*level_names(trial.levels), f"{trial.scenario}"]
 
         possible = {mark for trial in trials if trial.run_id not in refusals for mark in marks(trial)}
         for trial in trials:

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from fedrig.studies.records import FORMAT, Plan, Result
 from fedrig_core.durable import replace_file
-from fedrig_core.errors import FedrigError, InputError
+from fedrig_core.errors import FedrigError, InputError, newer_format
 
 PLAN_NAME = "study.json"
 _LOCK_NAME = ".lock"  # hidden files, such as a Mac's .DS_Store, leave a folder empty
@@ -90,7 +90,7 @@ def _read(kind: TypeAdapter[Record], path: Path, fix: str) -> Record:
     try:
         values = json.loads(path.read_bytes())
         if values["format"] > FORMAT:
-            raise InputError(f"{path} has format {values['format']}, which needs a newer fedrig.")
+            raise newer_format(path, values["format"])
         return kind.validate_python(values)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged. {fix}") from error

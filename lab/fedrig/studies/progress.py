@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedrig.studies.records import Plan, Result, Trial
+from fedrig.studies.records import Plan, Result, Trial, level_names
 from fedrig.terminal import plain_console, printable, progress_bar
 
 _REMEMBERED_S = 1800  # runs differ much in length, so the time left comes from many of them
@@ -40,8 +40,7 @@ class SweepDisplay:
 
 
 def _place(trial: Trial) -> str:
-    levels = (f"{factor} = {label}" for factor, label in trial.levels.items())
-    return "; ".join([f"{trial.experiment} {trial.scenario} seed {trial.seed}", *levels])
+    return "; ".join([f"{trial.experiment} {trial.scenario} seed {trial.seed}", *level_names(trial.levels)])
 
 
 def _outcome(result: Result) -> tuple[str, str | None]:

@@ -3,6 +3,7 @@
 This is a stored format: add fields with defaults, and never change or remove one.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -53,7 +54,7 @@ class Tuning:
 
     @property
     def name(self) -> str:
-        levels = ", ".join(f"{factor} = {label}" for factor, label in self.levels.items())
+        levels = ", ".join(level_names(self.levels))
         return f"{levels or 'the baseline'} under {self.scenario}"
 
 
@@ -111,3 +112,8 @@ class Result:
     population_labels: dict[str, float] = field(default_factory=dict)  # those of a round with every device
     cpu_s: float = 0.0  # of the server's process, in the run's last attempt
     true_noise_multiplier: float | None = None  # the lowest of a private run's rounds
+
+
+def level_names(levels: Mapping[str, str]) -> list[str]:
+    """Returns each level as messages name it."""
+    return [f"{factor} = {label}" for factor, label in levels.items()]

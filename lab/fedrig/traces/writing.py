@@ -1,6 +1,7 @@
 """Writes a command's output whole or not at all, and never over a file unasked."""
 
 import csv
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -61,3 +62,10 @@ def write_csv(trace: Trace, out: Path) -> None:
 
 def _as_text(seconds: float) -> str:
     return repr(seconds + 0.0).removesuffix(".0")
+
+
+def quoted_path(out: Path) -> str:
+    """Returns the path as a TOML string. A bare name gets its folder, or it would name something shipped."""
+    return json.dumps(
+        out.as_posix() if out.suffix else f"{out.parent.as_posix()}/{out.name}", ensure_ascii=False
+    )

@@ -58,5 +58,4 @@ def _only(test: Split, devices: list[int]) -> tuple[Split, Indices]:
     places = np.concatenate([*map(np.arange, firsts, ends)])
     counts = np.zeros(devices[-1] + 2, dtype=np.int64)
     counts[np.add(devices, 1)] = ends - firsts
-    rows = places if test.rows is None else test.rows[places]
-    return replace(test, offsets=counts.cumsum(), rows=rows), places
+    return replace(test, offsets=counts.cumsum(), rows=test.rows_at(places)), places

@@ -106,14 +106,14 @@ def is_running(pod: Object) -> bool:
 
 def _problems(cluster: Cluster, names: RunNames, pods: list[Object], workers: int) -> Iterator[str]:
     for pod in pods:
-        yield from _problems_of(cluster, pod)
+        yield from _problems_of(pod)
     if names.server_pod not in (pod["metadata"]["name"] for pod in pods):
         yield f"There is no pod {names.server_pod} in {cluster}."
     if len(pods) <= workers and (said := _last_warning(cluster, names.worker_set)):
         yield _refusal(cluster, said)
 
 
-def _problems_of(cluster: Cluster, pod: Object) -> Iterator[str]:
+def _problems_of(pod: Object) -> Iterator[str]:
     name, status = pod["metadata"]["name"], pod["status"]
     if status["phase"] == "Failed":
         yield f"A node has refused the pod {name}: {as_clause(status.get('message', 'it gives no reason'))}."

@@ -10,7 +10,7 @@ from fedrig.studies import settings
 from fedrig.studies.records import Plan, Tuning
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.differences import Difference, compared_measures, differences
-from fedrig.studies.report.estimates import Estimate, Ratio
+from fedrig.studies.report.estimates import Estimate, Ratio, as_columns
 from fedrig.studies.report.gaps import gap_closed
 from fedrig.studies.report.measures import NAMES, titled
 from fedrig.studies.report.sections import Section
@@ -158,11 +158,11 @@ def _difference_rows(sections: Sequence[Section]) -> Iterator[list[object]]:
     for section in sections:
         for measure in compared_measures(section):
             for each in differences(section, measure):
-                found, gap = each.found, gap_closed(section, each)
+                gap = gap_closed(section, each)
                 yield [
                     *(section.name, *_factor_and_level(each.cell.levels), each.cell.scenario),
                     *(section.arm_name(each.baseline), measure),
-                    *((found.mean, found.low, found.high, found.count) if found else (None, None, None, 0)),
+                    *as_columns(each.found),
                     *(each.p_value, each.adjusted_p_value, each.verdict),
                     *(*_ratio(gap.share if gap else None), *_ratio(gap.like_for_like if gap else None)),
                 ]

@@ -75,3 +75,8 @@ def ratio_of_means(above: Sequence[float], below: Sequence[float]) -> Ratio:
 def t_quantile(degrees_of_freedom: int, comparisons: int = 1) -> float:
     """Returns the factor of a 95% interval, or by Bonferroni's rule of several that hold together."""
     return float(stdtrit(degrees_of_freedom, 1 - 0.025 / comparisons))
+
+
+def as_columns(found: Estimate | None) -> tuple[float | None, float | None, float | None, int]:
+    """Returns what a CSV file holds of an estimate: its mean, its interval's ends and its count."""
+    return (found.mean, found.low, found.high, found.count) if found else (None, None, None, 0)

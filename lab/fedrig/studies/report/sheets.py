@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedrig.exports.sheets import write_csv
 from fedrig.studies.report.cells import MARKS, Cell
-from fedrig.studies.report.estimates import Estimate
+from fedrig.studies.report.estimates import Estimate, as_columns
 from fedrig.studies.report.importances import Analysis
 from fedrig.studies.report.runs import COUNTED, MEASURES, NORMALISED
 from fedrig.studies.report.sections import Section
@@ -115,9 +115,7 @@ def _interval_columns(*names: str) -> list[str]:
 
 
 def _intervals(*found: Estimate | None) -> Row:
-    return [
-        part for e in found for part in ((e.mean, e.low, e.high, e.count) if e else (None, None, None, 0))
-    ]
+    return [part for each in found for part in as_columns(each)]
 
 
 def _runs(section: Section, cell: Cell) -> Iterator[Row]:
