@@ -5,11 +5,10 @@ bytes that the device's earlier tasks have left. A resumed run learns of those f
 Under secure aggregation, the base comes with the model, in the one stage that trains.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fedrig_core.data.partition import Indices
 from fedrig_core.devices.planner import Planner
 from fedrig_core.devices.task import Origin, Payload, Report, Task
 from fedrig_core.record import events
@@ -17,6 +16,7 @@ from fedrig_core.record.log import EventLog
 from fedrig_core.submodels.base import base_bytes
 from fedrig_server.engine.interfaces import Fleet
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.forwarding import ForwardingFleet
 from fedrig_server.submodels.payload import PayloadWithBase
 
 
@@ -76,11 +76,12 @@ class _BasePlanner(Planner):
         return super().plan(origin, charged, *more, **named)
 
 
-class _WatchedFleet:
+class _WatchedFleet(ForwardingFleet):
     """Notes each download as it is reported, since a device may start again before its round is logged."""
 
     def __init__(self, fleet: Fleet, progress: _Progress) -> None:
-        self._fleet, self._progress = fleet, progress
+        super().__init__(fleet)
+        self._progress = progress
 
     def next_event(self, until_s: float | None) -> Report | None:
         report = self._fleet.next_event(until_s)
@@ -93,22 +94,3 @@ class _WatchedFleet:
         if (task := report.task).trains:
             self._progress.note(task.job.device, task.job.round_number, report.downloaded_bytes)
         return report
-
-    def dispatch(self, tasks: Sequence[Task]) -> None:
-        self._fleet.dispatch(tasks)
-
-    def online(self) -> Indices:
-        return self._fleet.online()
-
-    def advance(self, to_s: float) -> float:
-        return self._fleet.advance(to_s)
-
-    def start_at(self, now_s: float) -> None:
-        self._fleet.start_at(now_s)
-
-    def set_aside_if_spoilt(self, cohort: Sequence[Report]) -> bool:
-        return self._fleet.set_aside_if_spoilt(cohort)
-
-    @property
-    def missing_workers(self) -> int:
-        return self._fleet.missing_workers

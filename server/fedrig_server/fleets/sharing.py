@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from itertools import groupby
 
-from fedrig_core.data.partition import Indices
 from fedrig_core.devices.shared_network import SharedNetwork
 from fedrig_core.devices.task import Origin, Payload, Report, Task
 from fedrig_core.net.garbage import no_collections
@@ -12,6 +11,7 @@ from fedrig_core.record.log import EventLog
 from fedrig_server.engine.interfaces import Fleet
 from fedrig_server.engine.schedule import Schedule
 from fedrig_server.federation import Federation
+from fedrig_server.fleets.forwarding import ForwardingFleet
 from fedrig_server.fleets.queue_fleet import QueueFleet
 
 
@@ -25,39 +25,18 @@ def with_bottlenecks(fleet: Fleet, federation: Federation, schedule: Schedule, l
     return RunningSharing(fleet, federation, log, runs_on=schedule.keeps_late_updates)
 
 
-class CohortSharing:
+class CohortSharing(ForwardingFleet):
     """Times a cohort's tasks together when they start, since no other task can meet them."""
 
     def __init__(self, fleet: Fleet, federation: Federation) -> None:
-        self._fleet, self._federation = fleet, federation
-
-    @property
-    def missing_workers(self) -> int:
-        return self._fleet.missing_workers
-
-    def start_at(self, now_s: float) -> None:
-        self._fleet.start_at(now_s)
-
-    def advance(self, to_s: float) -> float:
-        return self._fleet.advance(to_s)
-
-    def online(self) -> Indices:
-        return self._fleet.online()
+        super().__init__(fleet)
+        self._federation = federation
 
     def dispatch(self, tasks: Sequence[Task]) -> None:
         with no_collections():
             (network := self._new_network()).start(tasks)
             tasks = network.finish()
         self._fleet.dispatch(tasks)
-
-    def next_event(self, until_s: float | None) -> Report | None:
-        return self._fleet.next_event(until_s)
-
-    def cancel(self, task_ids: Collection[str]) -> list[Report]:
-        return self._fleet.cancel(task_ids)
-
-    def set_aside_if_spoilt(self, cohort: Sequence[Report]) -> bool:
-        return self._fleet.set_aside_if_spoilt(cohort)
 
     def _new_network(self) -> SharedNetwork:
         return SharedNetwork(self._federation.planner.router.bottlenecks, self._federation.traffic_steps_s)
