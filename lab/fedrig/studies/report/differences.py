@@ -40,8 +40,7 @@ class Difference:
 
 
 def compared_measures(section: Section) -> list[str]:
-    names = {"accuracy": ("accuracy", "jain"), "loss": ("loss",)}.get(section.headline, ())
-    return [name for name in names if name in section.measures]
+    return [name for name in section.score_measures if name in section.measures]
 
 
 def arms_by_scenario(section: Section) -> dict[str, list[Cell]]:

@@ -93,7 +93,7 @@ def _figures(section: Section, analysis: Analysis) -> Iterator[tuple[str, str, s
 
 def _effects(section: Section) -> Iterator[tuple[str, bool]]:
     """Yields the measures to plot, each with whether it is normalised."""
-    scores = {"accuracy": ("accuracy", "jain"), "loss": ("loss",)}.get(section.headline, ())
+    scores = section.score_measures
     for measure in scores:
         has_ratios = section.baseline.mean(measure, normalised=True) is not None
         if has_ratios:

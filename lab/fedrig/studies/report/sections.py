@@ -73,6 +73,11 @@ class Section:
     def headline(self) -> str:
         return next((name for name in ("accuracy", "loss") if name in self.measures), "device_time_s")
 
+    @property
+    def score_measures(self) -> tuple[str, ...]:
+        """The measures of the model's quality that go with the headline. A study of times alone has none."""
+        return {"accuracy": ("accuracy", "jain"), "loss": ("loss",)}.get(self.headline, ())
+
     @cached_property
     def target_accuracy(self) -> float | None:
         if "accuracy" not in self.measures:
