@@ -4,12 +4,11 @@ The release's code comes from git, and both versions run in turn. A pool can ove
 in flight together, so the gain depends on `round.select`. The target is for the preset as it is shipped.
 """
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.release import extract_release
-from benchmarks.report import Check, finish
+from benchmarks.release import compare_all
+from benchmarks.report import Check
 from benchmarks.simulator_runs import ROOT, simulate
 
 LEAST_RATIO = 3
@@ -40,11 +39,5 @@ def compare(name: str, scratch: Path, released_code: Path) -> Iterator[Check]:
         yield Check(figure, text, "True", found["trustworthy"] is True)
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        released_code = extract_release(Path(scratch))
-        finish([check for name in WORKLOADS for check in compare(name, Path(scratch), released_code)])
-
-
 if __name__ == "__main__":
-    main()
+    compare_all(WORKLOADS, compare)

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.containers import fedrig_command
+from benchmarks.containers import check_succeeded, fedrig_command
 from benchmarks.report import Check, finish
 from fedrig.launch.compose import docker
 from fedrig.launch.processes import child
@@ -36,8 +36,7 @@ def demo(folder: Path, *overrides: str) -> Iterator[Callable[[int], None]]:
 
     with subprocess.Popen(fedrig_command("demo", folder, overrides, "--on", "docker")) as run:
         yield after_round
-    if run.returncode:
-        sys.exit(f"The run ended with status {run.returncode}.")
+    check_succeeded(run)
 
 
 @contextmanager

@@ -36,6 +36,21 @@ def fedrig_command(experiment: str, folder: Path, overrides: Sequence[str], *fla
     return [sys.executable, "-m", "fedrig", "run", experiment, "--out", str(folder), *settings, *flags]
 
 
+def check_succeeded(process: subprocess.Popen[Any]) -> None:
+    if process.returncode:
+        sys.exit(f"The run ended with status {process.returncode}.")
+
+
+def summary_of(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "summary.json").read_bytes())
+
+
+def peak_rss_bytes(pid: int) -> int:
+    """Raises OSError or IndexError if the process has ended."""
+    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
 def run_on_containers(
     experiment: str, folder: Path, *overrides: str, once_started: Callable[[], None] | None = None
 ) -> Run:
@@ -46,9 +61,8 @@ def run_on_containers(
             if once_started and any(isinstance(each, RunStarted) for each in reader.new_events()):
                 once_started()
             time.sleep(_SAMPLE_EVERY_S)
-    if process.returncode:
-        sys.exit(f"The run ended with status {process.returncode}.")
-    summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    check_succeeded(process)
+    summary = summary_of(folder)
     return Run(folder, summary, list(read_events(folder)), time.monotonic() - began_s, memory.peak_bytes)
 
 
@@ -70,8 +84,7 @@ class _PeakMemory:
             command = process.info["cmdline"] or []
             if command[:4] == ["python", "-P", "-m", "fedrig"] and command[4] in self.peak_bytes:
                 with suppress(psutil.NoSuchProcess, FileNotFoundError, IndexError):
-                    status = Path(f"/proc/{process.pid}/status").read_text(encoding="utf-8")
-                    peak_rss = 1024 * int(status.split("VmHWM:")[1].split()[0])
+                    peak_rss = peak_rss_bytes(process.pid)
                     now = process.memory_full_info()
                     peak = peak_rss - (now.rss - now.pss)
                     self.peak_bytes[command[4]] = max(self.peak_bytes[command[4]], peak)

@@ -8,7 +8,6 @@ one round in which every device trains and is scored, with 10 devices and with 1
 
 import json
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -18,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.containers import fedrig_command
+from benchmarks.containers import check_succeeded, fedrig_command, peak_rss_bytes, summary_of
 from benchmarks.report import Check, finish
 from fedrig_core.record.events import Evaluated, RunCreated, RunStarted, TaskEnded
 from fedrig_core.record.log import EventReader, read_events
@@ -69,10 +68,9 @@ def on_containers(folder: Path) -> Iterator[Check]:
             if len(_containers(folder, "worker")) == WORKERS:  # the server starts first
                 counters = {name: [*map(SentBytes, _containers(folder, name))] for name in SERVICES}
             time.sleep(0.5)
-    if process.returncode:
-        sys.exit(f"The run ended with status {process.returncode}.")
+    check_succeeded(process)
     events = list(read_events(folder))
-    summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    summary = summary_of(folder)
     tasks = [each for each in events if isinstance(each, TaskEnded) and each.outcome == "accepted"]
     losses = [each.loss for each in events if isinstance(each, Evaluated)]
     model_bytes = next(each.model_bytes for each in events if isinstance(each, RunCreated))
@@ -106,13 +104,11 @@ def simulated_peaks(folder: Path, devices: int) -> tuple[int, int]:
         while process.poll() is None:
             seen |= set(map(type, reader.new_events()))
             with suppress(OSError, IndexError, psutil.NoSuchProcess):
-                status = Path(f"/proc/{process.pid}/status").read_text(encoding="utf-8")
-                peak = 1024 * int(status.split("VmHWM:")[1].split()[0])
+                peak = peak_rss_bytes(process.pid)
                 if RunStarted in seen and Evaluated not in seen:
                     in_round = max(in_round, psutil.Process(process.pid).memory_info().rss)
             time.sleep(0.02)
-    if process.returncode:
-        sys.exit(f"The simulation ended with status {process.returncode}.")
+    check_succeeded(process)
     return peak, in_round
 
 

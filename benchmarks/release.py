@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -66,11 +66,12 @@ def extract_release(scratch: Path) -> Path:
     return scratch / "release"
 
 
-def main() -> None:
+def compare_all(workloads: Iterable[str], compare: Callable[[str, Path, Path], Iterable[Check]]) -> None:
+    """Calls `compare` with each workload, a scratch folder and the release's code, and prints the checks."""
     with tempfile.TemporaryDirectory() as scratch:
         released_code = extract_release(Path(scratch))
-        finish([check for name in WORKLOADS for check in compare(name, Path(scratch), released_code)])
+        finish([check for name in workloads for check in compare(name, Path(scratch), released_code)])
 
 
 if __name__ == "__main__":
-    main()
+    compare_all(WORKLOADS, compare)

@@ -3,7 +3,6 @@
 Both run in turn, with their images built and on the same Python environment.
 """
 
-import json
 import os
 import statistics
 import subprocess
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.containers import summary_of
 from benchmarks.release import RELEASE, extract_release
 from benchmarks.report import Check, finish
 from benchmarks.simulator_runs import ROOT, python_path
@@ -57,7 +57,7 @@ class Checkout:
         subprocess.run(command, cwd=self._code, env=self._variables, check=True)
         whole_s, folder = time.monotonic() - began_s, max(self._runs.iterdir())
         marks_s = [each.wall_s for each in read_events(folder) if isinstance(each, RunStarted | RoundEnded)]
-        return Demo(whole_s - (marks_s[-1] - marks_s[0]), json.loads((folder / "summary.json").read_bytes()))
+        return Demo(whole_s - (marks_s[-1] - marks_s[0]), summary_of(folder))
 
 
 def main() -> None:

@@ -94,8 +94,8 @@ def stock_superlink(home: Path, nodes: int) -> Iterator[Callable[[Path, str], st
         yield flwr_run
 
 
-def wait_until_listening(port: int, timeout_s: float = 120) -> None:
-    give_up_s = time.monotonic() + timeout_s
+def wait_until_listening(port: int) -> None:
+    give_up_s = time.monotonic() + 120
     while time.monotonic() < give_up_s:
         with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
             return

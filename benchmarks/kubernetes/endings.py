@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.containers import summary_of
 from benchmarks.kubernetes.two_nodes import TwoNodes, wait_for_round
 from benchmarks.report import Check
 
@@ -33,7 +34,7 @@ def _settings(*more: str) -> list[str]:
 
 
 def _status(name: str, folder: Path, wanted: str) -> Check:
-    status = json.loads((folder / "summary.json").read_bytes())["status"]
+    status = summary_of(folder)["status"]
     return Check(name, status, wanted, status == wanted)
 
 

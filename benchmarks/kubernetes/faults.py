@@ -6,7 +6,6 @@ differed only in how they round, the weights ended between 1e-5 and 4e-3 apart.
 
 import json
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.containers import fedrig_command
+from benchmarks.containers import check_succeeded, fedrig_command, summary_of
 from benchmarks.kubernetes.two_nodes import ROOT, TwoNodes, wait_for_round
 from benchmarks.report import Check
 from fedrig.compare import compare_runs
@@ -57,8 +56,7 @@ def campaign(cluster: TwoNodes, scratch: Path) -> Iterator[Check]:
         with subprocess.Popen(cluster.fedrig(*arguments, KUBECONFIG=config)) as process:
             wait_for_round(ROUNDS // 2, folder, process)
             checks = [*_placement(cluster), halfway and halfway(cluster, scratch)]
-        if process.returncode:
-            sys.exit(f"The run ended with status {process.returncode}.")
+        check_succeeded(process)
         left = cluster.left_behind()
         checks += _timing_and_workers(folder, loses_workers)
         checks += _beside_the_replay(folder, must_agree=halfway is not None)
@@ -86,7 +84,7 @@ def _placement(cluster: TwoNodes) -> Iterator[Check]:
 
 
 def _timing_and_workers(folder: Path, loses_workers: bool) -> Iterator[Check]:
-    summary = json.loads((folder / "summary.json").read_bytes())
+    summary = summary_of(folder)
     fidelity, limits = summary["fidelity"], "{cpu}, {link}".format(**summary["enforcement"])
     errors = f"{fidelity['task_error_p50']:.2%} / {fidelity['task_error_p95']:.2%}"
     yield Check("tasks' error, p50 / p95", errors, "trustworthy", fidelity["trustworthy"] is True)
