@@ -1,15 +1,19 @@
-"""Reading a run's folder, and checking a networked run against the simulator."""
+"""Starting a run, reading its folder, and checking a networked run against the simulator."""
 
 import json
+import signal
 import socket
 import sys
 import time
+from functools import partial
 
 from fedrig.compare import compare_runs
 from fedrig.launch.common import Request
+from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
-from fedrig_core.record.events import TaskEnded
+from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_core.record.log import EventReader
+from fedrig_server.run import run_networked, simulate
 
 FEDRIG = [sys.executable, "-m", "fedrig"]
 ALGORITHMS = ["fedavg", "fedprox", "qfedavg", "scaffold", "fedpd", "fedpd_faithful", "fedmed"]
@@ -27,6 +31,29 @@ def for_algorithm(name):
         else ()
     )
     return (f"algorithm.name={name}", *everyone)
+
+
+def simulate_with(request, listeners):
+    """Runs `request` in the simulator, and returns the exit status."""
+    federation = request.federation(request.experiment(), networked=False)
+    return run_and_report(federation, request.claim_folder(), partial(simulate, federation), listeners)
+
+
+def serve_with(request, deployment, listeners=(), start_workers=None):
+    """Runs `request` as a networked server, and returns the exit status."""
+    federation = request.federation(request.experiment(), networked=True)
+    run = partial(run_networked, federation, deployment=deployment, start_workers=start_workers)
+    return run_and_report(federation, request.claim_folder(), run, listeners)
+
+
+def interrupt_after(round_number):
+    """Returns a listener that presses Ctrl-C when that round has ended."""
+
+    def listen(event):
+        if isinstance(event, RoundEnded) and event.round == round_number:
+            signal.raise_signal(signal.SIGINT)
+
+    return listen
 
 
 def summary_of(folder):

@@ -14,14 +14,12 @@ from flwr.clientapp import ClientApp
 from fedrig import FedrigError
 from fedrig.launch import served
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig_client import app as client
 from fedrig_client import worker
 from fedrig_core.record.events import CohortSelected, RoundEnded, RunResumed, TaskEnded
 from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.network import hub
-from fedrig_server.run import run_networked
-from tests.runs import SMALL, assert_agrees_with_simulator, events_of, free_port, summary_of
+from tests.runs import SMALL, assert_agrees_with_simulator, events_of, free_port, serve_with, summary_of
 
 
 @contextmanager
@@ -46,14 +44,7 @@ def request_for(folder, *overrides):
 
 
 def run(request, port, listener=lambda event: None):
-    federation = request.federation(request.experiment(), networked=True)
-    deployment = Deployment(control_port=port)
-    return run_and_report(
-        federation,
-        request.claim_folder(),
-        lambda record: run_networked(federation, record, deployment),
-        [listener],
-    )
+    return serve_with(request, Deployment(control_port=port), [listener])
 
 
 def at_round(number, action):

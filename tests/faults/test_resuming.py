@@ -11,14 +11,12 @@ from typer.testing import CliRunner
 from fedrig import FedrigError, InputError
 from fedrig.cli import app
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.loading.saving import save_experiment
 from fedrig_core.record.events import Evaluated, RoundEnded, RunCreated, TaskEnded
 from fedrig_server import resuming
 from fedrig_server import tensor_store as store
-from fedrig_server.run import simulate
-from tests.runs import ALGORITHMS, events_of, for_algorithm, summary_of
+from tests.runs import ALGORITHMS, events_of, for_algorithm, simulate_with, summary_of
 
 SMALL = "data.devices=200", "round.select=10", "round.min_select=1", "rounds=6", "evaluate_every=2"
 TIMED = ("wall_time_s", "resumes")
@@ -33,10 +31,7 @@ def run(request, stop_at=lambda event: False):
         if stop_at(event):
             signal.raise_signal(signal.SIGINT)
 
-    federation = request.federation(request.experiment(), networked=False)
-    return run_and_report(
-        federation, request.claim_folder(), lambda record: simulate(federation, record), [listen]
-    )
+    return simulate_with(request, [listen])
 
 
 def interrupted(out, *overrides, kind=RoundEnded):

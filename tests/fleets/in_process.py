@@ -3,6 +3,9 @@
 Only the sockets and the clock are left out, so every task takes what it does in the simulator.
 """
 
+import contextlib
+import io
+
 from fedrig.launch.recorded_run import run_and_report
 from fedrig_client import app
 from fedrig_client.runner import LocalRunner
@@ -17,6 +20,7 @@ from fedrig_server.fleets.simulated import SimulatedFleet, intended_report
 from fedrig_server.network.turn import SpooledReply
 from fedrig_server.schedules.choosing import schedule_for
 from fedrig_server.trainers.grid import GridTrainers
+from tests.runs import interrupt_after
 
 
 class WorkerFleet(SimulatedFleet):
@@ -61,3 +65,9 @@ def run_in_process(request, listeners=()):
         wiring._run(federation, record, schedule_for(federation), fleet, trainers, aggregator, started)
 
     return run_and_report(federation, request.claim_folder(), run, listeners)
+
+
+def on_workers(request, stop_round=None, listeners=()):
+    """Runs quietly, and returns the exit status. At `stop_round` it is as if Ctrl-C were pressed."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return run_in_process(request, [interrupt_after(stop_round), *listeners])

@@ -11,12 +11,10 @@ import numpy as np
 import pytest
 
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.errors import FedrigError
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.network.file_service import FileService
-from fedrig_server.run import run_networked
 from fedrig_server.security.authority import Authority
 from tests.flower.apps import write_app
 from tests.runs import (
@@ -25,6 +23,7 @@ from tests.runs import (
     assert_a_free_simulation_agrees,
     assert_devices_moved,
     events_of,
+    serve_with,
     summary_of,
 )
 from tests.security.peers import free_pair, identity_in
@@ -53,16 +52,9 @@ class Site:
 
     def run(self, name, source, *overrides):
         request = Request(str(source), (*overrides, "fleet.workers=2"), self.runs / name)
-        federation = request.federation(request.experiment(), networked=True)
         deployment = Deployment(secure=("127.0.0.1", self.port), has_remote_workers=True)
-        folder = request.claim_folder()
-        assert (
-            run_and_report(
-                federation, folder, lambda record: run_networked(federation, record, deployment), ()
-            )
-            == 0
-        )
-        return folder
+        assert serve_with(request, deployment) == 0
+        return self.runs / name
 
     def fetches_of(self, name):
         return (self.folder / "a" / "log").read_text().count(f"Fetching {name}")

@@ -1,15 +1,11 @@
 """The remedies over gRPC, against the simulator."""
 
-import signal
-
 import pytest
 from pytest import approx
 
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.fleets.deployment import Deployment
-from fedrig_server.run import run_networked
 from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
 from tests.runs import (
@@ -17,6 +13,8 @@ from tests.runs import (
     assert_a_free_simulation_agrees,
     assert_agrees_with_simulator,
     events_of,
+    interrupt_after,
+    serve_with,
     summary_of,
 )
 from tests.superlink.test_any_grid import Federation
@@ -94,24 +92,10 @@ def run_with_a_stop(workers, source, tmp_path, *settings):
     """Stops after the first round, resumes, and checks the result against the simulator's."""
     folder, deployment = tmp_path / "run", Deployment(control_port=workers.port)
 
-    def stop(event):
-        if isinstance(event, RoundEnded) and event.round == 1 and not statuses:
-            signal.raise_signal(signal.SIGINT)
-
-    def go():
-        request = Request(str(source), settings, folder, resume=True)
-        federation = request.federation(request.experiment(), networked=True)
-        return run_and_report(
-            federation,
-            request.claim_folder(),
-            lambda record: run_networked(federation, record, deployment),
-            [stop],
+    for listeners, status in ([interrupt_after(1)], 130), ([], 0):
+        assert (
+            serve_with(Request(str(source), settings, folder, resume=True), deployment, listeners) == status
         )
-
-    statuses = []
-    for _ in range(2):
-        statuses.append(go())
-    assert statuses == [130, 0]
     assert summary_of(folder)["causes"] == {"discarded": {"run_ended": 1}}
     assert_a_free_simulation_agrees(folder, tmp_path / "free")
     assert_agrees_with_simulator(folder, tmp_path / "replay")

@@ -3,10 +3,8 @@
 import subprocess
 
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig_server.fleets.deployment import Deployment
-from fedrig_server.run import run_networked
-from tests.runs import FEDRIG, SMALL, free_port, summary_of
+from tests.runs import FEDRIG, SMALL, free_port, serve_with, summary_of
 
 
 class Workers:
@@ -37,13 +35,5 @@ class Workers:
 
     def serve(self, source, folder, *overrides, listeners=(), status=0, resume=False):
         request = Request(str(source), overrides, folder, resume=resume)
-        federation = request.federation(request.experiment(), networked=True)
-        deployment = Deployment(control_port=self.port)
-        ended = run_and_report(
-            federation,
-            request.claim_folder(),
-            lambda record: run_networked(federation, record, deployment),
-            listeners,
-        )
-        assert ended == status
+        assert serve_with(request, Deployment(control_port=self.port), listeners) == status
         return summary_of(folder)

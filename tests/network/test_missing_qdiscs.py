@@ -8,14 +8,12 @@ from contextlib import suppress
 import pytest
 
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig_client.app import app
 from fedrig_client.worker import Worker
 from fedrig_core.errors import ExperimentError
 from fedrig_core.record.events import NetworkMeans, RunStarted, TaskEnded
 from fedrig_server.fleets.deployment import Deployment
-from fedrig_server.run import run_networked
-from tests.runs import SMALL, events_of, summary_of
+from tests.runs import SMALL, events_of, serve_with, summary_of
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in for tc is a shell script")
 TC = """#!/bin/sh
@@ -35,13 +33,7 @@ def run_without(tmp_path, monkeypatch):
         own = f"population.profiles={tmp_path / 'link.toml'}", "population.uniform_link=own"
         one = "data.devices=1", "round.select=1", "rounds=1", "fleet.speed=8"
         request = Request("synthetic", (*SMALL, *own, *one, *overrides), tmp_path / "run")
-        federation = request.federation(request.experiment(), networked=True)
-        deployment = Deployment(shape_links=True)
-        run_and_report(
-            federation,
-            request.claim_folder(),
-            lambda record: run_networked(federation, record, deployment, start),
-        )
+        serve_with(request, Deployment(shape_links=True), start_workers=start)
         return tmp_path / "run"
 
     def start(port):

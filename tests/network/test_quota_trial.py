@@ -7,15 +7,13 @@ from contextlib import suppress
 import pytest
 
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig_client import pacing
 from fedrig_client.app import app
 from fedrig_client.cgroup import CpuLimit
 from fedrig_client.worker import Worker
 from fedrig_server.fleets import enforcement
 from fedrig_server.quotas.client import QuotaClient
-from fedrig_server.run import run_networked
-from tests.runs import SMALL, summary_of
+from tests.runs import SMALL, serve_with, summary_of
 
 
 @pytest.mark.parametrize("cgroup_shows_it", [True, False])
@@ -51,14 +49,9 @@ def test_a_quota_counts_only_if_the_workers_cgroup_shows_it(tmp_path, monkeypatc
     monkeypatch.setattr(pacing, "read_cpu_limit", read_cpu_limit)
     one = "data.devices=1", "round.select=1", "rounds=1", "fleet.cores=1"
     request = Request("synthetic", (*SMALL, *one), tmp_path / "run")
-    federation = request.federation(request.experiment(), networked=True)
     deployment = enforcement.Deployment(quota_helper="stand-in")
     try:
-        run_and_report(
-            federation,
-            request.claim_folder(),
-            lambda record: run_networked(federation, record, deployment, start),
-        )
+        serve_with(request, deployment, start_workers=start)
     finally:
         is_over.set()
         for thread in threads:

@@ -1,7 +1,6 @@
 """A lazily read Dataset is augmented afresh in each epoch, and alike on every fleet and after a resume."""
 
 import os
-import signal
 
 import numpy as np
 import pytest
@@ -9,16 +8,13 @@ import torch
 
 from fedrig.boards.kit import pack
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig_client.board.kit import open_kit
 from fedrig_core.errors import InputError
 from fedrig_core.learning.training import Job, LocalProblem, Trainer
-from fedrig_core.record.events import RoundEnded
 from fedrig_core.user_code.lookup import data_manifest_of
-from fedrig_server.run import simulate
 from tests.own.both_fleets import FLEETS
 from tests.own.noisy_task import noisy_task
-from tests.runs import summary_of
+from tests.runs import interrupt_after, simulate_with, summary_of
 
 
 @pytest.fixture
@@ -78,13 +74,7 @@ def test_only_an_index_is_stored_and_labels_can_be_dealt(request_for):
 
 
 def test_both_fleets_one_core_and_a_resumed_run_end_alike(request_for, tmp_path):
-    def interrupt(event):
-        if isinstance(event, RoundEnded) and event.round == 1:
-            signal.raise_signal(signal.SIGINT)
-
-    federation = federation_of(request := request_for(out="resumed"))
-    folder = request.claim_folder()
-    assert run_and_report(federation, folder, lambda record: simulate(federation, record), [interrupt]) == 130
+    assert simulate_with(request_for(out="resumed"), [interrupt_after(1)]) == 130
     assert FLEETS["simulator"](request_for(out="resumed", resume=True)) == 0
     assert FLEETS["simulator"](request_for("fleet.cores=1", out="one")) == 0
     for fleet, run in FLEETS.items():

@@ -2,19 +2,15 @@
 
 import copy
 import random
-import signal
 
 import numpy as np
 import pytest
 import torch
 
 import fedrig
-from fedrig.launch.recorded_run import run_and_report
-from fedrig_core.record.events import RoundEnded
 from fedrig_server import tensor_store as store
-from fedrig_server.run import simulate
 from tests.own.both_fleets import FLEETS, Result, Runner
-from tests.runs import summary_of
+from tests.runs import interrupt_after, simulate_with, summary_of
 
 
 @pytest.fixture
@@ -69,17 +65,9 @@ def test_the_seed_of_a_devices_generator_counts(run):
     ],
 )
 def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, monkeypatch, algorithm, memory_bytes):
-    def interrupt(event):
-        if isinstance(event, RoundEnded) and event.round == 2:
-            signal.raise_signal(signal.SIGINT)
-
     monkeypatch.setattr(store, "MEMORY_BYTES", memory_bytes)
     request = run.request(f"{algorithm}-simulator", algorithm)
-    federation = request.federation(request.experiment(), networked=False)
-    status = run_and_report(
-        federation, request.claim_folder(), lambda record: simulate(federation, record), [interrupt]
-    )
-    assert status == 130
+    assert simulate_with(request, [interrupt_after(2)]) == 130
     run("simulator", algorithm, resume=True)
     out = tmp_path / f"{algorithm}-simulator"
     assert summary_of(out)["resumes"] == 1

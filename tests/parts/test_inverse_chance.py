@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 from fedrig.launch.common import Request
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.engine.arrival_chances import ArrivalChances
-from tests.parts.test_mixes import MINE, check_mix, on_workers
+from tests.fleets.in_process import on_workers
+from tests.parts.test_mixes import MINE, check_mix
 from tests.pins.runs import play
 from tests.runs import events_of
 from tests.submodels import tasks

@@ -4,7 +4,6 @@ For a long run: MIX_EXAMPLES=1000 pytest tests/parts/test_mixes.py --timeout 0
 """
 
 import contextlib
-import io
 import itertools
 import os
 import random
@@ -26,7 +25,7 @@ from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server import tensor_store
 from fedrig_server.checkpoint import read_checkpoint
 from fedrig_server.engine import downloads
-from tests.fleets.in_process import run_in_process
+from tests.fleets.in_process import on_workers, run_in_process
 from tests.pins.runs import play
 from tests.runs import events_of, summary_of
 
@@ -92,15 +91,6 @@ def mix_of(seed):
         value if key in ("schedule", "extra", "network") else f"{key}={value}"
         for key, value in chosen.items()
     ]
-
-
-def on_workers(request, stop_round=None):
-    def listen(event):
-        if isinstance(event, RoundEnded) and event.round == stop_round:
-            signal.raise_signal(signal.SIGINT)
-
-    with contextlib.redirect_stdout(io.StringIO()):
-        return run_in_process(request, [listen])
 
 
 def result_of(folder):

@@ -4,17 +4,14 @@ import contextlib
 import hashlib
 import io
 import platform
-import signal
 
 import numpy as np
 import torch
 from torch import nn
 
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
-from fedrig_core.record.events import RoundEnded
-from fedrig_server.run import simulate
+from tests.runs import interrupt_after, simulate_with
 
 STOP_ROUND = 3
 _STEADY = "data.devices=12", "rounds=6", "evaluate_every=2", "round.select=6", "round.min_select=1"
@@ -86,15 +83,8 @@ task = fedrig.Task(model=model, data=data)
 
 def play(request, stop_round=None):
     """Simulates quietly, and returns the exit status. At `stop_round` it is as if Ctrl-C were pressed."""
-
-    def listen(event):
-        if isinstance(event, RoundEnded) and event.round == stop_round:
-            signal.raise_signal(signal.SIGINT)
-
-    federation = request.federation(request.experiment(), networked=False)
     with contextlib.redirect_stdout(io.StringIO()):
-        folder = request.claim_folder()
-        return run_and_report(federation, folder, lambda record: simulate(federation, record), [listen])
+        return simulate_with(request, [interrupt_after(stop_round)])
 
 
 def replay(original, out):

@@ -3,7 +3,6 @@
 import importlib.metadata
 import json
 import platform
-import signal
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,6 @@ from typer.testing import CliRunner
 import fedrig
 from fedrig.cli import app
 from fedrig.launch.common import Request
-from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.repetition import warn_of_changes
 from fedrig.launch.simulated import run_simulated
 from fedrig.studies.definition import load_study
@@ -27,27 +25,18 @@ from fedrig.studies.folder import StudyFolder
 from fedrig.studies.sweep import sweep
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import environment
-from fedrig_core.record.events import RoundEnded, RunCreated, RunResumed
+from fedrig_core.record.events import RunCreated, RunResumed
 from fedrig_core.record.log import EventLog
 from fedrig_core.record.user_packages import describe_packages
 from fedrig_server import run_opening
-from fedrig_server.run import simulate
-from tests.runs import events_of, summary_of
+from tests.runs import events_of, interrupt_after, simulate_with, summary_of
 
 SMALL = "model=logistic", "rounds=3", "population.scenario=DH", "round.min_select=1", "population.trace=none"
 CONGESTION_CONTROL = Path("/proc/sys/net/ipv4/tcp_congestion_control")
 
 
 def stopped_after_round_one(folder):
-    def interrupt(event):
-        if isinstance(event, RoundEnded):
-            signal.raise_signal(signal.SIGINT)
-
-    request = Request("demo", SMALL, folder)
-    federation = request.federation(request.experiment(), networked=False)
-    assert run_and_report(
-        federation, request.claim_folder(), lambda each: simulate(federation, each), [interrupt]
-    )
+    assert simulate_with(Request("demo", SMALL, folder), [interrupt_after(1)])
     return folder
 
 

@@ -1,7 +1,5 @@
 """Flower's real SecAgg+ on worker processes, for fedrig's own client and for a Flower app."""
 
-import signal
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +9,7 @@ from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.record.events import STAGES, RoundEnded, TaskEnded
 from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
-from tests.runs import assert_agrees_with_simulator, events_of
+from tests.runs import assert_agrees_with_simulator, events_of, interrupt_after
 
 QUICK = "privacy.stage_work_s=0.1", "fleet.speed=2"
 CLIENT = """
@@ -75,14 +73,10 @@ def test_secrets_and_state_follow_a_device_through_a_pool(workers, tmp_path):
 
 
 def test_a_private_live_run_resumes(workers, tmp_path):
-    def interrupt(event):
-        if isinstance(event, RoundEnded):
-            signal.raise_signal(signal.SIGINT)
-
     keys = "privacy.secure_aggregation=true", *QUICK, "data.devices=2", "round.select=2", "rounds=2"
     keys += "privacy.clip=0.01", "privacy.noise_multiplier=1"
     keys += "corruption.share=0.5", "corruption.kind=not_finite"  # which counts as a move of zero
-    workers.run(tmp_path / "run", *keys, listeners=[interrupt], status=130)
+    workers.run(tmp_path / "run", *keys, listeners=[interrupt_after(1)], status=130)
     summary = workers.run(tmp_path / "run", *keys, resume=True)
     assert (summary["fleet"], summary["resumes"], summary["outcomes"]["accepted"]) == ("live", 1, 4)
     assert [each["tasks"] for each in summary["secure_aggregation"]["stages"].values()] == [4] * 4

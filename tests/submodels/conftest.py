@@ -1,23 +1,9 @@
-import contextlib
-import io
-import signal
-
 import pytest
 
 from fedrig.launch.common import Request
-from fedrig_core.record.events import RoundEnded
-from tests.fleets.in_process import run_in_process
+from tests.fleets.in_process import on_workers
 from tests.pins.runs import play
 from tests.submodels import tasks
-
-
-def on_workers(request, stop_round=None, listeners=()):
-    def listen(event):
-        if isinstance(event, RoundEnded) and event.round == stop_round:
-            signal.raise_signal(signal.SIGINT)
-
-    with contextlib.redirect_stdout(io.StringIO()):
-        return run_in_process(request, [listen, *listeners])
 
 
 @pytest.fixture(params=[play, on_workers], ids=["simulator", "workers"])

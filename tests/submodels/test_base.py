@@ -11,10 +11,10 @@ from fedrig_core.errors import InputError
 from fedrig_core.net import wire
 from fedrig_core.record.events import TaskEnded
 from fedrig_server.trainers.grid import GridTrainers
+from tests.fleets.in_process import on_workers
 from tests.pins.runs import play, replay
 from tests.runs import events_of
 from tests.submodels import tasks
-from tests.submodels.conftest import on_workers
 
 BASE, MODEL, CHARGE = 100_000, 40_008, "base.charge_download=true"
 # A link moves 1 MB a second, so 0.06 s is not enough for the base.

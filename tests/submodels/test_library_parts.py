@@ -10,11 +10,11 @@ import fedrig
 from fedrig.launch.common import Request
 from fedrig_core.errors import InputError
 from fedrig_core.record.events import Evaluated, TaskEnded
+from tests.fleets.in_process import on_workers
 from tests.own.test_library_models import TASK_FILE
 from tests.pins.runs import play
 from tests.runs import events_of
 from tests.submodels import tasks
-from tests.submodels.conftest import on_workers
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the libraries' own
 

@@ -14,10 +14,10 @@ from fedrig_core.net.state_files import state_path
 from fedrig_core.record.events import Evaluated, Notice, RoundEnded, TaskEnded
 from fedrig_core.submodels.base import base_names, base_tensors
 from fedrig_core.submodels.personal import SharedLayout
+from tests.fleets.in_process import on_workers
 from tests.pins.runs import play
 from tests.runs import events_of, summary_of
 from tests.submodels import tasks
-from tests.submodels.conftest import on_workers
 
 HEAD = "algorithm.personal=3.*"
 QUARTER = "algorithm.widths={small=0.25}"
