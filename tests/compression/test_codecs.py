@@ -20,8 +20,8 @@ makers = st.one_of(
 )
 
 
-def through(codec, values, seed=0):
-    code = codec.encode(values, np.random.default_rng(seed))
+def through(codec, values):
+    code = codec.encode(values, np.random.default_rng(0))
     assert (code.dtype, code.shape) == (np.uint8, (codec.nbytes,))
     return codec.decode(code)
 

@@ -12,6 +12,7 @@ from fedrig_core.data.prepared import Prepared, Samples, data_root, open_prepare
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import load_experiment
 from fedrig_core.tasks import TASKS
+from tests.data.formats import write_files
 from tests.data.mirror import serving
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 28, 28), dtype=np.uint8)
@@ -54,13 +55,6 @@ def assert_is_the_small_mnist(folder):
     assert (np.concatenate([data.train.x, data.test.x]) == IMAGES).all()
 
 
-def folder_of(path, files):
-    for name, content in files.items():
-        (path / name).parent.mkdir(parents=True, exist_ok=True)
-        (path / name).write_bytes(content)
-    return path
-
-
 FORMS = {
     "as published": PACKED,
     "unpacked": FILES,
@@ -74,7 +68,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_mnist_from_a_folder(small, tmp_path, form):
-    assert_is_the_small_mnist(prepare("mnist", source=folder_of(tmp_path / "files", FORMS[form])))
+    assert_is_the_small_mnist(prepare("mnist", source=write_files(tmp_path / "files", FORMS[form])))
 
 
 @pytest.mark.parametrize(
@@ -84,13 +78,13 @@ def test_mnist_from_a_folder(small, tmp_path, form):
 def test_a_bad_file_in_the_folder_is_named(small, tmp_path, content, told):
     files = {name: each for name, each in (PACKED | {LAST: content}).items() if each is not None}
     with pytest.raises(InputError, match=told) as raised:
-        prepare("mnist", source=folder_of(tmp_path / "files", files))
+        prepare("mnist", source=write_files(tmp_path / "files", files))
     assert LAST in str(raised.value)
     assert not small.exists()
 
 
 def test_prepared_mnist_no_longer_needs_its_folder(small, tmp_path):
-    prepare("mnist", source=folder_of(tmp_path / "files", FILES))
+    prepare("mnist", source=write_files(tmp_path / "files", FILES))
     assert_is_the_small_mnist(prepare("mnist", source=tmp_path / "deleted since"))
 
 
@@ -118,7 +112,7 @@ def test_a_failed_download_keeps_the_whole_files_and_goes_on_from_them(small, mi
 
 
 def test_a_damaged_earlier_download_is_fetched_again(small, mirror):
-    folder_of(small / "downloads", PACKED | {LAST: b"half"})
+    write_files(small / "downloads", PACKED | {LAST: b"half"})
     assert_is_the_small_mnist(prepare("mnist"))
     assert mirror.asked == [LAST]
 
@@ -139,7 +133,7 @@ def test_a_data_folder_that_cannot_be_written(small, mirror, task):
 
 
 def test_the_users_own_folder_is_never_replaced(small, tmp_path):
-    folder_of(small / "mnist", PACKED)
+    write_files(small / "mnist", PACKED)
     with pytest.raises(InputError, match="is in the way"):
         prepare("mnist", source=small / "mnist")
     assert {path.name for path in small.rglob("*")} == {"mnist", *PACKED}
@@ -162,7 +156,7 @@ def test_of_two_preparations_at_once_the_first_to_finish_stands(root):
 
 @pytest.mark.parametrize(("name", "size"), [("train_x.npy", 500), ("test_y.npy", 0), ("dataset.json", 3)])
 def test_damaged_prepared_data_is_not_called_ready(small, tmp_path, name, size):
-    path = prepare("mnist", source=folder_of(tmp_path / "files", FILES)) / name
+    path = prepare("mnist", source=write_files(tmp_path / "files", FILES)) / name
     path.write_bytes(path.read_bytes()[:size])
     with pytest.raises(InputError, match=r"is damaged .* Delete it"):
         prepare("mnist")

@@ -10,8 +10,8 @@ from fedrig_core.devices.operators.counting import count_work
 from fedrig_core.experiment.schema import Training
 
 
-def counts(module, shape, batch_size=10, **training):
-    return count_work(module, Training(**training), shape).step.at(batch_size).counts
+def counts(module, shape, **training):
+    return count_work(module, Training(**training), shape).step.at(10).counts
 
 
 def frozen(layer):

@@ -65,9 +65,9 @@ def results_in(path):
     return {next(iter(each.levels.values()), each.scenario): results.get(each.run_id) for each in plan.trials}
 
 
-def planned(folder, text, on="sim", overrides=()):
+def planned(folder, text, overrides=()):
     (folder / "study.toml").write_text(text)
-    return lay_out(load_study(str(folder / "study.toml")), overrides, on)
+    return lay_out(load_study(str(folder / "study.toml")), overrides, "sim")
 
 
 @pytest.fixture(scope="module")
