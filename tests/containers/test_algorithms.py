@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedrig.data import prepare
+from fedrig.data import prepare_on_request
 from fedrig_core.record.events import Evaluated, RunStarted, TaskEnded
 from tests.runs import (
     ALGORITHMS,
@@ -28,7 +28,7 @@ def test_a_pool_of_containers_gives_the_simulators_model(rig, tmp_path, algorith
 
 @pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "fedpd_faithful"])
 def test_real_mnist_is_learnt_on_containers(rig, shared_data, algorithm):
-    prepare("mnist", source=shared_data / "mnist")
+    prepare_on_request("mnist", source=shared_data / "mnist")
     # q-FedAvg reads all of a device's data before it trains, so there the devices are many and small.
     few = ("data.devices=200", "algorithm.q=0.01") if algorithm == "qfedavg" else ("data.devices=3",)
     short = (

@@ -6,7 +6,7 @@ from itertools import chain, product
 import numpy as np
 import pytest
 
-from fedrig.data import prepare, tug, wisdm
+from fedrig.data import prepare, prepare_on_request, tug, wisdm
 from fedrig.data.download import Checksum
 from fedrig_core.data.prepared import open_prepared, open_samples
 from fedrig_core.errors import ExperimentError, InputError
@@ -52,7 +52,9 @@ def wisdm_files():
 
 def windows_of(tmp_path, content):
     content = content if isinstance(content, bytes) else content.encode()
-    return open_samples(prepare("har", source=write_files(tmp_path, {FIRST: content}) / FIRST), WHOLE)
+    return open_samples(
+        prepare_on_request("har", source=write_files(tmp_path, {FIRST: content}) / FIRST), WHOLE
+    )
 
 
 @pytest.mark.parametrize("form", ["download", "inner zip", "tar", "folder"])
@@ -65,7 +67,7 @@ def test_wisdm_is_cut_by_activity_and_its_last_windows_are_for_testing(tmp_path,
         "tar": {"a.tar.bz2": archive(wisdm_files(), "bz2"), f"excerpt_of_{FIRST}": b"not read"},
         "folder": wisdm_files(),
     }.get(form)
-    data = open_prepared(prepare("har", source=files and write_files(tmp_path / "files", files)))
+    data = open_prepared(prepare_on_request("har", source=files and write_files(tmp_path / "files", files)))
     assert data.owner_names == tuple(map(str, PEOPLE))
     for samples, starts_s in ((data.train, [0, 5, 10, 15]), (data.test, [20])):
         expected = [
@@ -131,7 +133,7 @@ def test_a_faulty_line_is_named(tmp_path, line, message):
 )
 def test_unusable_files_are_refused(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
-        prepare("har", source=write_files(tmp_path / "files", files))
+        prepare_on_request("har", source=write_files(tmp_path / "files", files))
 
 
 def tug_files():
@@ -171,12 +173,12 @@ def test_a_tug_window_has_its_middle_label_and_the_last_run_is_for_testing(mirro
 def test_a_faulty_tug_file_is_named(tmp_path, old, new, message):
     files = {name: content.replace(old, new) for name, content in tug_files().items()}
     with pytest.raises(InputError, match=f"s01_01_sw.csv, {message}"):
-        prepare("har_tug_watch", source=write_files(tmp_path / "files", files))
+        prepare_on_request("har_tug_watch", source=write_files(tmp_path / "files", files))
 
 
 @pytest.fixture
 def people_held(tmp_path):
-    root = prepare("har", source=write_files(tmp_path / "files", wisdm_files())).parent
+    root = prepare_on_request("har", source=write_files(tmp_path / "files", wisdm_files())).parent
 
     def people_held(devices, test_people, partition="natural"):
         """For training and for testing, each device's windows as the people whose they are."""

@@ -83,7 +83,7 @@ def test_femnist(tmp_path, mirror, monkeypatch, form):
         (source / "train" / "._all_data_niid_train_9.json").write_bytes(b"\0\5\26\7")
         twin = source / "test" / "all_data_niid_test_9.json"
         twin.write_bytes(gzip.decompress(twin.with_suffix(".json.gz").read_bytes()))
-    samples = held("femnist", prepare("femnist", source=source))
+    samples = held("femnist", prepare_on_request("femnist", source=source))
     assert sizes(samples) == {(name, kind): n for name in WRITERS for kind, n in (("train", 9), ("test", 1))}
     assert sorted(label for _, y in samples.values() for label in y.tolist()) == LABELS
     for (writer, _), (x, y) in samples.items():
@@ -162,7 +162,7 @@ def test_shakespeares_windows_come_back_whole_from_text_that_is_stored_once(tmp_
     else:
         parts = ({role: (x[k::2], y[k::2]) for role, (x, y) in roles.items()} for k in (0, 1))
         formats.leaf_folder(tmp_path, *parts)
-    folder = prepare("shakespeare", source=tmp_path)
+    folder = prepare_on_request("shakespeare", source=tmp_path)
     found = Counter(
         (role, text) for (role, _), batch in held("shakespeare", folder).items() for text in spelled(*batch)
     )
@@ -189,7 +189,7 @@ def test_another_edition_of_shakespeare_is_refused(tmp_path, mirror, root):
     text = f"HAMLET\n\nby William Shakespeare\n\nHAMLET.\n{SPEECH}\n".encode()
     (tmp_path / "pg100.txt").write_bytes(text)
     with pytest.raises(InputError, match=r"pg100\.txt is not the whole 1994 edition"):
-        prepare("shakespeare", source=tmp_path / "pg100.txt")
+        prepare_on_request("shakespeare", source=tmp_path / "pg100.txt")
     mirror.files["1994-01-100.zip"] = text
     with pytest.raises(InputError, match=r"not the text that was expected.*--from PATH"):
         prepare("shakespeare")
@@ -218,7 +218,7 @@ def test_reddit(tmp_path, capsys):
     formats.write_leaf(tmp_path / "train_data.json", train)
     formats.write_leaf(tmp_path / "val_data.json", {"ann": formats.comments(["unused"])})
     formats.write_leaf(tmp_path / "test_data.json", test)
-    folder = prepare("reddit", source=tmp_path)
+    folder = prepare_on_request("reddit", source=tmp_path)
     words = json.loads((folder / "vocabulary.json").read_text())
     assert words == ["<PAD>", "<UNK>", "c", "a", "b", "<BOS>", "<EOS>"]
     samples = held("reddit", folder)
@@ -247,7 +247,7 @@ def test_reddit(tmp_path, capsys):
 def test_a_bad_sample_is_named_and_nothing_is_prepared(tmp_path, root, task, user, told):
     source = formats.leaf_folder(tmp_path / "files", {"someone": user}, {"someone": user})
     with pytest.raises(InputError, match=f"train_9.json, user 'someone': .*{told}"):
-        prepare(task, source=source)
+        prepare_on_request(task, source=source)
     assert not list(root.iterdir())
 
 
@@ -276,16 +276,16 @@ FAULTS = {
 @pytest.mark.parametrize("told", FAULTS)
 def test_a_bad_source_is_named_and_the_earlier_data_stays(tmp_path, root, told):
     source = formats.leaf_folder(tmp_path / "files", {"a": ONE}, {"a": ONE})
-    prepare("femnist", source=source)
+    prepare_on_request("femnist", source=source)
     FAULTS[told](source)
     with pytest.raises(InputError, match=told):
-        prepare("femnist", source=source)
+        prepare_on_request("femnist", source=source)
     assert open_prepared(prepare("femnist")).owner_names == ("a",)
     assert list(root.iterdir()) == [root / "femnist"]
 
 
 def test_from_replaces_the_earlier_data_and_the_command_says_what_is_there(tmp_path, root):
-    prepare("femnist", source=formats.leaf_folder(tmp_path / "old", {"a": ONE}, {"a": ONE}))
+    prepare_on_request("femnist", source=formats.leaf_folder(tmp_path / "old", {"a": ONE}, {"a": ONE}))
     new = formats.leaf_folder(tmp_path / "new", {"b": ONE, "c": ONE}, {"b": ONE})
     assert "Replaced" in CliRunner().invoke(app, ["femnist", "--from", str(new)]).output
     told = CliRunner().invoke(app, ["femnist"]).output
@@ -293,13 +293,13 @@ def test_from_replaces_the_earlier_data_and_the_command_says_what_is_there(tmp_p
     assert list(root.iterdir()) == [root / "femnist"]
     inside = formats.leaf_folder(root / "femnist" / "mine", {"d": ONE}, {"d": ONE})
     with pytest.raises(InputError, match="would be replaced"):
-        prepare("femnist", source=inside)
+        prepare_on_request("femnist", source=inside)
 
 
 @pytest.mark.parametrize("partition", ["natural", "iid"])
 def test_a_preset_with_more_devices_than_owners_is_told_the_flags(tmp_path, root, partition):
     users = {str(number): ONE for number in range(20)}
-    prepare("femnist", source=formats.leaf_folder(tmp_path / "files", users, users))
+    prepare_on_request("femnist", source=formats.leaf_folder(tmp_path / "files", users, users))
     with pytest.raises(
         InputError, match=r"only 20 writers. Add --set data.devices=20 --set round.select=20,"
     ):

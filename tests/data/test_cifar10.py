@@ -8,7 +8,7 @@ import struct
 import numpy as np
 import pytest
 
-from fedrig.data import cifar10, describe, prepare
+from fedrig.data import cifar10, describe, prepare, prepare_on_request
 from fedrig.data.download import Checksum
 from fedrig_core.data.prepared import open_prepared
 from fedrig_core.errors import InputError
@@ -92,14 +92,14 @@ def test_each_form_gives_the_same_samples_packed_or_not(tmp_path, form):
         sources.append(write_files(tmp_path, {name: archive(dict(reversed(files.items())), kind)}) / name)
     digests = set()
     for source in sources:
-        assert_is_the_data(folder := prepare("cifar10", source=source))
+        assert_is_the_data(folder := prepare_on_request("cifar10", source=source))
         digests.add(CIFAR10.data_sha256(10, folder.parent))
     assert len(digests) == 1
 
 
 def test_torchvisions_folder_holds_the_archive_and_its_files(tmp_path, capsys):
     files = python() | {"cifar-10-python.tar.gz": archive(python(), "gz")}
-    assert_is_the_data(prepare("cifar10", source=write_files(tmp_path / "root", files)))
+    assert_is_the_data(prepare_on_request("cifar10", source=write_files(tmp_path / "root", files)))
     assert "and not 'cifar-10-python.tar.gz'" in capsys.readouterr().err
 
 
@@ -119,7 +119,7 @@ def test_a_pickle_runs_no_code(tmp_path):
 
     files = python() | {"cifar-10-batches-py/test_batch": pickle.dumps(MakesAFolder())}
     with pytest.raises(InputError, match=r"test_batch: it would run \w+\.mkdir"):
-        prepare("cifar10", source=write_files(tmp_path / "files", files))
+        prepare_on_request("cifar10", source=write_files(tmp_path / "files", files))
     assert not (tmp_path / "made").exists()
 
 
@@ -150,9 +150,9 @@ FAULTS = {
 
 @pytest.mark.parametrize("message", FAULTS)
 def test_a_fault_is_named_and_the_prepared_data_stays(tmp_path, message):
-    folder = prepare("cifar10", source=write_files(tmp_path / "good", binary()))
+    folder = prepare_on_request("cifar10", source=write_files(tmp_path / "good", binary()))
     with pytest.raises(InputError, match=message):
-        prepare("cifar10", source=write_files(tmp_path / "bad", FAULTS[message]()))
+        prepare_on_request("cifar10", source=write_files(tmp_path / "bad", FAULTS[message]()))
     assert_is_the_data(folder)
     assert [path.name for path in folder.parent.iterdir()] == ["cifar10"]
 

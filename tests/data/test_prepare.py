@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 
-from fedrig.data import mnist, prepare
+from fedrig.data import mnist, prepare, prepare_on_request
 from fedrig_core.data.prepared import Prepared, Samples, data_root, open_prepared, preparing, save_prepared
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import load_experiment
@@ -68,7 +68,9 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_mnist_from_a_folder(small, tmp_path, form):
-    assert_is_the_small_mnist(prepare("mnist", source=write_files(tmp_path / "files", FORMS[form])))
+    assert_is_the_small_mnist(
+        prepare_on_request("mnist", source=write_files(tmp_path / "files", FORMS[form]))
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,14 +80,14 @@ def test_mnist_from_a_folder(small, tmp_path, form):
 def test_a_bad_file_in_the_folder_is_named(small, tmp_path, content, told):
     files = {name: each for name, each in (PACKED | {LAST: content}).items() if each is not None}
     with pytest.raises(InputError, match=told) as raised:
-        prepare("mnist", source=write_files(tmp_path / "files", files))
+        prepare_on_request("mnist", source=write_files(tmp_path / "files", files))
     assert LAST in str(raised.value)
     assert not small.exists()
 
 
 def test_prepared_mnist_no_longer_needs_its_folder(small, tmp_path):
-    prepare("mnist", source=write_files(tmp_path / "files", FILES))
-    assert_is_the_small_mnist(prepare("mnist", source=tmp_path / "deleted since"))
+    prepare_on_request("mnist", source=write_files(tmp_path / "files", FILES))
+    assert_is_the_small_mnist(prepare_on_request("mnist", source=tmp_path / "deleted since"))
 
 
 def test_mnist_is_downloaded_once(small, mirror):
@@ -135,7 +137,7 @@ def test_a_data_folder_that_cannot_be_written(small, mirror, task):
 def test_the_users_own_folder_is_never_replaced(small, tmp_path):
     write_files(small / "mnist", PACKED)
     with pytest.raises(InputError, match="is in the way"):
-        prepare("mnist", source=small / "mnist")
+        prepare_on_request("mnist", source=small / "mnist")
     assert {path.name for path in small.rglob("*")} == {"mnist", *PACKED}
 
 
@@ -156,7 +158,7 @@ def test_of_two_preparations_at_once_the_first_to_finish_stands(root):
 
 @pytest.mark.parametrize(("name", "size"), [("train_x.npy", 500), ("test_y.npy", 0), ("dataset.json", 3)])
 def test_damaged_prepared_data_is_not_called_ready(small, tmp_path, name, size):
-    path = prepare("mnist", source=write_files(tmp_path / "files", FILES)) / name
+    path = prepare_on_request("mnist", source=write_files(tmp_path / "files", FILES)) / name
     path.write_bytes(path.read_bytes()[:size])
     with pytest.raises(InputError, match=r"is damaged .* Delete it"):
         prepare("mnist")
@@ -166,9 +168,9 @@ def test_mistaken_requests(root, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'mnist'"):
         prepare("MNIST")
     with pytest.raises(InputError, match="--from is not needed for digits"):
-        prepare("digits", source=tmp_path)
+        prepare_on_request("digits", source=tmp_path)
     with pytest.raises(InputError, match="not a folder"):
-        prepare("mnist", source=tmp_path / "mnist.zip")
+        prepare_on_request("mnist", source=tmp_path / "mnist.zip")
 
 
 def test_a_tilde_in_the_data_folder_is_the_home_folder(monkeypatch, tmp_path):

@@ -93,9 +93,8 @@ def run_with_a_stop(workers, source, tmp_path, *settings):
     folder, deployment = tmp_path / "run", Deployment(control_port=workers.port)
 
     for listeners, status in ([interrupt_after(1)], 130), ([], 0):
-        assert (
-            serve_with(Request(str(source), settings, folder, resume=True), deployment, listeners) == status
-        )
+        request = Request(str(source), settings, folder, resume=True)
+        assert serve_with(request, deployment, listeners) == status
     assert summary_of(folder)["causes"] == {"discarded": {"run_ended": 1}}
     assert_a_free_simulation_agrees(folder, tmp_path / "free")
     assert_agrees_with_simulator(folder, tmp_path / "replay")

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fedrig.data import prepare
+from fedrig.data import prepare_on_request
 from fedrig.studies.definition import load_study
 from fedrig.studies.design import lay_out
 from fedrig_core.data.prepared import Prepared, Samples, save_prepared
@@ -171,7 +171,7 @@ REMEDIES = {"remedies": (500, 15_000), "remedies-femnist": (200, 9000)}  # round
 def _made_up_femnist(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDRIG_DATA", str(tmp_path / "data"))
     writers = {"a": ([[1.0] * 784], [3])}
-    prepare("femnist", source=leaf_folder(tmp_path / "files", writers, writers))
+    prepare_on_request("femnist", source=leaf_folder(tmp_path / "files", writers, writers))
 
 
 @pytest.mark.parametrize("name", REMEDIES)

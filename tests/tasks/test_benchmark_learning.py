@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedrig.data import prepare
+from fedrig.data import prepare_on_request
 from fedrig.data.plays import split_roles
 from fedrig_core.data.prepared import open_prepared
 from fedrig_core.tasks import TASKS
@@ -25,7 +25,7 @@ def learn(tmp_path, monkeypatch):
 
     def learn(task, source, devices, settings):
         """The accuracy, and that of always answering with the commonest test label."""
-        test = open_prepared(prepare(task, source=source)).test
+        test = open_prepared(prepare_on_request(task, source=source)).test
         labels = test.y[: test.offsets[devices]]
         labels = labels[labels >= 0]
         run = Rig(tmp_path).run(*f"{SETTINGS} data.devices={devices} {settings}".split(), source=task)

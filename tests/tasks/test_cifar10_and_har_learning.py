@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from fedrig.data import prepare
+from fedrig.data import prepare_on_request
 from fedrig_core.loading.files import load_experiment
 from fedrig_core.tasks import TASKS
 from fedrig_core.tasks.har_models import statistics_of
@@ -18,7 +18,7 @@ def learn(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDRIG_DATA", str(tmp_path / "data"))
 
     def learn(task, source, settings):
-        prepare(task, source=source)
+        prepare_on_request(task, source=source)
         return Rig(tmp_path).run(*f"evaluate_every=100 fleet.gpu=false {settings}".split(), source=task)
 
     return learn
@@ -65,7 +65,7 @@ def test_the_real_tug_runs_give_the_baselines_numbers_of_windows(
     tmp_path, monkeypatch, shared_data, task, windows
 ):
     monkeypatch.setenv("FEDRIG_DATA", str(tmp_path))
-    prepare(task, source=shared_data / "workloads" / "phone_watch_har")
+    prepare_on_request(task, source=shared_data / "workloads" / "phone_watch_har")
     data = TASKS[task].load_data(load_experiment(task), tmp_path)
     assert (data.train.counts.sum(), data.test.counts.sum()) == windows
 

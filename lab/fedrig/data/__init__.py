@@ -45,18 +45,17 @@ _OTHER_WAYS = (
 )
 
 
-def prepare(task: str, devices: int = 1, source: Path | None = None) -> Path:
-    """Returns the task's prepared folder. It is made if it is missing, or made anew from `source`."""
-    is_celeba_download = task == "celeba" and source is None
-    if is_celeba_download and not is_prepared(data_root() / TASKS[task].folder_name(devices)):
+def prepare(task: str, devices: int = 1) -> Path:
+    """Returns the task's prepared folder, which is made if it is missing."""
+    if task == "celeba" and not is_prepared(data_root() / TASKS[task].folder_name(devices)):
         raise InputError(
             f"{celeba.TERMS} To start it, run `fedrig data prepare celeba`. Or {celeba.BY_HAND} {_OTHER_WAYS}"
         )
-    return prepare_on_request(task, devices, source)
+    return prepare_on_request(task, devices)
 
 
 def prepare_on_request(task: str, devices: int = 1, source: Path | None = None) -> Path:
-    """Works like `prepare`, but allows a download of any size, since the user asked for the data."""
+    """Works like `prepare`, but allows a download of any size, or makes the data anew from `source`."""
     if task not in TASKS:
         raise InputError(f"There is no built-in workload '{task}'. {suggest(task, TASKS)}")
     if source is not None and task not in ("mnist", *_CONVERTERS):
