@@ -46,3 +46,12 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the real data sets, in shared/data beside the checkout")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="module")
+def workers():
+    """Two worker processes, which stay up for all of a file's tests."""
+    from tests.fleets.workers import Workers  # imports PyTorch
+
+    with Workers(2) as workers:
+        yield workers

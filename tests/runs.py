@@ -11,7 +11,7 @@ from fedrig.compare import compare_runs
 from fedrig.launch.common import Request
 from fedrig.launch.recorded_run import run_and_report
 from fedrig.launch.simulated import run_simulated
-from fedrig_core.record.events import RoundEnded, TaskEnded
+from fedrig_core.record.events import CohortSelected, RoundEnded, TaskEnded
 from fedrig_core.record.log import EventReader
 from fedrig_server.run import run_networked, simulate
 
@@ -44,6 +44,11 @@ def serve_with(request, deployment, listeners=(), start_workers=None):
     federation = request.federation(request.experiment(), networked=True)
     run = partial(run_networked, federation, deployment=deployment, start_workers=start_workers)
     return run_and_report(federation, request.claim_folder(), run, listeners)
+
+
+def at_round(number, action):
+    """Returns a listener that calls `action` when that round's cohort has been selected."""
+    return lambda event: isinstance(event, CohortSelected) and event.round == number and action()
 
 
 def interrupt_after(round_number):

@@ -9,7 +9,6 @@ from fedrig import InputError
 from fedrig.launch.common import Request
 from fedrig.launch.simulated import run_simulated
 from fedrig_core.record.events import TaskEnded
-from tests.fleets.workers import Workers
 from tests.runs import SMALL, events_of, summary_of
 from tests.simulator.runs import run
 from tests.superlink.test_any_grid import Federation
@@ -40,12 +39,6 @@ def assert_equals_simulator(folder, upload_bytes):
     assert summary_of(folder)["outcomes"]["accepted"] == 12
     for each in (folder, replay):  # as the server counted them coming in, and as planned
         assert {task.uploaded_bytes for task in events_of(each, TaskEnded)} == {upload_bytes}
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(2) as workers:
-        yield workers
 
 
 @pytest.mark.parametrize(("name", "vectors", "setting"), [("scaffold", 2, QUANTISED), ("fedpd", 1, SPARSE)])

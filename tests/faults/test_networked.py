@@ -1,10 +1,8 @@
 """Faults over real gRPC, with workers on a thread of this process."""
 
-import asyncio
 import signal
 import socket
-import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -15,26 +13,19 @@ from fedrig import FedrigError
 from fedrig.launch import served
 from fedrig.launch.common import Request
 from fedrig_client import app as client
-from fedrig_client import worker
-from fedrig_core.record.events import CohortSelected, RoundEnded, RunResumed, TaskEnded
+from fedrig_core.record.events import RoundEnded, RunResumed, TaskEnded
 from fedrig_server.fleets.deployment import Deployment
 from fedrig_server.network import hub
-from tests.runs import SMALL, assert_agrees_with_simulator, events_of, free_port, serve_with, summary_of
-
-
-@contextmanager
-def one_worker(port, app=client.app):
-    """Yields a function that ends it."""
-    loop = asyncio.new_event_loop()
-    working = loop.create_task(worker.Worker(app, "127.0.0.1", port, False).run())
-    thread = threading.Thread(target=loop.run_until_complete, args=(asyncio.wait([working]),))
-    thread.start()
-    try:
-        yield lambda: loop.call_soon_threadsafe(working.cancel)
-    finally:
-        loop.call_soon_threadsafe(working.cancel)
-        thread.join()
-        loop.close()
+from tests.fleets.worker_thread import one_worker
+from tests.runs import (
+    SMALL,
+    assert_agrees_with_simulator,
+    at_round,
+    events_of,
+    free_port,
+    serve_with,
+    summary_of,
+)
 
 
 def request_for(folder, *overrides):
@@ -45,10 +36,6 @@ def request_for(folder, *overrides):
 
 def run(request, port, listener=lambda event: None):
     return serve_with(request, Deployment(control_port=port), [listener])
-
-
-def at_round(number, action):
-    return lambda event: isinstance(event, CohortSelected) and event.round == number and action()
 
 
 def spoil(kind, reply, task, earlier):

@@ -48,12 +48,6 @@ def test_tasks_that_overran_run_again_at_a_lower_speed(tmp_path, fleet):
     assert_a_free_simulation_agrees(run, tmp_path / "sim")
 
 
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(2) as workers:
-        yield workers
-
-
 def run_through_a_jump(workers, folder, *settings):
     """The server's event loop stands still as round 2's first task begins."""
     jumps = []

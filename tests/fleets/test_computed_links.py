@@ -4,17 +4,10 @@ import pytest
 
 from fedrig_core.errors import InputError
 from fedrig_core.record.events import RunStarted, TaskEnded
-from tests.fleets.workers import Workers
 from tests.runs import assert_a_free_simulation_agrees, events_of
 
 LINK = '[links.own]\ndownlink_trace = "rates.csv"\nuplink_mbps = 0.05\nlatency_ms = 200\nloss = 0.001'
 SHARED = "bottlenecks.server={ downlink_mbps = 0.02, uplink_mbps = 0.02 }"
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(2) as workers:
-        yield workers
 
 
 @pytest.mark.parametrize(

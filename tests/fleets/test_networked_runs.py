@@ -16,21 +16,12 @@ from tests.fleets.workers import Workers
 from tests.runs import (
     assert_agrees_with_simulator,
     assert_devices_moved,
+    at_round,
     events_of,
     summary_of,
 )
 
 LIVE = ("data.devices=2", "round.select=2", "fleet.speed=4")
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(2) as workers:
-        yield workers
-
-
-def at_round(number, action):
-    return lambda event: isinstance(event, events.CohortSelected) and event.round == number and action()
 
 
 def test_a_pool_gives_the_simulators_model_and_says_that_it_paces(workers, tmp_path):

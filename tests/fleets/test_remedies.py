@@ -6,7 +6,6 @@ from pytest import approx
 from fedrig.launch.common import Request
 from fedrig_core.record.events import RoundEnded, TaskEnded
 from fedrig_server.fleets.deployment import Deployment
-from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
 from tests.runs import (
     SMALL,
@@ -31,12 +30,6 @@ population = { scenario = "DH", profiles = ["profiles.toml"], mix = { quick = 0.
 fleet = { speed = 20, gpu = false }
 """
 both_fleets = pytest.mark.parametrize("fleet", ["fleet.workers=2", "fleet.workers=1"], ids=["live", "pooled"])
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(2) as workers:
-        yield workers
 
 
 @pytest.fixture

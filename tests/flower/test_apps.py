@@ -13,7 +13,6 @@ import torch
 
 from fedrig_core.errors import FedrigError, InputError
 from fedrig_core.record.events import RoundEnded, TaskEnded
-from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
 from tests.runs import events_of, summary_of
 
@@ -22,12 +21,6 @@ WITHOUT_FORK = [
     *(sys.executable, "-c"),
     "from fedrig_client import hosting; hosting.START_METHOD = 'spawn'; from fedrig.cli import main; main()",
 ]
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(2) as workers:
-        yield workers
 
 
 def model_of(run):

@@ -1,18 +1,15 @@
 """Whole runs on a kernel that lacks a qdisc. The only tc on the path is a script that touches nothing."""
 
-import asyncio
 import os
-import threading
-from contextlib import suppress
+from contextlib import ExitStack
 
 import pytest
 
 from fedrig.launch.common import Request
-from fedrig_client.app import app
-from fedrig_client.worker import Worker
 from fedrig_core.errors import ExperimentError
 from fedrig_core.record.events import NetworkMeans, RunStarted, TaskEnded
 from fedrig_server.fleets.deployment import Deployment
+from tests.fleets.worker_thread import starter
 from tests.runs import SMALL, events_of, serve_with, summary_of
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in for tc is a shell script")
@@ -33,26 +30,11 @@ def run_without(tmp_path, monkeypatch):
         own = f"population.profiles={tmp_path / 'link.toml'}", "population.uniform_link=own"
         one = "data.devices=1", "round.select=1", "rounds=1", "fleet.speed=8"
         request = Request("synthetic", (*SMALL, *own, *one, *overrides), tmp_path / "run")
-        serve_with(request, Deployment(shape_links=True), start_workers=start)
+        serve_with(request, Deployment(shape_links=True), start_workers=starter(stack, shape_links=True))
         return tmp_path / "run"
 
-    def start(port):
-        async def work():
-            working = asyncio.create_task(Worker(app, "127.0.0.1", port, shape_links=True).run())
-            await asyncio.to_thread(is_over.wait)
-            working.cancel()
-            with suppress(asyncio.CancelledError):
-                await working
-
-        threads.append(threading.Thread(target=asyncio.run, args=[work()]))
-        threads[0].start()
-        return lambda: None
-
-    is_over, threads = threading.Event(), []
-    yield run
-    is_over.set()
-    for thread in threads:
-        thread.join()  # while the path still holds no other tc
+    with ExitStack() as stack:  # the worker ends while the path still holds no other tc
+        yield run
 
 
 def test_without_tbf_the_link_is_paced_and_its_rate_is_on_record(run_without):

@@ -1,24 +1,21 @@
 """The trial of a CPU quota before a run, with stand-ins for the quota helper and the worker's cgroup."""
 
-import asyncio
-import threading
-from contextlib import suppress
+from contextlib import ExitStack
 
 import pytest
 
 from fedrig.launch.common import Request
 from fedrig_client import pacing
-from fedrig_client.app import app
 from fedrig_client.cgroup import CpuLimit
-from fedrig_client.worker import Worker
 from fedrig_server.fleets import enforcement
 from fedrig_server.quotas.client import QuotaClient
+from tests.fleets.worker_thread import starter
 from tests.runs import SMALL, serve_with, summary_of
 
 
 @pytest.mark.parametrize("cgroup_shows_it", [True, False])
 def test_a_quota_counts_only_if_the_workers_cgroup_shows_it(tmp_path, monkeypatch, cgroup_shows_it):
-    percents, is_over, threads = [], threading.Event(), []
+    percents = []
 
     class Helper(QuotaClient):
         def __init__(self, address): ...
@@ -33,29 +30,13 @@ def test_a_quota_counts_only_if_the_workers_cgroup_shows_it(tmp_path, monkeypatc
     def read_cpu_limit():
         return CpuLimit(percents[-1] / 100 if cgroup_shows_it and percents[-1] else None, 0.0)
 
-    async def work(port):
-        working = asyncio.create_task(Worker(app, "127.0.0.1", port, shape_links=False).run())
-        await asyncio.to_thread(is_over.wait)
-        working.cancel()
-        with suppress(asyncio.CancelledError):
-            await working
-
-    def start(port):
-        threads.append(threading.Thread(target=asyncio.run, args=[work(port)]))
-        threads[0].start()
-        return lambda: None
-
     monkeypatch.setattr(enforcement, "QuotaClient", Helper)
     monkeypatch.setattr(pacing, "read_cpu_limit", read_cpu_limit)
     one = "data.devices=1", "round.select=1", "rounds=1", "fleet.cores=1"
     request = Request("synthetic", (*SMALL, *one), tmp_path / "run")
     deployment = enforcement.Deployment(quota_helper="stand-in")
-    try:
-        serve_with(request, deployment, start_workers=start)
-    finally:
-        is_over.set()
-        for thread in threads:
-            thread.join()
+    with ExitStack() as stack:
+        serve_with(request, deployment, start_workers=starter(stack))
 
     summary = summary_of(tmp_path / "run")
     assert percents[:3] == [None, 50, None]  # any old quota is lifted, and so is the trial's

@@ -7,7 +7,6 @@ from safetensors.torch import load_file
 
 from fedrig_core.errors import ExperimentError, InputError
 from fedrig_core.record.events import STAGES, RoundEnded, TaskEnded
-from tests.fleets.workers import Workers
 from tests.flower.apps import write_app
 from tests.runs import assert_agrees_with_simulator, events_of, interrupt_after
 
@@ -45,12 +44,6 @@ def main(grid, context):
     DefaultWorkflow(fit_workflow=FIT)(grid, context)
     np.save("final.npy", context.state["parameters"].to_numpy_ndarrays()[0])
 """
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(2) as workers:
-        yield workers
 
 
 def app_with(folder, fit):
