@@ -59,7 +59,9 @@ class Run:
         return base
 
     def _personal_layers(self, device: int, model: "dict[str, Tensor]") -> "dict[str, Tensor]":
-        path = self.folder / "personal" / f"{device}.safetensors"
+        from fedrig_server.submodels.personal_store import PERSONAL_FOLDER
+
+        path = self.folder / PERSONAL_FOLDER / f"{device}.safetensors"
         if not path.exists():
             raise InputError(
                 f"{self.folder} has no personal layers of device {device!r}. Give the number of an emulated "
