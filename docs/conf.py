@@ -11,6 +11,7 @@ source_suffix = {".md": "markdown"}
 myst_heading_anchors = 4  # the same anchors as on GitHub
 smartquotes = False  # which would turn the two hyphens of a flag into a dash
 html_theme = "furo"
+html_static_path = html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = html_use_index = False
 html_show_search_summary = False  # a page that is opened from disk may not fetch the excerpts
 
