@@ -22,7 +22,7 @@ _GUIDES = {
     "population": "[Devices](../guides/devices.md) and [Availability traces](../guides/traces.md)",
     "bottlenecks": "[Networks](../guides/networks.md)",
     "compression": "[Remedies](../concepts/remedies.md)",
-    "base": "[Pretrained models](../guides/pretrained.md)",
+    "base": "[Train part of a model](../guides/submodels.md#count-the-download-of-a-frozen-base)",
     "privacy": "[Privacy](../guides/privacy.md)",
     "fleet": "[Fleets](../concepts/fleets.md)",
     "flower": "[Flower apps](../guides/flower-app.md)",

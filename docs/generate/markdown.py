@@ -25,12 +25,12 @@ def _row(cells: Sequence[str]) -> str:
 
 def with_code_font(text: str, *names: str) -> str:
     """Puts the keys, flags, tables and paths of a message or a help text in code font, and the `names`."""
-    text = re.sub(r"'((?:fedrig|flwr) [\w ]+)'", r"`\1`", text)
+    text = re.sub(r"""(['"])((?:fedrig|flwr|/[\w/]+) [\w -]+)\1""", r"`\2`", text)
     kinds = (
         r"--set [\w.]+=\w+|--on \w+|--[\w-]+",
         r"[\w/-]+\.(?:md|toml)\b|\[[\w.]+\]|\$\w+|(?:\w+/)+\w*",
         r"""\b[a-z]\w+\.[a-z_]+(?: = (?:"\w+"|'\w+'|\w+(?:\.\w+)?))?""",
-        r'"?\w+_\w+"?',
+        r'"\w+"|\w+_\w+',
         *(rf"\b{re.escape(name)}\b" for name in names),
     )
     return re.sub(rf"`[^`]+`|{'|'.join(kinds)}", lambda found: f"`{found[0].strip('`')}`", text)

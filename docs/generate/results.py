@@ -155,5 +155,6 @@ def _metrics() -> str:
         (metric,) = collector.describe()
         name = metric.name + "_total" * (metric.type == "counter")
         labels = ", ".join(f"`{label}`" for label in collector._labelnames)
-        rows.append((f"`{name}`", metric.type, labels, required(metric.documentation, name)))
-    return table(["Metric", "Type", "Labels", "Meaning"], rows)
+        meaning = required(metric.documentation, name) + (labels and f" Labelled by {labels}.")
+        rows.append((f"`{name}`", metric.type, meaning))
+    return table(["Metric", "Type", "Meaning"], rows)

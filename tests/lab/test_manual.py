@@ -81,6 +81,11 @@ def test_every_link_between_pages_leads_somewhere():
     assert broken == []
 
 
+def test_no_line_break_turns_the_end_of_a_sentence_into_a_list():
+    found = [(page.name, line) for page in PAGES for line in re.findall(r".*\w\n1\. .*", text_of(page))]
+    assert found == []
+
+
 def test_the_first_page_links_to_every_other():
     index = DOCS / "index.md"
     assert set(PAGES) - {target for target, _ in links_of(index)} - {index, ROOT / "README.md"} == set()
