@@ -80,6 +80,9 @@ def assert_shows_summary(page, summary):
         "accepted": f"{outcomes['accepted']:,}",
         "lost": f"{sum(outcomes.values()) - outcomes['accepted']:,}",
     }
+    for outcome, tasks in outcomes.items():
+        if tasks and outcome != "accepted":
+            expect(figure(page, "lost_remark")).to_contain_text(f"{tasks:,} {outcome}")
     if (verdict := summary["fidelity"]["trustworthy"]) is not None:
         texts["verdict"] = "✓ Trustworthy" if verdict else "✕ Not trustworthy"
     for name, text in texts.items():

@@ -82,6 +82,7 @@ def test_a_timeline_shows_where_the_time_went_and_why_each_update_was_lost(by_ha
     expect(page.locator(".standing")).to_contain_text("2 of 3 updates accepted, 2 needed")
     expect(figure(page, "training_s")).to_have_text("10 s of 30 s")
     expect(figure(page, "accuracy_remark")).to_have_text("Timing only")
+    expect(page.locator(".masthead")).to_contain_text("In scenario H, speeds and links differ, and devices")
     assert_shows_summary(page, run.summary)
 
 
@@ -202,7 +203,9 @@ def test_loads_rates_and_blame_show_under_any_name_and_fit_a_phone(mixed, tmp_pa
     page = opened(run, width=360)
     expect(figure(page, "server_peak_sent")).to_have_text("64 Mbit/s")
     expect(page.locator(".about-network")).to_contain_text("no real flows competed")
-    titles = [f"{name}: {way}" for name in bottlenecks for way in ("downloads", "uploads")]
+    titles = [
+        f"Bottleneck {name}: devices' {way}" for name in bottlenecks for way in ("downloads", "uploads")
+    ]
     expect(page.locator(".loads h2")).to_have_text(titles)
     expect(page.locator(".loads .legend").first).to_have_text(
         "Busiest of 2, at most 32 Mbit/sMean of all 2Capacity, 40 Mbit/s"
@@ -212,9 +215,9 @@ def test_loads_rates_and_blame_show_under_any_name_and_fit_a_phone(mixed, tmp_pa
     assert rate_steps(page, 0, "download") == [(0, 0.5, 1), (0.5, 1, 1), (1, 1.5, 0.25), (1.5, 2, 0.25)]
     expect(page.locator(".rate-key")).to_contain_text("up to 16 Mbit/s for downloads")
     blamed = [page.locator(f'.row[data-device="{device}"] .blamed') for device in slow]
-    expect(blamed[0]).to_have_text(f"Made late by sharing {NASTY}")
+    expect(blamed[0]).to_have_text(f"Made late by bottleneck {NASTY}")
     expect(blamed[1]).to_have_text("Made late by the device")
-    expect(page.locator(".blame .name")).to_have_text(["The device", "Its own link", f"Sharing {NASTY}"])
+    expect(page.locator(".blame .name")).to_have_text(["The device", "Its own link", f"Bottleneck {NASTY}"])
     expect(page.locator(".blame .figure")).to_have_text(["3", "0", "3"])
     assert (page.locator("img").count(), page.evaluate("document.documentElement.scrollWidth")) == (0, 360)
 
@@ -237,7 +240,8 @@ def test_the_page_gives_the_links_checks_and_the_predictions_error(mixed, tmp_pa
     expect(page.locator(".banner")).to_contain_text("the links delivered 80.0% of their rate")
     expect(page.locator(".findings b")).to_have_text(["✕ Rate.", "Unchecked: Round trip.", "✓ Loss."])
     expect(figure(page, "prediction_error_p50")).to_have_text("10.0%")
-    expect(page.locator(".loads h2")).to_have_text(["The server: downloads", "The server: uploads"])
+    titles = ["The server: devices' downloads", "The server: devices' uploads"]
+    expect(page.locator(".loads h2")).to_have_text(titles)
 
 
 def test_the_energy_names_the_classes_that_it_leaves_out(mixed, tmp_path, opened):
@@ -388,7 +392,7 @@ def test_a_resumed_run_keeps_its_rounds_while_it_waits_for_its_fleet(mixed, brow
         expect(figure(page, "round_remark")).to_have_text("Workers are starting")
         server.digest(replace(started, wall_s=9000))
         expect(page.locator(".masthead")).to_contain_text("resumed 1 time")
-        expect(figure(page, "device_time_s_remark")).to_have_text(re.compile(r"^[\d.]+ s on the wall"))
+        expect(figure(page, "device_time_s_remark")).to_have_text(re.compile(r"^[\d.]+ s of wall time"))
         expect(figure(page, "accepted")).to_have_text("6")
 
 

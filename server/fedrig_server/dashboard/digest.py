@@ -16,6 +16,7 @@ from pydantic_core import to_json
 from fedrig_core.experiment.schema import DEFAULT_WORKERS
 from fedrig_core.record import events, fidelity, link_fidelity
 from fedrig_core.record.network_words import describe_means
+from fedrig_core.record.population_words import describe_population
 from fedrig_core.record.summary import Summary
 from fedrig_server.dashboard.feed import Feed
 from fedrig_server.dashboard.load_history import LoadHistory
@@ -117,6 +118,8 @@ class Digest:
                 self._opened_s = time.monotonic() - event.wall_s
                 self.feed.put("created", event)
                 self.feed.put("labels", list(event.label_samples.items()))  # JavaScript would sort the keys
+                words = describe_population(event.experiment["population"], event.class_counts)
+                self.feed.put("population_words", words)
                 self.feed.put("expected_workers", _expected_workers(event.experiment))
                 self.publish_totals()
             case events.RunResumed():

@@ -58,7 +58,7 @@ function follow() {
     };
   }
 
-  fill(root, html("main", null, masthead("", "Live dashboard"), empty("Waiting for the run to begin.")));
+  fill(root, html("main", null, masthead("Live dashboard"), empty("Waiting for the run to begin.")));
   connect();
   setInterval(() => run?.isGoing && draw(), TICK_MS);
   document.addEventListener("visibilitychange", draw);

@@ -21,7 +21,7 @@ export function network(run, ui) {
   const [sent, received] = WAYS.map(({ verb }) =>
     html("b", { "data-figure": `server_peak_${verb}` }, f.rate(peak_mbps[verb])),
   );
-  const columnWords = column_s > 1 && ` Each column is the busiest second of ${f.duration(column_s)}.`;
+  const columnWords = column_s > 1 && ` Each column spans ${f.duration(column_s)}, and shows its busiest second.`;
   return [
     html("div.section", null, html("h2", null, "Network")),
     html(
@@ -80,7 +80,7 @@ function loadCard(run, ui, link, way) {
     means && [penKey(MEAN), meanWords],
     limit ? [penKey(CAPACITY), `Capacity, ${f.rate(limit)}`] : "No limit",
   ];
-  const title = [link.name === null ? "The server" : named(link.name), `: ${name}`];
+  const title = [link.name === null ? "The server" : ["Bottleneck ", named(link.name)], `: devices' ${name}`];
   const who = means ? `Each is shared by ${f.plural(link.devices, "device")}.` : "Every device shares it.";
   const plot = chart({ x, y, marks, probe, pick: ui.show });
   return card("plot.loads", title, plot, legend(keys), link.name !== null && note(who));

@@ -11,7 +11,7 @@ const CAUSES = new Map([
   ["late upload", ["Late in upload", "Training was done, and the deadline came during the upload."]],
   ["late setup", ["Late in set-up", "The stage's deadline came before its public keys had arrived."]],
   ["late share_keys", ["Late in key sharing", "The stage's deadline came before its shares had arrived."]],
-  ["offline paused", ["Offline too long", "Its outages made it late, or the deadline found a board offline."]],
+  ["offline paused", ["Offline too long", "The device was offline during its task, and so missed the deadline."]],
   ["offline dropped", ["Went offline", "The device left, and its task was dropped."]],
   ["offline disconnected", ["Board disconnected", "A real board lost its power or its network, or was turned away."]],
   ["discarded round_failed", ["Discarded", "It arrived in a round that failed."]],
@@ -43,7 +43,7 @@ export function describe({ outcome, cause }) {
 }
 
 export const blameWords = (blame, bottleneck) =>
-  ({ device: "the device", own_link: "its own link" })[blame] ?? `sharing ${bottleneck}`;
+  ({ device: "the device", own_link: "its own link" })[blame] ?? `bottleneck ${bottleneck}`;
 
 /** The figures behind an ended task's outcome. */
 export function evidence(task, deadline_s) {

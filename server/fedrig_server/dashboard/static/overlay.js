@@ -24,7 +24,7 @@ export function overlay(runs) {
   function draw() {
     fill(
       element,
-      masthead(`${runs.length} runs compared`, [...new Set(runs.map(titleOf))].join(" · ")),
+      masthead(`${runs.length} runs compared`, html("p", null, [...new Set(runs.map(titleOf))].join(" · "))),
       figures(runs),
       axisChoice("Progress", ui),
       html("div.cards.roomy", null, overlaidLearning(runs, ui), accepted(runs, ui)),
@@ -39,7 +39,7 @@ export function overlay(runs) {
 function figures(runs) {
   const columns = [
     ["Accuracy", (run) => [f.percent(run.summary.accuracy), scoredIn(run)].filter(Boolean).join(" ")],
-    ["Jain", (run) => f.index(run.summary.jain)],
+    ["Jain's index", (run) => f.index(run.summary.jain)],
     ["Loss", (run) => f.number(run.summary.loss)],
     ["Rounds failed", (run) => `${f.count(run.summary.rounds_failed)} of ${f.count(run.rounds.length)}`],
     ["Updates lost", (run) => f.percent(lostShare(run, "tasks"))],

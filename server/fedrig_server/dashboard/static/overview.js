@@ -1,8 +1,8 @@
 // The top of the page: what ran, how it stands, and its main figures.
 
-import { html } from "fedrig/dom.js";
+import { html, note } from "fedrig/dom.js";
 import * as f from "fedrig/format.js";
-import { describe } from "fedrig/outcomes.js";
+import { outcomesIn } from "fedrig/outcomes.js";
 
 const PHASES = {
   waiting: "Workers are starting",
@@ -32,13 +32,8 @@ export function statusPill(run) {
   return pill({ finished: "plain", failed: "bad" }[status] ?? "warn", f.capital(status), "status");
 }
 
-export function masthead(title, about, ...pills) {
-  const heading = html(
-    "div",
-    null,
-    html("h1", null, html("span.brand", null, "fedrig"), title),
-    html("p", null, about),
-  );
+export function masthead(title, lines, ...pills) {
+  const heading = html("div", null, html("h1", null, html("span.brand", null, "fedrig"), title), lines);
   return html("header.masthead", null, heading, html("div.pills", null, pills));
 }
 
@@ -47,9 +42,8 @@ export const titleOf = (run) => `${run.summary.method} on ${fileName(run.experim
 
 export function header(run) {
   const { created, experiment, run_started: started } = run;
-  const fleet = started?.workers
-    ? `${started.fleet} fleet of ${f.plural(started.workers, "worker")}`
-    : run.fleet;
+  const kind = run.fleet === "pooled" ? "pool" : `${run.fleet} fleet`;
+  const fleet = started?.workers ? `${kind} of ${f.plural(started.workers, "worker")}` : run.fleet;
   const about = [
     [experiment.model !== "own" && experiment.model, created.model_bytes && f.bytes(created.model_bytes)]
       .filter(Boolean)
@@ -62,10 +56,8 @@ export function header(run) {
     created.created_at.slice(0, 16).replace("T", " "),
   ];
   const isJudged = run.fleet === "simulated" || run.summary.fidelity.trustworthy !== null;
-  return [
-    masthead(titleOf(run), about.filter(Boolean).join(" · "), isJudged && verdictPill(run), statusPill(run)),
-    alarm(run),
-  ];
+  const lines = [html("p", null, about.filter(Boolean).join(" · ")), note(run.population_words.join(" "))];
+  return [masthead(titleOf(run), lines, isJudged && verdictPill(run), statusPill(run)), alarm(run)];
 }
 
 function alarm(run) {
@@ -114,7 +106,7 @@ export function clockTiles(run) {
       "device_time_s",
       f.duration(run.deviceTime_s),
       budget_s ? `of ${f.duration(budget_s)}` : null,
-      `${f.duration(wall_s)} on the wall`,
+      `${f.duration(wall_s)} of wall time`,
     ),
   ];
 }
@@ -162,8 +154,8 @@ export function totalTiles(run) {
   const [spent_s, wasted_s] = [run.tallies, run.losses].map((tallies) =>
     f.sum(tallies, (tally) => tally.training_s),
   );
-  const [worst] = causesOf(run);
-  const why = worst && `${f.count(worst.tasks)} ${describe(worst).label.toLowerCase()}`;
+  const tasksOf = (outcome) => f.sum(run.losses, (tally) => (tally.outcome === outcome ? tally.tasks : 0));
+  const why = outcomesIn(run.losses).map((outcome) => `${f.count(tasksOf(outcome))} ${f.words(outcome)}`);
   const share = (part, whole, what) => (whole ? `${f.percent(part / whole)} of ${what}` : "None yet");
   return [
     scoreTile(run),
@@ -174,8 +166,8 @@ export function totalTiles(run) {
       `of ${f.count(tasks)}`,
       [share(tasks - lost, tasks, "all tasks"), cameLate(run) && [html("br"), cameLate(run)]],
     ),
-    tile("Updates lost", "lost", f.count(lost), null, why ?? (run.isGoing ? "None yet" : "None")),
-    tile("Training wasted", "wasted_s", f.duration(wasted_s), null, share(wasted_s, spent_s, "all training")),
+    tile("Updates lost", "lost", f.count(lost), null, why.join(", ") || (run.isGoing ? "None yet" : "None")),
+    tile("Training wasted", "wasted_s", f.duration(wasted_s), "in total", share(wasted_s, spent_s, "all training")),
   ];
 }
 

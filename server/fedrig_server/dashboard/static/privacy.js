@@ -24,7 +24,10 @@ function guarantee(run) {
     "guarantee",
     "Epsilon",
     html("p.value", null, headline, " ", html("small", null, `at delta ${figures.delta.toExponential()}`)),
-    note(`Of a device that was selected ${f.plural(figures.most_selections, "time")} by round ${f.count(round)}.`),
+    note(
+      `This is the largest of any device: one that was selected ${f.plural(figures.most_selections, "time")} `,
+      `by round ${f.count(round)}. A device that was never selected has 0.`,
+    ),
     facts([
       ["Median device", epsilon(devices.p50)],
       ["90th percentile", epsilon(devices.p90)],
@@ -37,7 +40,7 @@ function guarantee(run) {
 }
 
 function spread(run) {
-  const [title, { figures, histogram }] = ["Who pays", run.privacy];
+  const [title, { figures, histogram }] = ["How often devices were selected", run.privacy];
   if (!histogram.length) return card("plot", title, empty("No device has been selected."));
   const boxes = histogram.map(([least, most, devices]) => [least - 0.5, most + 0.5, 0, devices]);
   function probe(at) {

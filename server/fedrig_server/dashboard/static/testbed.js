@@ -40,7 +40,7 @@ export function fidelity(run) {
     null,
     top,
     figures.tasks_checked
-      ? table(["Timing error", "Median", "95th pct."], [...rows, allowed])
+      ? table(["Timing error", "Median", "95th percentile"], [...rows, allowed])
       : empty(unchecked),
     linkFindings(run),
     run.run_started &&

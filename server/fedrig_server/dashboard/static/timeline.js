@@ -204,6 +204,7 @@ function axis(span_s, deadline_s, at, remark) {
   const unit = timeUnit(span_s);
   const isClear = (s) => at(s) < 96 && !(deadline_s && Math.abs(at(s) - at(deadline_s)) <= 18);
   const marks = ticks(0, span_s / unit.seconds, 8).values.filter((value) => isClear(value * unit.seconds));
+  const deadline = `Deadline ${number(deadline_s / unit.seconds)} ${unit.name}`;
   const text = (s, content, attributes) =>
     svg("text", { x: `${at(s)}%`, y: 14, "text-anchor": "middle", ...attributes }, content);
   return html(
@@ -215,7 +216,7 @@ function axis(span_s, deadline_s, at, remark) {
       { class: "track" },
       svg("line", { class: "axis", x2: "100%", y1: 0.5, y2: 0.5 }),
       marks.map((value) => text(value * unit.seconds, number(value))),
-      deadline_s && text(deadline_s, `Deadline ${number(deadline_s / unit.seconds)}`, { class: "cutoff" }),
+      deadline_s && text(deadline_s, deadline, { class: "cutoff" }),
       svg(
         "text",
         { class: "label", x: "50%", y: 31, "text-anchor": "middle" },
