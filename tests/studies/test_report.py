@@ -64,8 +64,9 @@ def test_each_run_is_divided_by_the_baseline_of_its_own_experiment_and_seed(repo
     assert interval(baseline, "accuracy") == pytest.approx([0.6, 0.6 - margin, 0.6 + margin, 3])
     assert interval(baseline, "accuracy_normalised") == [1, None, None, 3]
     assert "0.700 ±0.497" in text
+    assert re.findall(r"In scenario (\w+),", text) == ["U", "H"]
     assert "2 evaluations in its last 10 rounds" in text
-    assert "54.0%, 90% of the baseline's mean" in text
+    assert "54.0%, 90% of the baseline's mean under U" in text
 
     place = {"experiment": "demo", "scenario": "U"}
     (last,) = rows(tmp_path, "curves.csv", round="15", **place)

@@ -30,7 +30,8 @@ def _panels(section: Section) -> Iterator[Panel]:
         groups: dict[str, list[Cell]] = {}
         for cell in others:
             is_split = len(others) > _ARMS_A_PANEL and not section.is_crossed
-            groups.setdefault(", ".join([scenario, *(cell.levels if is_split else ())]), []).append(cell)
+            title = ", ".join([f"Scenario {scenario}", *(cell.levels if is_split else ())])
+            groups.setdefault(title, []).append(cell)
         for title, cells in groups.items() if any(cell.counted for cell in (baseline, *others)) else ():
             size = math.ceil(len(cells) / math.ceil(len(cells) / _ARMS_A_PANEL))
             yield from ((title, baseline, cells[at : at + size]) for at in range(0, len(cells), size))

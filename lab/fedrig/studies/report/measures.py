@@ -18,7 +18,7 @@ def titled(section: Section, measure: str, normalised: bool = False) -> tuple[st
     """Returns a title with its unit, and the factor that turns a stored value into that unit."""
     name = NAMES[measure]
     if normalised:
-        return f"{name} ÷ baseline", 1
+        return f"{name} ÷ baseline (U)", 1
     if measure.endswith("accuracy"):
         return f"{name} (%)", 100
     if measure.endswith("_s"):

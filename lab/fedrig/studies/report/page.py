@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from fedrig.exports.latex import TextTable
-from fedrig.studies.records import Plan
+from fedrig.studies.records import SCENARIOS, Plan
 from fedrig.studies.report import comparison, differences, tables
 from fedrig.studies.report.cells import MARKS, count_caveats
 from fedrig.studies.report.figures import SavedFigure
@@ -18,6 +18,7 @@ from fedrig.studies.report.runs import last_evaluations
 from fedrig.studies.report.sections import DEFAULT_TARGET_SHARE, Section
 from fedrig.studies.result_warnings import flower_warnings, other_versions_warning
 from fedrig.studies.tuning_warnings import choice_warnings, unequal_tuning_warnings
+from fedrig_core.record.population_words import describe_scenario
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -30,6 +31,13 @@ _FLEETS = {
     "local": "on local processes",
     "docker": "on containers",
     "kubernetes": "on Kubernetes",
+}
+_TILES = {
+    "diverged": "Diverged",
+    "no_round_succeeded": "No round succeeded",
+    "untrustworthy": "Not trustworthy",
+    "failed": "Failed",
+    "missing": "Missing",
 }
 _MEANINGS = {
     "diverged": "diverged, and is left out of every mean",
@@ -83,20 +91,22 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
         yield _banner("Tuning has not ended, so the study's own runs have not begun.")
     if warning := other_versions_warning(run.result for run in runs if run.result):
         yield _banner(warning)
-    tiles = {
-        "Runs in the means": tag("span", f"{len(counted):,} ", tag("small", f"of {len(runs):,}")),
-        "Diverged *": f"{caveats['diverged']:,}",
-        "No round succeeded †": f"{caveats['no_round_succeeded']:,}",
-        "Not trustworthy ‡": "–" if plan.on == "sim" else f"{caveats['untrustworthy']:,}",
-        "Failed !": f"{caveats['failed']:,}",
-        "Missing ?": f"{caveats['missing']:,}",
+    tiles: dict[str, str] = {
+        "Runs in the means": tag("span", f"{len(counted):,} ", tag("small", f"of {len(runs):,}"))
     }
+    for caveat, name in _TILES.items():
+        is_unchecked = caveat == "untrustworthy" and plan.on == "sim"
+        mark = f" ({MARKS[caveat]})" if caveats[caveat] else ""
+        tiles[name + mark] = "–" if is_unchecked else f"{caveats[caveat]:,}"
     shown = (
         tag("div", tag("h2", name), tag("p", value, css="value"), css="tile") for name, value in tiles.items()
     )
     yield tag("div", *shown, css="tiles")
+    scenarios = sorted({trial.scenario for trial in plan.trials}, key=SCENARIOS.index)
     lines = [
-        "A run is divided by the baseline of its experiment and seed: scenario U, with no factor changed.",
+        " ".join(map(describe_scenario, scenarios)),
+        "An arm is one choice of levels in one scenario, run on every seed.",
+        "A normalised score (÷) is divided by the baseline under U: the same seed, with no factor changed.",
         "± gives Student's 95% interval over seeds. A figure from one seed has no interval.",
         *(f"{MARKS[caveat]} marks a run that {_MEANINGS[caveat]}." for caveat in MARKS if caveats[caveat]),
     ]
@@ -137,9 +147,9 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure
     yield tag("div", *(_figure(each) for each in figures if each.kind != "importances"), css="cards")
     yield _importances(analysis, [each for each in figures if each.kind == "importances"])
     if section.is_crossed:
-        yield _card("Every cell", *notes, tables.cells_table(section, section.cells, list(section.factors)))
+        yield _card("Every arm", *notes, tables.cells_table(section, section.cells, list(section.factors)))
     elif section.factors:
-        yield _card("Every cell, by factor", *(_factor(section, factor) for factor in section.factors))
+        yield _card("Every arm, by factor", *(_factor(section, factor) for factor in section.factors))
     yield from failures
 
 
@@ -188,9 +198,9 @@ def _baseline_warnings(section: Section) -> Iterator[str]:
     if lacking := [f"seed {run.trial.seed} ({run.state})" for run in unusable]:
         yield f"There is no baseline for {', '.join(lacking)}. Normalised figures leave such seeds out."
     if count := baseline.caveats["no_round_succeeded"]:
-        yield f"In {_some(count, 'seed')} the baseline had no round succeed, so it is an untrained model."
+        yield f"In {_some(count, 'seed')} the baseline under U had no round succeed, so it is untrained."
     if count := baseline.caveats["untrustworthy"]:
-        yield f"In {_some(count, 'seed')} the baseline is not trustworthy, so neither are the ratios to it."
+        yield f"In {_some(count, 'seed')} the baseline under U is not trustworthy, nor are the ratios to it."
 
 
 def _method(section: Section) -> Iterator[str]:
@@ -204,11 +214,12 @@ def _method(section: Section) -> Iterator[str]:
         count = _range(len(last_evaluations(result, last_rounds)) for result in results)
         evaluations = f"{count} evaluation{'s' * (count != '1')}"
         yield f"A run's score is the mean of {evaluations} in its last {last_rounds} rounds."
+    if "weighted_accuracy" in section.measures:
+        yield "Accuracy is the mean over devices, and weighted accuracy the mean over samples."
     if (target := section.target_accuracy) is not None:
         given = section.plan.target_accuracy is not None
-        source = (
-            "the study's target_accuracy" if given else f"{DEFAULT_TARGET_SHARE:.0%} of the baseline's mean"
-        )
+        default = f"{DEFAULT_TARGET_SHARE:.0%} of the baseline's mean under U"
+        source = "the study's target_accuracy" if given else default
         rounds = (
             [0, *(each.round for each in result.evaluations)] for result in results if result.evaluations
         )
@@ -225,6 +236,7 @@ def _method(section: Section) -> Iterator[str]:
         yield "Epsilon is that of the device selected most, in the seed where it is largest."
         yield from private["assumptions"]
     yield "Online, accepted and failed are mean numbers of devices per round."
+    yield "A device failed if its outcome was late, offline, rejected or lost."
 
 
 def _factor(section: Section, factor: str) -> Html:

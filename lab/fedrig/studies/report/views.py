@@ -39,7 +39,7 @@ def of_section(section: Section) -> View:
         defaults = [cell for cell in section.cells if not cell.levels]
         panels = [_scenarios(section, defaults), *(_factor(section, name) for name in section.factors)]
         if section.factors and len(section.cells) <= _MOST_FEATURED:
-            return View(panels, section.cells, "Every cell.")
+            return View(panels, section.cells, "Every arm.")
         which = "its tuned" if section.tuning else "the experiment's own"
         return View(panels, defaults, f"Each scenario's baseline, at {which} settings.")
     if section.plan.design == "grid" and (view := _grid(section)):
@@ -91,15 +91,15 @@ def _grid(section: Section) -> View | None:
     corner = [cells[ticks[-1]][0] for cells in panels[-1].series.values()]
     if len(section.cells) <= _MOST_FEATURED or len(corner) == 1:
         return View(panels, *_featured(section))
-    return View(panels, [*corner, section.baseline], "One corner of the grid, and the baseline.")
+    return View(panels, [*corner, section.baseline], "One corner of the grid, and the baseline under U.")
 
 
 def _featured(section: Section) -> tuple[list[Cell], str]:
     if len(section.cells) <= _MOST_FEATURED:
-        return [*section.design, section.baseline], "Every cell."
+        return [*section.design, section.baseline], "Every arm."
     means = [(found.mean, cell) for cell in section.design if (found := cell.mean(section.headline))]
     ranked = [cell for _, cell in sorted(means, key=lambda pair: pair[0])]
     chosen = [ranked[at] for at in sorted({0, len(ranked) // 2, len(ranked) - 1})] if ranked else []
     name = section.headline.removesuffix("_s").replace("_", " ")
-    why = f"The cells with the lowest, median and highest {name}, and the baseline."
+    why = f"The arms with the lowest, median and highest {name}, and the baseline under U."
     return [*chosen, section.baseline], why
