@@ -1,4 +1,4 @@
-"""Plots the clients on time, the rounds that succeed and the device time against the deadline."""
+"""Plots the devices on time, the rounds that succeed and the device time against the deadline."""
 
 import math
 from collections.abc import Sequence
