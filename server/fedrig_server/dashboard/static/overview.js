@@ -167,7 +167,7 @@ export function totalTiles(run) {
       [share(tasks - lost, tasks, "all tasks"), cameLate(run) && [html("br"), cameLate(run)]],
     ),
     tile("Updates lost", "lost", f.count(lost), null, why.join(", ") || (run.isGoing ? "None yet" : "None")),
-    tile("Training wasted", "wasted_s", f.duration(wasted_s), "in total", share(wasted_s, spent_s, "all training")),
+    tile("Total training wasted", "wasted_s", f.duration(wasted_s), null, share(wasted_s, spent_s, "all training")),
   ];
 }
 
