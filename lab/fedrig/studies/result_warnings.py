@@ -5,14 +5,20 @@ from collections.abc import Iterable, Iterator
 
 from fedrig.studies.records import Result
 from fedrig_core import __version__
+from fedrig_core.record import selector_choice
 from fedrig_core.record.environment import CORRECTIONS_HINT
 from fedrig_core.record.flower_warnings import MAX_WARNINGS, PREFIX, kind_of
 
 
 def flower_warnings(results: Iterable[Result]) -> Iterator[str]:
-    """Yields what the runs said about Flower and its privacy noise, once for each kind."""
+    """Yields what the runs said about their selectors, Flower and its privacy noise, once for each kind."""
     runs = {each.run_id: each for each in results if each.status == "finished"}.values()
     said = [(each, text) for each in runs for text in each.summary.get("warnings", ())]
+    if unchosen := [text for _, text in said if text.startswith(selector_choice.PREFIX)]:
+        yield (
+            f"In {len(unchosen):,} of {len(runs):,} runs the selector had little or no choice, so they "
+            f"cannot show whether it helps. One run says: {unchosen[0]}"
+        )
     if noise := [(each, text) for each, text in said if "noise multiplier" in text]:
         count = len({each.run_id for each, _ in noise})
         known = [each.true_noise_multiplier for each, _ in noise if each.true_noise_multiplier is not None]

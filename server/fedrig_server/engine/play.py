@@ -28,14 +28,14 @@ def play(schedule: Schedule, parts: Parts[UpdateT]) -> None:
                 _evaluate(parts, progress)
             if is_over:
                 warn_if_unspent(parts, progress)
-                return
+                break
             stop_if_interrupted()
             dispatcher = Dispatcher(parts, progress)
             parts.aggregator.open_round(dispatcher.context)
             if (result := run_round_within_budget(schedule, parts, dispatcher)) is None:
                 if not is_evaluated:
                     _evaluate(parts, progress)
-                return
+                break
             with uninterrupted():  # the saved model must be the one that the log describes
                 progress = _close_round(schedule, parts, dispatcher, result)
             parts.checkpoints.save(progress)
@@ -45,6 +45,8 @@ def play(schedule: Schedule, parts: Parts[UpdateT]) -> None:
         with uninterrupted():
             parts.checkpoints.save(progress, at_once=True)
         raise
+    if warning := parts.selection.warning():
+        parts.log.record(events.Notice(level="warning", text=warning))
 
 
 def _close_round(

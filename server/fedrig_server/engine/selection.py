@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
@@ -12,6 +13,7 @@ from fedrig_core.context import Context
 from fedrig_core.data.partition import Indices
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.record import events
+from fedrig_core.record.selector_choice import ChoiceCount
 from fedrig_core.selection.lookup import build_selector
 from fedrig_core.selection.selector import Observation, SelectionContext
 from fedrig_core.selection.uniform import Uniform
@@ -20,6 +22,8 @@ from fedrig_server.checkpoint import Resumable, SavedState
 from fedrig_server.engine.participations import Participations
 from fedrig_server.engine.selection_calls import Call, CallRecord
 from fedrig_server.federation import Federation
+
+_CHOICES = "selector_choices"
 
 
 class Selection(Resumable):
@@ -39,6 +43,10 @@ class Selection(Resumable):
         self._record = CallRecord(work_dir, len(held)) if self._own and experiment.can_resume else None
         most = experiment.privacy.max_participations
         self._participations = Participations(len(held), most) if most else None
+        # The log does not say which devices were busy at a call, so a checkpoint holds this count.
+        self._choices = None if isinstance(self._selector, Uniform) else ChoiceCount()
+        self._had_choice: bool | None = None  # in the open round, if the selector has been asked in it
+        self._online = 0  # when the schedule last looked
 
     @property
     def follows_log(self) -> bool:
@@ -51,6 +59,9 @@ class Selection(Resumable):
         elif isinstance(event, events.RoundEnded):
             if self._participations:
                 self._participations.end_round()
+            if self._choices and self._had_choice is not None:
+                self._choices.add_round(self._had_choice)
+            self._had_choice = None
             for call in self._record.end_round() if self._record else ():
                 self._repeat(call, event.round)
             ended, self._ended = self._ended, []
@@ -60,7 +71,9 @@ class Selection(Resumable):
 
     def eligible(self, online: Indices) -> Indices:
         """Leaves out the devices that have reached `privacy.max_participations`, and so check in no more."""
-        return self._participations.eligible(online) if self._participations else online
+        eligible = self._participations.eligible(online) if self._participations else online
+        self._online = len(eligible)
+        return eligible
 
     def select(self, candidates: Indices, count: int, time_s: float, context: Context) -> list[int]:
         """Returns up to `count` of the candidates, in device order. `count` is from 1 to their number."""
@@ -69,15 +82,25 @@ class Selection(Resumable):
             self._record.add(Call(candidates, count, time_s, context.model_version, list(answer)))
         if self._participations:
             self._participations.add(answer)
+        # Under a buffer with a place for everyone, spare candidates only wait for the next place's window.
+        had_to_choose = len(candidates) > count and self._online > self._experiment.select
+        self._had_choice = self._had_choice or had_to_choose or len(answer) < count
         return answer
 
+    def warning(self) -> str | None:
+        """Returns a warning for the run's end if its selector has had hardly any choice."""
+        return self._choices.warning(self._experiment) if self._choices else None
+
     def save(self) -> SavedState:
-        """Makes the recorded calls durable. The checkpoint itself holds nothing of a selector."""
+        """Makes the recorded calls durable. The checkpoint itself holds none of a selector's state."""
         if self._record:
             self._record.flush()
-        return self._participations.save() if self._participations else SavedState()
+        saved = SavedState(facts={_CHOICES: asdict(self._choices)} if self._choices else {})
+        return saved | self._participations.save() if self._participations else saved
 
     def restore(self, saved: SavedState) -> None:
+        # An earlier release kept no count, and one of only the later rounds would mislead.
+        self._choices = ChoiceCount(**saved.facts[_CHOICES]) if _CHOICES in saved.facts else None
         if self._participations:
             self._participations.restore(saved)
 
