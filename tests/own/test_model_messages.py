@@ -32,6 +32,11 @@ def test_a_model_that_needs_two_samples_runs_where_no_batch_has_one(run):
     assert run(NEEDS_TWO_SAMPLES, "training.batch_size=7")["rounds_succeeded"] == 3
 
 
+def test_the_author_of_a_model_is_told_why_devices_train_one_by_one(run, tmp_path):
+    run(NEEDS_TWO_SAMPLES, "training.batch_size=7")
+    assert "one by one. Several train at once only" in notices_of(tmp_path)
+
+
 def test_extra_state_that_is_no_tensor_is_left_out_with_a_note(run, tmp_path):
     run(EXTRA_STATE)
     assert "_extra_state is not a dense tensor" in notices_of(tmp_path)

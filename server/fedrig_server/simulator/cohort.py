@@ -14,6 +14,7 @@ from fedrig_core.learning.training import Job, LocalProblem, Trained, Trainer
 from fedrig_core.learning.traits import traits_of
 from fedrig_core.learning.weights import Layout
 from fedrig_core.memory import release_freed_memory
+from fedrig_core.user_code.lookup import data_manifest_of
 from fedrig_server.federation import Federation
 from fedrig_server.simulator.batched import BatchedTrainer
 from fedrig_server.simulator.chain import NotAChain, find_chain
@@ -44,21 +45,27 @@ class CohortTrainer:
         batch = min(training.batch_size, training.samples_used(int(data.counts.max())))
         outputs = batch * math.prod(traits_of(self._modules[0]).output_shape or ())
         self._leaves_gaps = outputs > _LARGE_OUTPUT_VALUES
+        self.method = "one by one"
+        # Only a user who wrote the model can act on the reason. A CSV table's model is fedrig's.
+        is_own = experiment.has_own_task and not data_manifest_of(experiment).feature_names
         if not data.is_one_array:
-            self.method = "one by one, as the samples have several inputs or are read lazily"
+            if is_own:
+                self.method += ", as the samples have several inputs or are read lazily"
             return
         if not objective.is_cross_entropy or training.max_gradient_norm is not None:
-            self.method = (
-                "one by one. Several train at once only with the cross-entropy loss and no gradient clipping"
-            )
+            if is_own or training.max_gradient_norm is not None:
+                self.method += (
+                    ". Several train at once only with the cross-entropy loss and no gradient clipping"
+                )
             return
         try:
             chain = find_chain(self._modules[0], tuple(data.take(slice(0, 1))[0].shape[1:]))
         except NotAChain as reason:
-            self.method = (
-                "one by one. Several train at once only if the model is a plain chain of linear layers, "
-                f"and this one is not ({reason})"
-            )
+            if is_own:
+                self.method += (
+                    ". Several train at once only if the model is a plain chain of linear layers, "
+                    f"and this one is not ({reason})"
+                )
         else:
             layout = Layout(self._modules[0])
             self._batched = BatchedTrainer(chain, layout, experiment, data, processor)
