@@ -96,7 +96,7 @@ IGNORED = [
     ),
     (
         "",
-        "table.device_column=a table.target_column=b table.features=c table.categories=d",
+        "table.device_column=a table.target_column=b table.features=c table.categories=d table.missing=drop",
     ),
     (
         "",

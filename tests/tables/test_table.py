@@ -25,6 +25,7 @@ EXPECTED = {
     "feature_names": ["place=café", "place=hall", "x2", "x10"],
     "label_names": ["cold", "warm"],
     "is_test": None,
+    "fill_values": {},
 }
 EUROPEAN = PLAIN.replace(",", ";").replace(".", ",")
 HEADER = PLAIN.splitlines()[0]
@@ -183,7 +184,7 @@ def test_categories_and_the_decimal_mark_can_be_stated(read):
         (PLAIN.replace("20.5", "20,5"), {}, 3, "this row 6"),
         (PLAIN.replace("café", "N/A"), {}, 3, "a missing value"),
         (PLAIN.replace("café,cold", "café,"), {}, 3, "'label' is empty"),
-        (PLAIN.replace("pi2,20.5", "#N/A,20.5"), {}, 3, "the device is missing"),
+        (PLAIN.replace("pi2,20.5", "#N/A,20.5"), {}, 3, "'device' is '#N/A', a missing value"),
         (PLAIN + "Total,1,2,,\n", {}, 6, "summary row"),
         (PLAIN, {"decimal": ","}, 2, "but table.decimal is"),
         (PLAIN, {"problem": "regression"}, 2, "regression needs numbers"),

@@ -49,7 +49,8 @@ def read_own_table(kit: Manifest, path: Path) -> Prepared:
     y = _codes(target, kit.label_names) if kit.label_names else _values(target)
 
     rest = [column for at, column in enumerate(columns) if at not in (*features_at, target_at)]
-    is_test, is_ours = take_split(table, rest, []), _own_rows(kit, rest, len(x))
+    is_test = roles.read_split(split) if (split := take_split(table, rest)) else None
+    is_ours = _own_rows(kit, rest, len(x))
     is_train = is_ours if is_test is None else is_ours & ~is_test
     if not is_train.any():
         raise table.error(f"no row is for {quoted(kit.name)} to train on. Add one.")

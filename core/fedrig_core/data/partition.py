@@ -48,6 +48,12 @@ def deal_test(
     return _deal_by_label(labels, counts, random)
 
 
+def held_out(device_name: str, samples: int, test_share: float) -> NDArray[np.bool_]:
+    """Marks a device's test samples, the same for every seed. At least one sample stays for training."""
+    count = min(samples - 1, round(test_share * samples))
+    return seeds.generator(0, f"held out {device_name}").permutation(samples) < count
+
+
 def apportion(weights: NDArray[np.float64], total: int) -> Indices:
     """Returns whole numbers that add up to `total`, as near to `weights`' proportions as can be."""
     exact = weights / weights.sum() * total

@@ -10,9 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig_core import userfiles
+from fedrig_core.csvfiles.missing import is_missing
 from fedrig_core.csvfiles.table import CsvTable, heading_key, listed, quoted
 from fedrig_core.data import table_roles as roles
+from fedrig_core.data.partition import held_out
 from fedrig_core.data.table_cells import Column, natural_key, settle_numbers
+from fedrig_core.data.table_gaps import filled_names, filled_numbers, rows_to_keep
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.table import TableSettings
 
@@ -35,6 +38,16 @@ class DeviceTable:
     label_names: list[str]  # empty for regression
     is_test: NDArray[np.bool_] | None
     notes: list[str]  # what was decided for the user, who should be shown them all
+    fill_values: dict[str, float]  # for each feature that is a number, under table.missing = "fill"
+
+
+@dataclass(frozen=True)
+class _Feature:
+    """Holds a feature's column in the rows that are kept."""
+
+    column: Column
+    is_gap: NDArray[np.bool_]
+    numbers: Column | None  # the rows that have a value, unless it is read as categories
 
 
 def read_table(path: Path, settings: TableSettings) -> DeviceTable:
@@ -49,28 +62,65 @@ def read_table(path: Path, settings: TableSettings) -> DeviceTable:
     device, target = columns[device_at], columns[target_at]
     categories = [columns[at] for at in categories_at]
 
-    notes: list[str] = []
-    device_names, owners = device.devices(notes, device in categories)
+    # Roles and the decimal mark are judged by all the rows, so that dropping some does not change them.
+    gaps = {device: device.device_gaps(device in categories)}
+    all_owners = np.full(len(device.cells), -1)
+    all_devices, all_owners[~gaps[device]] = device.rows(~gaps[device]).devices([], device in categories)
     features = [columns[at] for at in features_at]
     rest = [column for column in columns if column not in (device, target, *features)]
     rest = [column for column in rest if column.heading or column.cells.any()]
-    is_test = take_split(table, rest, notes)
+    if split := take_split(table, rest):
+        gaps[split] = split.where(is_missing)
+    column_notes: list[str] = []
     if settings.features is None:
-        features = _choose_features(table, rest, categories, owners, notes)
+        features = _choose_features(table, rest, categories, all_owners, column_notes)
     elif rest:
-        notes.append(f"Left out, as table.features does not list them: {_headings(rest)}.")
+        column_notes.append(f"Left out, as table.features does not list them: {_headings(rest)}.")
     features.sort(key=lambda column: natural_key(column.heading.casefold()))
+    gaps |= {each: each.cells == "" if each in categories else each.gaps for each in (*features, target)}
 
-    numeric = [column for column in (*features, target) if column not in categories]
-    settle_numbers(numeric, table.delimiter, settings.decimal, notes)
-    y, label_names = _read_target(table, target, target in categories, settings.problem, notes)
-    x, feature_names = _read_features(table, features, categories, notes)
+    notes: list[str] = []
+    is_kept = rows_to_keep(table, gaps, {*features} - {device}, settings.missing, notes)
+    device_names, owners = device.rows(is_kept).devices(notes, device in categories)
+    if lost := sorted({*range(len(all_devices))} - {*all_owners[is_kept].tolist()}):
+        names = listed([all_devices[owner] for owner in lost], 30)
+        notes.append(f"{len(lost):,} of the {len(all_devices):,} devices lost every row: {names}.")
+    is_test = None
+    if split:
+        is_test = roles.read_split(split.rows(is_kept))
+        notes.append(f"{quoted(split.heading)} marks {is_test.sum():,} rows for testing.")
+    notes += column_notes
+
+    given = {column: column.without_missing() for column in (*features, target) if column not in categories}
+    settle_numbers(list(given.values()), table.delimiter, settings.decimal, notes)
+    numbers = {column: own.rows(is_kept[~gaps[column]]) for column, own in given.items() if own.numbers}
+    kept_target = numbers.get(target) or target.rows(is_kept)
+    y, label_names = _read_target(table, kept_target, target in categories, settings.problem, notes)
+    is_training = None
+    if settings.missing == "fill":
+        is_training = ~(_held_out(device_names, owners, settings.test_share) if is_test is None else is_test)
+    kept = [_Feature(each.rows(is_kept), gaps[each][is_kept], numbers.get(each)) for each in features]
+    x, feature_names, fill_values = _read_features(table, kept, is_training, notes)
     problem = f"{len(label_names):,} classes: {listed(label_names)}" if label_names else "regression"
     summary = (
         f"{len(x):,} rows of {len(device_names):,} devices ({quoted(device.heading)}). "
         f"Target: {quoted(target.heading)} ({problem}). Features: {_headings(features, 30)}."
     )
-    return DeviceTable(x, y, owners, device_names, feature_names, label_names, is_test, [summary, *notes])
+    notes.insert(0, summary)
+    return DeviceTable(x, y, owners, device_names, feature_names, label_names, is_test, notes, fill_values)
+
+
+def rows_by_device(device_names: list[str], owners: NDArray[np.int64]) -> dict[str, NDArray[np.int64]]:
+    by_owner, ends = np.argsort(owners, kind="stable"), np.bincount(owners).cumsum()
+    return dict(zip(device_names, np.split(by_owner, ends[:-1]), strict=True))
+
+
+def _held_out(device_names: list[str], owners: NDArray[np.int64], test_share: float) -> NDArray[np.bool_]:
+    """Marks the rows that will be kept for testing, in a table that marks none itself."""
+    is_test = np.zeros(len(owners), dtype=np.bool_)
+    for name, rows in rows_by_device(device_names, owners).items():
+        is_test[rows] = held_out(name, len(rows), test_share)
+    return is_test
 
 
 def _headings(columns: Sequence[Column], most: int = 12) -> str:
@@ -118,16 +168,12 @@ def read_columns(table: CsvTable) -> list[Column]:
     ]
 
 
-def take_split(table: CsvTable, rest: list[Column], notes: list[str]) -> NDArray[np.bool_] | None:
-    """Removes the column that marks the test rows from `rest`, if there is one."""
-    splits = {column: is_test for column in rest if (is_test := roles.read_split(column)) is not None}
+def take_split(table: CsvTable, rest: list[Column]) -> Column | None:
+    """Removes the column that marks the test rows from `rest` and returns it, if there is one."""
+    splits = [column for column in rest if roles.is_split(column)]
     if len(splits) > 1:
-        raise table.error(f"each of {_headings(list(splits))} marks test rows. Keep only one.")
-    for column, is_test in splits.items():
-        rest.remove(column)
-        notes.append(f"{quoted(column.heading)} marks {is_test.sum():,} rows for testing.")
-        return is_test
-    return None
+        raise table.error(f"each of {_headings(splits)} marks test rows. Keep only one.")
+    return rest.pop(rest.index(splits[0])) if splits else None
 
 
 def _choose_features(
@@ -156,7 +202,6 @@ def _read_target(
 ) -> tuple[NDArray[np.int64] | NDArray[np.float32], list[str]]:
     name = quoted(target.heading)
     if is_category or target.numbers is None:
-        target.refuse_missing()
         if problem == "regression":
             raise target.error(0, ", read as text, and regression needs numbers. Check table.problem.")
         labels, y = target.names(notes)
@@ -180,18 +225,25 @@ def _read_target(
 
 
 def _read_features(
-    table: CsvTable, features: list[Column], categories: list[Column], notes: list[str]
-) -> tuple[NDArray[np.float32], list[str]]:
-    rows = len(features[0].cells)
+    table: CsvTable, features: list[_Feature], is_training: NDArray[np.bool_] | None, notes: list[str]
+) -> tuple[NDArray[np.float32], list[str], dict[str, float]]:
+    """Returns the inputs, their names and their fill values. Without `is_training`, no number is filled."""
+    rows = len(features[0].is_gap)
     names: list[str] = []
+    fill_values: dict[str, float] = {}
     cells: list[tuple[int | NDArray[np.int64], int | NDArray[np.float64]]] = []  # places in x, and values
-    for column in features:
-        heading = column.heading.casefold()
-        if column not in categories and column.numbers:
-            cells.append((len(names), column.numbers.values))
+    for feature in features:
+        heading = feature.column.heading.casefold()
+        if (given := feature.numbers) and given.numbers:
+            numbers = given.numbers.values
+            if is_training is not None:
+                numbers, fill_values[heading] = filled_numbers(
+                    table, given, feature.is_gap, is_training, notes
+                )
+            cells.append((len(names), numbers))
             names.append(heading)
             continue
-        column.refuse_missing()
+        column = filled_names(feature.column, feature.is_gap, notes)
         kinds, codes = column.names(notes)
         if len(kinds) > roles.MAX_CATEGORIES:
             limit = f"the limit is {roles.MAX_CATEGORIES:,}. Group them, or leave it out of table.features."
@@ -207,4 +259,4 @@ def _read_features(
     x = np.zeros((rows, len(names)), dtype=np.float32)
     for places, values in cells:
         x[np.arange(rows), places] = values
-    return x, names
+    return x, names, fill_values

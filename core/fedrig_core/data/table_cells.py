@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig_core.csvfiles.cells import INFINITE, decimal_mark, device_name, folded, read_number
-from fedrig_core.csvfiles.missing import is_missing, is_missing_category, is_missing_device
+from fedrig_core.csvfiles.missing import ERROR_VALUE, is_missing, is_missing_category, is_missing_device
 from fedrig_core.csvfiles.table import line_error, quoted
 from fedrig_core.errors import InputError
 
-_OR_LEAVE_OUT = "To leave a feature out, list the others in table.features."
+OR_LEAVE_OUT = "To leave a feature out, list the others in table.features."
 # 12%, $5, 1.5kg and 3 ms, but not 4G.
 _WITH_UNIT = re.compile(
     r"[-+(]?[$€£¥<>~']\s?-?\d[\d.,\s]*\)?|\(\d[\d.,]*\)|[-+]?\d[\d.,\s]*(?:[%$€£¥]|°\w?)"
@@ -61,19 +61,48 @@ class Column:
             first_rows.setdefault(cell, row)
         return first_rows
 
-    def without_missing(self) -> "Column":
-        """Returns the column without its missing values."""
-        if not (missing := {cell for cell in self.spellings() if is_missing_category(cell)}):
+    def rows(self, is_wanted: NDArray[np.bool_]) -> "Column":
+        """Returns a column of some of the rows. Numbers that were read and settled stay as they are."""
+        if is_wanted.all():
             return self
-        given = np.array([cell not in missing for cell in self.cells.tolist()])
-        return Column(self._path, self.heading, self.cells[given], self._lines[given])
+        part = Column(self._path, self.heading, self.cells[is_wanted], self._lines[is_wanted])
+        if numbers := vars(self).get("numbers"):
+            part.numbers = Numbers(numbers.values[is_wanted], {}, {})
+        return part
+
+    def with_cells(self, is_replaced: NDArray[np.bool_], cell: str) -> "Column":
+        cells = self.cells.copy()
+        cells[is_replaced] = cell
+        return Column(self._path, self.heading, cells, self._lines)
+
+    def where(self, holds: Callable[[str], object]) -> NDArray[np.bool_]:
+        """Marks the rows for whose cell `holds` is true."""
+        cells = self.cells.tolist()
+        found = set(filter(holds, set(cells)))
+        return np.array([cell in found for cell in cells]) if found else np.zeros(len(cells), dtype=np.bool_)
+
+    @cached_property
+    def gaps(self) -> NDArray[np.bool_]:
+        """Marks a feature's or a target's missing values. More spellings count among numbers than in text."""
+        gaps = self.where(is_missing)
+        is_text = gaps.any() and not any(map(read_number, set(self.cells.tolist())))
+        return self.where(is_missing_category) if is_text else gaps
+
+    def device_gaps(self, is_category: bool) -> NDArray[np.bool_]:
+        """Marks the rows that name no device. `is_category` is whether table.categories lists the column."""
+        if is_category:
+            return self.where(lambda cell: not cell or ERROR_VALUE.fullmatch(cell))
+        return self.where(is_missing_device)
+
+    def without_missing(self) -> "Column":
+        """Returns the column without its `gaps`."""
+        return self.rows(~self.gaps)
 
     def refuse_missing(self, is_refused: Callable[[str], bool] | None = None) -> None:
-        """Raises InputError at the first cell that is empty, or that `is_refused`."""
+        """Raises InputError at the first cell of a board's table that is empty, or that `is_refused`."""
         for cell, row in self.spellings().items():
             if not cell or (is_refused and is_refused(cell)):
-                or_keep = " If it is a name, list the column in table.categories." if cell else ""
-                mend = f"Fill it in, or remove the row.{or_keep} {_OR_LEAVE_OUT}"
+                mend = "Fill it in, or remove the row. table.missing does not apply to a board's own table."
                 raise self.error(row, f", a missing value. {mend}")
 
     @cached_property
@@ -101,7 +130,7 @@ class Column:
 
     def _refuse_unless_text(self, is_number: list[bool]) -> None:
         self.refuse_missing(is_missing if any(is_number) else is_missing_category)
-        mend = f"If the column holds categories, list it in table.categories. {_OR_LEAVE_OUT}"
+        mend = f"If the column holds categories, list it in table.categories. {OR_LEAVE_OUT}"
         for cell, row in self.spellings().items():
             if INFINITE.fullmatch(cell):
                 raise self.error(row, ", which is not finite. Give a number, or remove the row.")

@@ -46,13 +46,16 @@ def usual_column(table: CsvTable, role: str, headings: Collection[str], taken: C
     raise table.error(f"{cause} Name the right one in table.{role}_column.")
 
 
-def read_split(column: Column) -> NDArray[np.bool_] | None:
-    """Returns which rows are for testing, if this is the column that says so."""
+def is_split(column: Column) -> bool:
+    """Returns whether this is the column that marks the test rows."""
+    seen = {_SPLIT_WORDS.get(cell.casefold()) for cell in column.spellings()}
+    return heading_key(column.heading) in ("split", "istest") or {False, True} <= seen
+
+
+def read_split(column: Column) -> NDArray[np.bool_]:
+    """Returns the rows that such a column marks for testing."""
     key, spellings = heading_key(column.heading), column.spellings()
     words = _IS_TEST_WORDS if key == "istest" else _SPLIT_WORDS
-    seen = {_SPLIT_WORDS.get(cell.casefold()) for cell in spellings}
-    if key not in ("split", "istest") and not {False, True} <= seen:
-        return None
     for cell, row in spellings.items():
         if cell.casefold() not in words:
             allowed = "true or false" if key == "istest" else "train or test"
@@ -109,21 +112,26 @@ def _is_date_or_time(cell: str) -> bool:
         return bool(_SHORT_DATE_OR_TIME.fullmatch(cell))
 
 
-def refuse_doubtful(table: CsvTable, columns: Sequence[Column], owners: NDArray[np.int64]) -> None:
-    """Stops at a column that may be a feature, or may give the answer away."""
+def _steps_within_devices(values: NDArray[np.float64], owners: NDArray[np.int64]) -> NDArray[np.float64]:
     order = np.argsort(owners, kind="stable")
-    same_device = np.diff(owners[order]) == 0
+    order = order[owners[order] >= 0]
+    steps: NDArray[np.float64] = np.diff(values[order])[np.diff(owners[order]) == 0]
+    return steps
+
+
+def refuse_doubtful(table: CsvTable, columns: Sequence[Column], owners: NDArray[np.int64]) -> None:
+    """Stops at a column that may be a feature, or may give the answer away. An unknown owner is -1."""
     for column in columns:
-        key, doubt = heading_key(column.heading), None
+        key, doubt, given = heading_key(column.heading), None, column.without_missing()
         if not column.heading:
             raise table.error("a column has values but no heading. Give it one, or remove it.")
         if key in TARGET_HEADINGS and key != "y":
             doubt = "has a heading that suggests a second target"
-        elif len(column.cells) >= _ROWS_TO_JUDGE_BY and _has_row_names(column, r"X(\.\d+)?|V1"):
+        elif len(given.cells) >= _ROWS_TO_JUDGE_BY and _has_row_names(given, r"X(\.\d+)?|V1"):
             doubt = "may hold R's row numbers"
-        elif column.numbers:
-            values = column.numbers.values
-            steps = np.diff(values[order])[same_device]
+        elif given.numbers:
+            values = given.numbers.values
+            steps = _steps_within_devices(values, owners[~column.gaps])
             if any(((values > 1e9 * unit) & (values < 2.2e9 * unit)).all() for unit in (1, 1e3, 1e6, 1e9)):
                 doubt = "may hold Unix timestamps"
             elif len(steps) >= _ROWS_TO_JUDGE_BY and (steps > 0).all():

@@ -43,6 +43,14 @@ class TableSettings(Table):
     """The decimal mark. By default, `1,234` and `1.234` are read with the mark that the file's other numbers
     show. If they show none, `1.234` is a decimal in a comma-separated file, and anything else needs this
     key."""
+    missing: Literal["refuse", "drop", "fill"] | None = None
+    """What to do about missing values in the columns that are used. By default, as with `refuse`, the file is
+    refused. `drop` leaves out every row that has one. `fill` gives a number its column's median over the
+    training rows, and gives text the category `(missing)`. It drops the rows that lack their target, their
+    device or their mark for training or testing.
+
+    The run says what it dropped and filled, and saves every numeric feature's median as `fill_values` in
+    `inputs/task/fedrig-data.json`. A board's own table must be complete, whatever this key says."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of each device's rows that is kept for testing, unless a column marks the test rows.
     Such a column is headed `split`, or holds both `train` and `test`. A column headed `is_test` marks them

@@ -35,6 +35,7 @@ class DataManifest:
     label_names: list[str] = field(default_factory=list)
     feature_names: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    fill_values: dict[str, float] = field(default_factory=dict)  # by feature, for its missing values
     format: int = FORMAT
 
     @classmethod
@@ -108,7 +109,9 @@ class DataManifest:
 
     def copy(self, source: Path, target: Path) -> None:
         copy_files(source, [source / name for name in self.file_sha256], target)
-        note = json.dumps(asdict(self), indent=2) + "\n"
+        # The note's digest is part of a study's run ids, so a field that came later is written only if used.
+        fields = {key: value for key, value in asdict(self).items() if value or key != "fill_values"}
+        note = json.dumps(fields, indent=2) + "\n"
         (target / NOTE_NAME).write_bytes(note.encode())  # Windows must give the digest that a container does
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig_core import seeds
 from fedrig_core.data.federated import has_labels
 from fedrig_core.data.fields import describe_form
+from fedrig_core.data.partition import held_out
 from fedrig_core.data.prepared import Prepared, Samples
 from fedrig_core.user_code.owners import Given
 from fedrig_core.user_code.sample_arrays import Pair, pair_of, stored_type
@@ -38,10 +38,8 @@ def gather_with(read: Callable[[Any, str], Pair], given: Given, test_share: floa
 
 
 def _hold_out(name: str, pair: Pair, test_share: float) -> tuple[Pair, Pair]:
-    """Splits off test samples, the same for every seed. At least one sample stays for training."""
     x, y = pair
-    count = min(len(x) - 1, round(test_share * len(x)))
-    is_test = seeds.generator(0, f"held out {name}").permutation(len(x)) < count
+    is_test = held_out(name, len(x), test_share)
     return (x[~is_test], y[~is_test]), (x[is_test], y[is_test])
 
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import l1_loss, mse_loss
 
-from fedrig_core.data.prepared import data_root, open_prepared
+from fedrig_core.csvfiles.table import quoted
+from fedrig_core.data.prepared import Prepared, data_root, open_prepared
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.table import TableSettings
 from fedrig_core.learning.traits import PlainModule
@@ -42,9 +43,13 @@ class TableModel(PlainModule):
 
 def table_task(path: Path, settings: TableSettings) -> tuple[LearningTask, DataManifest]:
     manifest = DataManifest.beside(path.parent, _identity(path, settings)) or _prepare(path, settings)
-    train = open_prepared(data_root() / manifest.folder_name).train
-    target = (torch.zeros(()), torch.ones(())) if manifest.label_names else _mean_and_sd(train.y)
-    return scaled_task(path, manifest, _mean_and_sd(train.x), target), manifest
+    data = open_prepared(data_root() / manifest.folder_name)
+    target = (torch.zeros(()), torch.ones(())) if manifest.label_names else _mean_and_sd(data.train.y)
+    task = scaled_task(path, manifest, _mean_and_sd(data.train.x), target)
+    if manifest.label_names:  # not among the manifest's notes, whose digest is part of a study's run ids
+        summary, *others = task.notes
+        task = replace(task, notes=(f"{summary} {_commonest_class(data, manifest.label_names)}", *others))
+    return task, manifest
 
 
 def scaled_task(
@@ -71,17 +76,21 @@ def scaled_task(
     return replace(fitted, label_names=tuple(manifest.label_names), notes=(*manifest.notes, *fitted.notes))
 
 
+def _commonest_class(data: Prepared, label_names: list[str]) -> str:
+    counts = np.bincount(np.concatenate([data.train.y, data.test.y]))
+    name, share = quoted(label_names[counts.argmax()]), counts.max() / counts.sum()
+    return f"The commonest class, {name}, has {share:.1%} of the rows."
+
+
 def _identity(path: Path, settings: TableSettings) -> str:
     return f"{path.name} {settings.model_dump_json(exclude_defaults=True)}"
 
 
 def _prepare(path: Path, settings: TableSettings) -> DataManifest:
-    from fedrig_core.data.table import read_table  # which workers can do without
+    from fedrig_core.data.table import read_table, rows_by_device  # which workers can do without
 
     table = read_table(path, settings)
-    by_owner = np.argsort(table.owners, kind="stable")
-    ends = np.bincount(table.owners).cumsum()
-    rows = dict(zip(table.device_names, np.split(by_owner, ends[:-1]), strict=True))
+    rows = rows_by_device(table.device_names, table.owners)
 
     def samples(is_wanted: NDArray[np.bool_]) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
         chosen = {name: own[is_wanted[own]] for name, own in rows.items()}
@@ -89,16 +98,17 @@ def _prepare(path: Path, settings: TableSettings) -> DataManifest:
 
     train = samples(np.ones(len(table.y), bool) if table.is_test is None else ~table.is_test)
     if idle := [name for name, (_, y) in train.items() if not len(y)]:
+        left = " among those that table.missing keeps" if settings.missing in ("drop", "fill") else ""
         raise InputError(
-            f"{path}: the device {idle[0]!r} has test rows only. Give it a training row, or remove it."
+            f"{path}: the device {idle[0]!r} has test rows only{left}. Give it a training row, or remove it."
         )
     try:
         data = gather(train, None if table.is_test is None else samples(table.is_test), settings.test_share)
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from error
-    names = table.label_names, table.feature_names, table.notes
+    reading = table.label_names, table.feature_names, table.notes, table.fill_values
     manifest = DataManifest(
-        store_data(data, {}), _identity(path, settings), digests(path.parent, [path]), *names
+        store_data(data, {}), _identity(path, settings), digests(path.parent, [path]), *reading
     )
     manifest.check_against_note(path.parent)
     return manifest
