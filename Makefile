@@ -58,7 +58,7 @@ setup: $(BIN)/fedrig
 $(BIN)/fedrig: pyproject.toml constraints.txt | supported-machine $(UV)
 	$(UV) venv --quiet --allow-existing --python '$(PYTHONS)' .venv
 	@$(UV) pip install --quiet --python .venv --torch-backend $(TORCH_BACKEND) --constraint constraints.txt torch torchvision 2>/dev/null \
-		|| echo "PyTorch's own index does not answer, so PyTorch comes from the usual one."
+		|| echo "PyTorch's own index does not answer, so PyTorch comes from the usual one. On Linux that is the build with CUDA, which is several gigabytes larger."
 	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable '.[fanova,kubernetes,mlflow,ray,tensorboard]' --group dev --group docs
 	@touch $@
 

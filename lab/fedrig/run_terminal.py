@@ -141,7 +141,7 @@ class Terminal:
         if event.trace_assignment:
             is_by_name = event.trace_assignment == "by_name"
             how = "the trace of its own name" if is_by_name else "a trace drawn at random"
-            self.say(f"Each device follows {how} from {experiment['population']['trace']}.")
+            self.say(f"Each device follows {how} from '{experiment['population']['trace']}'.")
 
     def _start(self, event: events.RunStarted) -> None:
         self._keeps_late_updates = event.keeps_late_updates
