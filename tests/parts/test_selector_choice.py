@@ -37,21 +37,21 @@ def test_too_few_online_for_a_choice(rig, first_ones):
     settings = *rig.trace(ALWAYS, ALWAYS, [], []), "rounds=3", "round.min_select=1"
     found = rig.run(*settings, "round.select=2", first_ones)
     assert warnings_of(found.summary) == [
-        "The selector had a choice in 0 of 3 rounds. In each there was room for every device that was online "
-        "and free, so this run does not test round.selection. Lower round.select, or use more devices or "
-        "scenario DH, in which all are online."
+        "The selector had a choice in 0 of the 3 rounds in which it was asked. In each there was room for "
+        "every device that was online and free, so this run does not test round.selection. Lower "
+        "round.select, or use more devices or scenario DH, in which all are online."
     ]
     replay = rig.run(*settings, "round.select=2", first_ones, script=script_of(found.history))
     uniform, choosing = rig.run(*settings, "round.select=2"), rig.run(*settings, "round.select=1", first_ones)
     assert [warnings_of(each.summary) for each in (replay, uniform, choosing)] == [[], [], []]
 
 
-@pytest.mark.parametrize(("budget_s", "said"), [(260, []), (290, ["only 1 of 11 rounds"])])
+@pytest.mark.parametrize(("budget_s", "said"), [(260, []), (290, ["only 1 of the 11 rounds"])])
 def test_a_rare_choice_is_counted_in_the_rounds_that_fit(rig, first_ones, budget_s, said):
     """Rounds take 25 s, and the third device is online only for the first."""
     settings = *rig.trace(ALWAYS, ALWAYS, [(0, 30)]), "round.select=2", first_ones
     summary = rig.run(*settings, "rounds=99", f"max_device_time_s={budget_s}").summary
-    assert [text.removeprefix(PREFIX).partition(".")[0] for text in warnings_of(summary)] == said
+    assert [text.removeprefix(PREFIX).partition(" in which")[0] for text in warnings_of(summary)] == said
 
 
 def test_a_selector_that_leaves_devices_out_has_chosen(rig, tmp_path):
@@ -73,7 +73,7 @@ def test_a_resumed_run_counts_each_round_once(tmp_path, first_ones, kind, schedu
     assert run(request_for(folder, *settings)) == 0
     (warning,) = warnings_of(summary_of(folder))
     assert [warning] == warnings_of(summary_of(tmp_path / "whole"))
-    assert "0 of 6 rounds" in warning
+    assert f"0 of the {3 if schedule else 6} rounds" in warning  # some buffers fill without a new task
     assert "DH" not in warning
 
 
@@ -81,7 +81,7 @@ def test_the_terminal_quotes_the_trace_and_shows_the_warning_once(tmp_path, firs
     settings = "data.devices=10", "population.scenario=H", "population.trace=lively", "fleet.timing_only=true"
     assert run(request_for(tmp_path / "run", *settings, first_ones)) == 0
     shown = capsys.readouterr().out
-    assert "a trace drawn at random from 'lively'." in shown
+    assert "Each device follows the trace of its own name from 'lively'." in shown
     assert shown.count(f"Warning: {PREFIX}") == 1
 
 

@@ -23,7 +23,8 @@ class ChoiceCount:
         """Returns a warning if it hardly ever had a choice. A replay asks no selector, and gets none."""
         if self.choice_rounds >= _LEAST_SHARE * self.asked_rounds:
             return None
-        count = f"{self.choice_rounds:,} of {self.asked_rounds:,} round{'s' * (self.asked_rounds > 1)}"
+        rounds = f"{self.asked_rounds:,} round{'s' * (self.asked_rounds > 1)}"
+        count = f"{self.choice_rounds:,} of the {rounds} in which it was asked"
         only, which = ("only ", "the others") if self.choice_rounds else ("", "each")
         mend = "Lower round.select, or use more devices"
         if experiment.population.follows_trace:
