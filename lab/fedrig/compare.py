@@ -19,7 +19,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.net.garbage import no_collections
 from fedrig_core.record.events import SCORES, TaskEnded
 from fedrig_core.record.log import read_events
-from fedrig_core.record.summary import Summary
+from fedrig_core.record.summary import MODEL_NAME, Summary
 
 _SIDE_BY_SIDE = (
     *("method", "status", "fleet", "replay_of", "rounds_succeeded", "rounds_failed"),
@@ -130,7 +130,7 @@ def _read(folder: Path) -> _Run:
     for event in read_events(folder):
         summary(event)
         if isinstance(event, TaskEnded):
-            tasks[event.started_round or event.round, event.device] = _Task._make(compared(event))
+            tasks[event.origin_round, event.device] = _Task._make(compared(event))
     if summary.created is None:
         raise InputError(f"{folder} holds no run: its event log does not begin with one.")
     return _Run(
@@ -154,7 +154,7 @@ def _accepted(run: _Run) -> set[tuple[int, ...]]:
 
 def _largest_weight_difference(a: _Run, b: _Run) -> float | None:
     """Returns the largest difference of any weight, or None unless both runs saved models of one shape."""
-    paths = [run.folder / "model.safetensors" for run in (a, b)]
+    paths = [run.folder / MODEL_NAME for run in (a, b)]
     if not all(path.is_file() for path in paths):
         return None
     try:

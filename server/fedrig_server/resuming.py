@@ -17,7 +17,7 @@ from fedrig_server.run_lock import RunLock
 WORK_NAME = "work"
 SET_ASIDE_NAME = "events.set-aside.jsonl"
 TRACEBACK_NAME = "traceback.txt"
-_RESULTS = (summary.FILE_NAME, "model.safetensors", summary.REPORT_NAME, TRACEBACK_NAME)
+_RESULTS = (summary.FILE_NAME, summary.MODEL_NAME, summary.REPORT_NAME, TRACEBACK_NAME)
 _SAVING_SHARE = 0.02  # of a simulation's time
 
 

@@ -30,7 +30,6 @@ from fedrig_server.interrupts import uninterrupted
 from fedrig_server.key_warnings import ignored_key_warnings
 from fedrig_server.submodels.personal_store import PERSONAL_FOLDER, PersonalStore
 
-MODEL_FILE_NAME = "model.safetensors"
 MODEL_FORMAT = 1
 # Given up at the end, so that a full disk takes the summary.
 _RESERVE_NAME, _RESERVE_BYTES = "reserve", 65_536
@@ -163,7 +162,7 @@ class RunRecord:
                     metadata = {"fedrig_format": str(MODEL_FORMAT)}
                     if base := self._federation.unsaved_base():
                         metadata["fedrig_base_sha256"] = model_sha256(base)
-                    replace_file(self._folder / MODEL_FILE_NAME, safetensors.torch.save(tensors, metadata))
+                    replace_file(self._folder / summary.MODEL_NAME, safetensors.torch.save(tensors, metadata))
                     digest = model_sha256(tensors)
                     self.personal.write_files(self._folder / PERSONAL_FOLDER, self._federation.module)
             except KeyboardInterrupt:  # the user's state_dict() was stuck

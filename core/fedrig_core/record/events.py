@@ -426,6 +426,11 @@ class TaskEnded(Stamped):
     """Under secure aggregation, all the device's tasks in the round."""
 
     @property
+    def origin_round(self) -> int:
+        """The round in which the task began, which may be before the one that logged it."""
+        return self.started_round or self.round
+
+    @property
     def timed_tasks(self) -> list["TaskEnded"]:
         """The tasks that really ran, each with its own times and bytes."""
         return [each.task for each in self.stages] if self.stages else [self]

@@ -15,7 +15,7 @@ from typing import Annotated, get_args
 from pydantic import Field, TypeAdapter, ValidationError
 
 from fedrig_core.durable import flush_descriptor
-from fedrig_core.errors import InputError
+from fedrig_core.errors import InputError, newer_format
 from fedrig_core.record.events import FORMAT, Event, RunCreated
 
 FILE_NAME = "events.jsonl"
@@ -128,7 +128,7 @@ class EventReader:
                 return None  # a kind of event that a later release added
             raise InputError(f"{self._path}, line {self._lines}: {error.errors()[0]['msg']}.") from error
         if isinstance(event, RunCreated) and event.format > FORMAT:
-            raise InputError(f"{self._path} has format {event.format}, which needs a newer fedrig.")
+            raise newer_format(self._path, event.format)
         return event
 
 

@@ -15,7 +15,7 @@ from fedrig_core.record.stages import StageTotals
 from fedrig_core.record.traffic import Loads, shared_links
 
 FORMAT = 1
-FILE_NAME, REPORT_NAME = "summary.json", "report.html"
+FILE_NAME, REPORT_NAME, MODEL_NAME = "summary.json", "report.html", "model.safetensors"
 _COUNTS = ("interrupted_tasks", "partial_updates", "accepted_late", "downloaded_bytes", "uploaded_bytes")
 _MEANS = tuple(each.name for each in fields(events.NetworkMeans))
 _ENFORCED = tuple(each.name for each in fields(events.Enforcement))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedrig_core.errors import InputError
 from fedrig_core.record import log
-from fedrig_core.record.summary import Summary
+from fedrig_core.record.summary import MODEL_NAME, Summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -45,9 +45,8 @@ class Run:
         import safetensors
 
         from fedrig_core.learning.weights import model_sha256, saved_tensors
-        from fedrig_server.run_folder import MODEL_FILE_NAME
 
-        with safetensors.safe_open(self.folder / MODEL_FILE_NAME, "pt") as file:
+        with safetensors.safe_open(self.folder / MODEL_NAME, "pt") as file:
             digest = (file.metadata() or {}).get("fedrig_base_sha256")
         base = {name: each for name, each in saved_tensors(module).items() if name not in saved}
         if digest and model_sha256(base) != digest:
@@ -74,9 +73,8 @@ class Run:
 
     def _saved_model(self) -> "dict[str, Tensor]":
         from fedrig_core.learning.weights import model_sha256
-        from fedrig_server.run_folder import MODEL_FILE_NAME
 
-        path = self.folder / MODEL_FILE_NAME
+        path = self.folder / MODEL_NAME
         if self.summary["model_sha256"] is None:
             raise InputError(
                 f"{self.folder} has no model: the run is timing-only, was killed, or is still going."

@@ -174,7 +174,7 @@ class Tables:
     def _store_new_tasks(self) -> None:
         tasks, names, self._new_tasks = self._new_tasks, self._device_names, []
         computed: dict[str, list[Any]] = {
-            "started_round": [task.started_round or task.round for task in tasks],
+            "started_round": [task.origin_round for task in tasks],
             "device_name": [names[task.device] if names else None for task in tasks],
             "offline_s": [
                 sum(returns_s - leaves_s for leaves_s, returns_s in task.outages) if task.outages else 0.0

@@ -10,7 +10,7 @@ from fedrig_core.record.environment import CORRECTIONS_HINT
 from fedrig_core.record.flower_warnings import MAX_WARNINGS, PREFIX, kind_of
 
 
-def flower_warnings(results: Iterable[Result]) -> Iterator[str]:
+def run_warnings(results: Iterable[Result]) -> Iterator[str]:
     """Yields what the runs said about their selectors, Flower and its privacy noise, once for each kind."""
     runs = {each.run_id: each for each in results if each.status == "finished"}.values()
     said = [(each, text) for each in runs for text in each.summary.get("warnings", ())]

@@ -139,7 +139,7 @@ def _closed_s(task: events.TaskEnded, ended: events.RoundEnded) -> float:
 
 def _observation(experiment: Experiment, task: events.TaskEnded, closed_s: float) -> Observation:
     """Returns what a server knows of a task at `closed_s`, when it stops waiting for it."""
-    started_round, arrived = task.started_round or task.round, task.stopped_in is None
+    started_round, arrived = task.origin_round, task.stopped_in is None
     deadline_s, elapsed_s = experiment.cutoff_s(started_round), task.elapsed_s
     # A device that drops out does so unseen, unless there is no deadline and the server has to be told.
     if not arrived and deadline_s is not None and task.cause not in events.CUT_OFF_CAUSES:

@@ -55,7 +55,7 @@ class _Progress:
         if isinstance(event, events.TaskEnded):
             in_stages = (each.task for each in event.stages if each.stage == "masked_update")
             for task in in_stages if event.stages else [event]:
-                self.note(event.device, event.started_round or event.round, task.downloaded_bytes)
+                self.note(event.device, event.origin_round, task.downloaded_bytes)
 
 
 class _BasePlanner(Planner):

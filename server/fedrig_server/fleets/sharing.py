@@ -88,7 +88,7 @@ class RunningSharing(CohortSharing):
 
     def _plan_again(self, ended: events.TaskEnded) -> Task:
         device = ended.device
-        origin = Origin(ended.started_round or ended.round, ended.start_s, ended.model_version)
+        origin = Origin(ended.origin_round, ended.start_s, ended.model_version)
         payload = Payload(*ended.network.payload_bytes) if ended.network else Payload(0, 0)
         stragglers, steps = [device] if ended.straggler else [], {device: ended.steps}
         return self._federation.planner.plan(origin, {device: payload}, stragglers, steps, self._runs_on)[0]

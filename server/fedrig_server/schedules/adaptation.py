@@ -48,7 +48,7 @@ class WorkFitter:
                 tasks = ((event.round, device) for device in event.devices)
                 self._assigned.update(zip(tasks, event.assigned_steps, strict=False))
             case events.TaskEnded():
-                assigned = self._assigned.pop((event.started_round or event.round, event.device), None)
+                assigned = self._assigned.pop((event.origin_round, event.device), None)
                 if event.stopped_in is None:
                     self._time(event)
                 elif assigned and event.steps and event.outcome in ("late", "offline"):

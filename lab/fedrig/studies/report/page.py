@@ -16,7 +16,7 @@ from fedrig.studies.report.markup import Html, note, tag
 from fedrig.studies.report.measures import NAMES
 from fedrig.studies.report.runs import last_evaluations
 from fedrig.studies.report.sections import DEFAULT_TARGET_SHARE, Section
-from fedrig.studies.result_warnings import flower_warnings, other_versions_warning
+from fedrig.studies.result_warnings import other_versions_warning, run_warnings
 from fedrig.studies.tuning_warnings import choice_warnings, unequal_tuning_warnings
 from fedrig_core.record.population_words import describe_scenario
 
@@ -130,7 +130,7 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure
         yield from failures
         return
     yield from map(_banner, _baseline_warnings(section))
-    yield from map(_banner, flower_warnings(run.result for run in section.runs if run.result))
+    yield from map(_banner, run_warnings(run.result for run in section.runs if run.result))
     for factor in filter(section.has_no_effect, section.factors):
         yield _banner(
             f"The factor {factor} changed nothing: all its levels gave the same results, to the last digit. "
