@@ -5,12 +5,15 @@ import shutil
 import subprocess
 
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 from fedrig.exports.latex import escaped
 from fedrig.studies.report import comparison, sections
 from fedrig.studies.report.arm_curves import arm_curves
 from fedrig.studies.report.differences import conclusions, device_time_warnings, differences
+from fedrig.studies.report.estimates import estimate
+from fedrig.studies.report.histories import plot_with_bands
 from tests.studies.made_up import finished, plan_of, results_of
 
 BASE = [0.50, 0.60, 0.70, 0.80]  # seeds differ far more than arms do
@@ -83,6 +86,17 @@ def test_every_arm_is_drawn():
     assert {text.get_text().strip() for each in legends for text in each.get_texts()} == {"Baseline", *arms}
 
 
+@pytest.mark.parametrize(("spread", "is_whole"), [(0.01, True), (0.1, False)])
+def test_a_band_is_shown_whole_unless_it_would_flatten_the_curve(spread, is_whole):
+    axes = Figure().subplots()
+    plot_with_bands(
+        axes, [([1, 2], [estimate([mean - spread, mean + spread]) for mean in (0.5, 0.6)], {"color": "k"})], 1
+    )
+    low, high = axes.get_ylim()
+    assert (low < 0.5 - 12.7 * spread and high > 0.6 + 12.7 * spread) == is_whole
+    assert high - low < 0.6
+
+
 def test_a_curve_never_shows_only_the_seeds_that_ran_longer():
     plan = plan_of({}, seeds=(1, 2))
     runs = {1: finished(0.1, 0.2), 2: finished(0.3, 0.4, 0.5, 0.6)}
@@ -104,6 +118,7 @@ def test_the_latex_compiles(tmp_path):
     assert [path.name for path in tables] == [
         f"1-demo-{kind}.tex" for kind in ("cells", "accuracy_differences", "jain_differences")
     ]
+    assert r"$\pm$ gives the 95\% interval" in tables[0].read_text()
     inputs = "\n\n".join(f"\\input{{{path.name}}}" for path in tables)
     (tmp_path / "paper.tex").write_text(
         f"\\documentclass{{article}}\\begin{{document}}{inputs}\\end{{document}}"

@@ -65,12 +65,14 @@ def test_shares_are_paired_and_like_for_like_leaves_out_the_gain_under_u(measure
     ]
 
 
-def test_an_unclear_gap_gives_no_interval_and_a_reversed_one_no_share():
-    assert rows(gap=[0.01, 0.02, 0.12])[1] == ["boost", "H", "3", "80", "–", "30", "–"]
+def test_an_unclear_gap_and_a_reversed_one_give_no_share():
+    assert rows(gap=[0.01, 0.02, 0.12])[1] == ["boost", "H", "3", *["–", "no clear gap"] * 2]
     assert rows(gap=[-each for each in GAP]) == rows(gap=[0, 0, 0]) == []
 
 
 def test_a_lost_seed_is_marked():
+    table = comparison.gap_table(section_of(diverged=("H", "repair", 0)), "accuracy")
+    assert table.notes == ["* Diverged in at least one seed."]
     assert rows(diverged=("H", "repair", 0))[0][:4] == ["repair", "H", "2*", "60"]
     assert rows(diverged=("U", "boost", 0))[1] == ["boost", "H", "3*", "80", "80 to 80"]
 

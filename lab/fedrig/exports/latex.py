@@ -42,6 +42,7 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int
+    notes: Sequence[str] = ()  # what a reader needs when the table stands alone, a line each
 
 
 def write_latex(path: Path, table: TextTable) -> Path:
@@ -50,6 +51,9 @@ def write_latex(path: Path, table: TextTable) -> Path:
     cells = map(_heading, table.header, columns), *(map(escaped, row) for row in table.rows)
     header, *rows = (" & ".join(row) + r" \\" for row in cells)
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline"]
+    lines += [
+        rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {escaped(each)}}} \\" for each in table.notes
+    ]
     replace_file(path, "\n".join([*lines, r"\end{tabular}", ""]).encode("ascii"))
     return path
 

@@ -49,7 +49,7 @@ def _outcome(result: Result) -> tuple[str, str | None]:
     summary = result.summary
     parts = [f"{summary['rounds_succeeded']} of {len(result.counts.online)} rounds succeeded"]
     if summary["accuracy"] is not None:
-        parts.insert(0, f"accuracy {summary['accuracy']:.1%}")
+        parts.insert(0, f"last accuracy {summary['accuracy']:.1%}")
     caveats = ["diverged"] * summary["diverged"]
     caveats += ["not trustworthy"] * (summary["fidelity"]["trustworthy"] is False)
     return ", ".join(parts + caveats), "yellow" if caveats else None

@@ -14,6 +14,13 @@ from fedrig.studies.report.runs import COUNTED, Run
 from fedrig_core.record.events import SCORES
 
 MARKS = {"diverged": "*", "no_round_succeeded": "†", "untrustworthy": "‡", "failed": "!", "missing": "?"}
+CAVEAT_NAMES = {
+    "diverged": "Diverged",
+    "no_round_succeeded": "No round succeeded",
+    "untrustworthy": "Not trustworthy",
+    "failed": "Failed",
+    "missing": "Missing",
+}
 
 
 @dataclass(frozen=True)

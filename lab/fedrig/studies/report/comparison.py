@@ -8,7 +8,7 @@ from fedrig.exports.latex import TextTable, write_latex
 from fedrig.exports.sheets import write_csv
 from fedrig.studies import settings
 from fedrig.studies.records import Plan, Tuning
-from fedrig.studies.report.cells import Cell
+from fedrig.studies.report.cells import CAVEAT_NAMES, MARKS, Cell
 from fedrig.studies.report.differences import Difference, compared_measures, differences
 from fedrig.studies.report.estimates import Estimate, Ratio, as_columns
 from fedrig.studies.report.gaps import gap_closed
@@ -16,6 +16,7 @@ from fedrig.studies.report.measures import NAMES, titled
 from fedrig.studies.report.sections import Section
 from fedrig.studies.tuning_warnings import edges_of
 
+LIKE_FOR_LIKE = "Like for like (%)"
 _NONE = "–"
 _OWN_FILE = re.compile(r"\d+-[\w-]*-(cells|tuned|\w+_(differences|gap))\.tex")
 
@@ -33,7 +34,8 @@ def cells_table(section: Section) -> TextTable:
         for cell in section.cells
     ]
     header = ["Arm", "Scenario", "Seeds", *(title for title, _ in titles), *["Epsilon"] * has_epsilon]
-    return TextTable(header, rows, 2)
+    has_intervals = any(len(cell.counted) > 1 for cell in section.cells)
+    return _table(header, rows, ["± gives the 95% interval over seeds."] * has_intervals)
 
 
 def differences_table(section: Section, measure: str) -> TextTable:
@@ -45,7 +47,7 @@ def differences_table(section: Section, measure: str) -> TextTable:
         for each in differences(section, measure)
     ]
     title = f"{NAMES[measure]} difference" + " (points)" * (measure == "accuracy")
-    return TextTable(["Arm", "Scenario", "Pairs", title, "95% interval", "Adjusted p", "Verdict"], rows, 2)
+    return _table(["Arm", "Scenario", "Pairs", title, "95% interval", "Adjusted p", "Verdict"], rows)
 
 
 def gap_table(section: Section, measure: str) -> TextTable:
@@ -54,12 +56,12 @@ def gap_table(section: Section, measure: str) -> TextTable:
     rows = [
         [
             *(section.arm_name(cell), cell.scenario, f"{gap.seeds}{_marks(gap.cells)}"),
-            *(*_percents(gap.share), *_percents(gap.like_for_like) * has_controls),
+            *(*_percents(gap.share, gap.seeds), *_percents(gap.like_for_like, gap.seeds) * has_controls),
         ]
         for cell, gap in found
     ]
     header = ["Arm", "Scenario", "Seeds", f"{NAMES[measure]}: gap closed (%)", "95% interval"]
-    return TextTable([*header, *["Like for like (%)", "95% interval"] * has_controls], rows, 2)
+    return _table([*header, *[LIKE_FOR_LIKE, "95% interval"] * has_controls], rows)
 
 
 def tuned_table(section: Section) -> TextTable:
@@ -154,6 +156,17 @@ def write_comparison_sheets(plan: Plan, sections: Sequence[Section], folder: Pat
     ]
 
 
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> TextTable:
+    """Returns a table of arms, with a note for each mark in its third column, which counts their seeds."""
+    marks = "".join(row[2] for row in rows)
+    meanings = [
+        f"{mark} {CAVEAT_NAMES[caveat]} in at least one seed."
+        for caveat, mark in MARKS.items()
+        if mark in marks
+    ]
+    return TextTable(header, rows, 2, [*notes, *meanings])
+
+
 def _difference_rows(sections: Sequence[Section]) -> Iterator[list[object]]:
     for section in sections:
         for measure in compared_measures(section):
@@ -172,7 +185,9 @@ def _ratio(found: Ratio | None) -> tuple[float | None, ...]:
     return (found.value, found.low, found.high) if found else (None, None, None)
 
 
-def _percents(found: Ratio | None) -> tuple[str, str]:
+def _percents(found: Ratio | None, seeds: int) -> tuple[str, str]:
+    if found and found.low is None and seeds > 1:  # a share of a gap that may be zero could be anything
+        return _NONE, "no clear gap"
     value, low, high = (
         _NONE if each is None else str(round(100 * each)).replace("-", "−") for each in _ratio(found)
     )

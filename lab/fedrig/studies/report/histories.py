@@ -17,6 +17,7 @@ from fedrig.studies.report.sections import Section
 
 _WIDTH_IN, _HEIGHT_IN = 4 * canvas.PANEL_WIDTH_IN, 2.4
 _MOST_POINTS, _MOST_LABELS, _MOST_TICKS = 50, 100, 20
+_MOST_BAND_REACH = 2  # beyond the lines, as a multiple of the range that they cover
 Series = list[tuple[Cell, canvas.Look]]
 
 
@@ -109,17 +110,20 @@ def _figure(section: Section, cells: Sequence[Cell]) -> tuple[Figure, Series]:
 def plot_with_bands(
     axes: Axes, lines: Sequence[tuple[Sequence[float], Sequence[Estimate | None], canvas.Look]], scale: float
 ) -> None:
-    """Draws lines with their intervals. The means set the scale, since two seeds' interval can be vast."""
+    """Draws lines with their intervals. A vast interval, as two seeds can give, is cut off."""
     bands = []
     for places, found, look in lines:
         means = scale * np.array([each.mean if each else None for each in found], dtype=float)
         margins = scale * np.array([each.margin if each else None for each in found], dtype=float)
         axes.plot(places, means, markevery=_marked(axes, places), **look)
         bands.append((places, means - margins, means + margins, look["color"]))
-    axes.margins(y=0.12)
-    axes.set_ylim(axes.get_ylim())
+    axes.margins(y=_MOST_BAND_REACH)
+    lowest, highest = axes.get_ylim()
     for places, lows, highs, colour in bands:
         axes.fill_between(places, lows, highs, color=colour, alpha=0.12, linewidth=0)
+    axes.margins(y=0.05)
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, lowest), min(high, highest))
     axes.grid(axis="y")
 
 

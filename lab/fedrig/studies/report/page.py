@@ -9,7 +9,7 @@ from pathlib import Path
 from fedrig.exports.latex import TextTable
 from fedrig.studies.records import SCENARIOS, Plan
 from fedrig.studies.report import comparison, differences, tables
-from fedrig.studies.report.cells import MARKS, count_caveats
+from fedrig.studies.report.cells import CAVEAT_NAMES, MARKS, count_caveats
 from fedrig.studies.report.figures import SavedFigure
 from fedrig.studies.report.importances import RESAMPLES, Analysis
 from fedrig.studies.report.markup import Html, note, tag
@@ -31,13 +31,6 @@ _FLEETS = {
     "local": "on local processes",
     "docker": "on containers",
     "kubernetes": "on Kubernetes",
-}
-_TILES = {
-    "diverged": "Diverged",
-    "no_round_succeeded": "No round succeeded",
-    "untrustworthy": "Not trustworthy",
-    "failed": "Failed",
-    "missing": "Missing",
 }
 _MEANINGS = {
     "diverged": "diverged, and is left out of every mean",
@@ -94,7 +87,7 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     tiles: dict[str, str] = {
         "Runs in the means": tag("span", f"{len(counted):,} ", tag("small", f"of {len(runs):,}"))
     }
-    for caveat, name in _TILES.items():
+    for caveat, name in CAVEAT_NAMES.items():
         is_unchecked = caveat == "untrustworthy" and plan.on == "sim"
         mark = f" ({MARKS[caveat]})" if caveats[caveat] else ""
         tiles[name + mark] = "–" if is_unchecked else f"{caveats[caveat]:,}"
@@ -122,7 +115,7 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
 
 def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure]) -> Iterator[Html]:
     if settings := section.plan.settings.get(section.name):
-        yield _card("Settings, before any factor or scenario", tables.settings_table(settings))
+        yield _card("Settings, before any factor, scenario or tuning", tables.settings_table(settings))
     failed = [run for run in section.runs if run.state == "failed"]
     failures = [_card("Failed runs", tables.failures_table(failed))] if failed else []
     if not section.measures:
@@ -172,10 +165,11 @@ def _comparison(section: Section) -> Iterator[Html]:
     if found := [each for each in gaps if each.rows]:
         method = (
             "The gap is the baseline's score under U minus its score in the arm's scenario. The share "
-            "closed is the arm's gain divided by that gap. Like for like first subtracts what the arm of "
-            "the same name gains under U. The intervals are Fieller's, paired by seed, and each holds for "
-            "its row alone. Where the gap itself could be chance, a share has no interval and says little."
+            "closed is the arm's gain divided by that gap. The intervals are Fieller's, paired by seed, and "
+            "each holds for its row alone. Where the gap itself could be chance, no share is given."
         )
+        if any(comparison.LIKE_FOR_LIKE in each.header for each in found):
+            method += " Like for like first subtracts what the arm of the same name gains under U."
         yield _card("The gap to U that each arm closes", *_arm_tables(found), note(method))
     if (tuned := comparison.tuned_table(section)).rows:
         seeds = ", ".join(map(str, section.tuning[0].seeds))
