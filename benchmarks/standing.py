@@ -1,6 +1,5 @@
 """Starts a run under plain `docker compose up`, whose containers a benchmark may watch and disturb."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,10 @@ from fedrig_server.checkpoint import read_checkpoint
 HANG_S = 240
 
 
+class RunStalled(SystemExit):
+    """Ends a benchmark with the containers' last words, unless the benchmark has other parts to run."""
+
+
 @dataclass(frozen=True)
 class Standing:
     project: ComposeProject
@@ -30,22 +33,27 @@ class Standing:
         saved = read_checkpoint(self.folder)
         return saved.progress.round if saved else 0
 
-    def wait_for_round(self, number: int, meanwhile: Callable[[int], None] = lambda done: None) -> None:
-        last, give_up_s = -1, 0.0
-        while (done := self.rounds_done()) < number:
-            if done != last:
-                last, give_up_s = done, time.monotonic() + HANG_S
+    def wait_until(self, has_happened: Callable[[], bool]) -> None:
+        give_up_s = time.monotonic() + HANG_S
+        while not has_happened():
             if time.monotonic() > give_up_s or (self.folder / "summary.json").exists():
                 logs = [
                     docker("logs", "--tail", "15", each)
                     for each in self.containers("server") + self.containers("worker")
                 ]
-                sys.exit(
-                    f"It hung or ended after round {done}:\n"
+                raise RunStalled(
+                    f"It hung or ended after round {self.rounds_done()}:\n"
                     + "\n".join(log.stdout + log.stderr for log in logs)
                 )
-            meanwhile(done)
             time.sleep(0.1)
+
+    def wait_for_round(self, number: int, meanwhile: Callable[[int], None] = lambda done: None) -> None:
+        def has_moved() -> bool:
+            meanwhile(done)
+            return self.rounds_done() != done
+
+        while (done := self.rounds_done()) < number:
+            self.wait_until(has_moved)
 
 
 @contextmanager
