@@ -9,11 +9,11 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import docker
 import grpc
-from docker.errors import DockerException
+from docker.errors import APIError, DockerException
 from docker.models.containers import Container
 
 from fedrig_core.net.rig_pb2 import MemoryRequest, QuotaReply, QuotaRequest
@@ -38,7 +38,7 @@ class QuotaHelper(QuotasServicer):
         with self._worker(request.hostname, context) as worker:
             # Every CPU is as good as no quota, and unlike -1 it works on Podman too.
             percent = max(1, request.percent) if request.HasField("percent") else self._all_cpus_percent
-            worker.update(cpu_period=PERIOD_US, cpu_quota=PERIOD_US * percent // 100)
+            _set_quota(worker, percent)
         return QuotaReply()
 
     def SetMemory(self, request: MemoryRequest, context: grpc.ServicerContext) -> QuotaReply:
@@ -71,16 +71,47 @@ class QuotaHelper(QuotasServicer):
         with self._lock:
             if hostname not in self._workers:
                 engine = docker.from_env(max_pool_size=_THREADS)
-                project = engine.containers.get(socket.gethostname()).labels[_PROJECT]
-                found = engine.containers.list(
-                    filters={"label": [f"{_PROJECT}={project}", f"{_SERVICE}=worker"]}
-                )
+                found = engine.containers.list(filters={"label": _worker_labels(engine)})
                 self._workers = {worker.attrs["Config"]["Hostname"]: worker for worker in found}
                 self._all_cpus_percent = 100 * engine.info()["NCPU"]
             return self._workers.get(hostname)
 
 
+def _worker_labels(engine: docker.DockerClient) -> list[str]:
+    project = engine.containers.get(socket.gethostname()).labels[_PROJECT]
+    return [f"{_PROJECT}={project}", f"{_SERVICE}=worker"]
+
+
+def _set_quota(worker: Container, percent: int) -> None:
+    worker.update(cpu_period=PERIOD_US, cpu_quota=PERIOD_US * percent // 100)
+
+
+def _lift_leftover_quotas() -> None:
+    """Lifts the quotas that workers have now, and from then on that of each one that starts.
+
+    Docker keeps a quota when a container restarts, and refuses to lift it while the container is dying.
+    Under a quota of 1%, the new worker would need many minutes to start and ask for a task.
+    """
+    with suppress(DockerException, OSError):  # the server hears of a broken socket when it asks for a quota
+        engine = docker.from_env()
+        all_cpus_percent = 100 * engine.info()["NCPU"]
+        for name in _present_and_starting_workers(engine):
+            with suppress(APIError):  # it has gone, or is dying again
+                worker = engine.containers.get(name)
+                if 0 < worker.attrs["HostConfig"]["CpuQuota"] < PERIOD_US * all_cpus_percent // 100:
+                    _set_quota(worker, all_cpus_percent)
+
+
+def _present_and_starting_workers(engine: docker.DockerClient) -> Iterator[str]:
+    labels = _worker_labels(engine)
+    # It listens first, so that none can start unseen between the two calls.
+    starts = engine.events(filters={"type": "container", "event": "start", "label": labels}, decode=True)
+    yield from (each["Id"] for each in engine.api.containers(filters={"label": labels}))
+    yield from (event["Actor"]["ID"] for event in starts)
+
+
 def serve_quotas(port: int) -> None:
+    threading.Thread(target=_lift_leftover_quotas, daemon=True).start()
     server = grpc.server(ThreadPoolExecutor(_THREADS))
     add_QuotasServicer_to_server(QuotaHelper(), server)
     server.add_insecure_port(f"0.0.0.0:{port}")
