@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import cycle
 
 from benchmarks.faults.history import Blow, TaskKey
-from benchmarks.standing import Standing
+from benchmarks.standing import RunStalled, Standing
 from fedrig.launch.compose import docker
 from fedrig_core.record.events import PHASES, CohortSelected, RoundEnded, RunResumed, TaskProgressed
 from fedrig_core.record.log import EventReader
@@ -56,15 +56,22 @@ def inflict(run: Standing, fault: Fault, activity: Activity, draws: random.Rando
         earlier = watch.under_way()  # which may be nearly over
         run.wait_until(lambda: any(doing == fault.aim for _, doing in watch.under_way() - earlier))
     before = watch.under_way()
-    docker(*begin).check_returncode()
+    run.wait_until(lambda: _has_worked(begin))
     struck = dict(before & watch.under_way())
     time.sleep(fault.pause_s)
-    docker(*end).check_returncode()
+    run.wait_until(lambda: _has_worked(end))
     first = run.rounds_done() + 2  # that begins after the fault
     run.wait_for_round(first)
     watch = _Watch(run, activity)  # a resume has cut the log short
     run.wait_until(lambda: watch.whole_round_from(first) is not None)
     return Blow(fault.name, struck, watch.whole_round_from(first))
+
+
+def _has_worked(command: Sequence[str]) -> bool:
+    """Runs a Docker command. Under cgroup v1, a container cannot be frozen while a quota holds it back."""
+    if (done := docker(*command)).returncode and "unable to freeze" not in done.stderr:
+        raise RunStalled(f"'docker {' '.join(command)}' failed: {done.stderr.strip()}")
+    return done.returncode == 0
 
 
 class _Watch:
