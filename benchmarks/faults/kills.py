@@ -66,5 +66,13 @@ def _kill_at(command: list[str], events: Path, size_bytes: float, delay_s: float
 
 
 def _results(run: History) -> Iterator[object]:
-    """Yields the events that hold results, with every field but the wall time."""
-    return (replace(event, wall_s=0.0) for event in run.events if isinstance(event, _RESULTS))
+    """Yields the events that hold results, without what differs between any two runs."""
+    for event in run.events:
+        if isinstance(event, _RESULTS):
+            yield _without_run_id(event) if isinstance(event, TaskEnded) else replace(event, wall_s=0.0)
+
+
+def _without_run_id(task: TaskEnded) -> TaskEnded:
+    """A task's id begins with a random name that each start of the server draws."""
+    stages = tuple(replace(each, task=_without_run_id(each.task)) for each in task.stages)
+    return replace(task, wall_s=0.0, task_id=task.task_id.partition("-")[2], stages=stages)
