@@ -1,6 +1,5 @@
 """Holds what is known of a run that went through faults, and the checks that every such run must pass."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from benchmarks.containers import summary_of
 from benchmarks.report import Check
 from fedrig_core.record.events import Event, RoundEnded, RunResumed, TaskEnded
 from fedrig_core.record.log import read_events
@@ -40,7 +40,7 @@ class History:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return json.loads((self.folder / "summary.json").read_text(encoding="utf-8"))
+        return summary_of(self.folder)
 
     @cached_property
     def script(self) -> Script:
@@ -71,7 +71,7 @@ Checker = Callable[[History], Iterator[Check]]
 
 
 def key_of(task: TaskEnded) -> TaskKey:
-    return task.started_round or task.round, task.device
+    return task.origin_round, task.device
 
 
 def at_least_one(name: str, count: int) -> Check:
