@@ -174,3 +174,44 @@ def test_without_the_key_a_run_saves_what_it_always_did(saved, tmp_path):
         ["3 rows of 2 devices ('device'). Target: 'label' (2 classes: 'u', 'v'). Features: 'level'."],
     )
     assert "missing =" not in (tmp_path / "run/experiment.toml").read_text(encoding="utf-8")
+
+
+def with_third_column(cell_of, footer=""):
+    """Returns 60 rows whose label follows from the column `n`."""
+    order = np.random.default_rng(0).permutation(60).tolist()
+    rows = (f"d{row % 4},{cell_of(n)},{n % 7}.5,{'uv'[n // 30]}\n" for row, n in enumerate(order))
+    return f"device,n,a,label\n{''.join(rows)}{footer}"
+
+
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+@pytest.mark.parametrize(
+    ("cell_of", "footer"),
+    [
+        (str, ",,4.5,"),
+        (str, ",mean,4.5,"),
+        (lambda n: n or "", ""),
+        (lambda n: f"2024-0{1 + n // 30}-1{n % 3}", ",mean,4.5,"),
+    ],
+)
+def test_a_blank_or_a_row_of_totals_does_not_turn_an_id_into_a_feature(read, missing, cell_of, footer):
+    assert read(with_third_column(cell_of, footer), missing).feature_names == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("cell_of", "footer", "doubt"),
+    [
+        (lambda n: 1_700_000_000 + n, ",60,4.5,", "Unix timestamps"),
+        (lambda n: "test" * (n < 9), "", "test rows"),
+    ],
+)
+def test_nor_does_it_hide_a_doubtful_column(read, cell_of, footer, doubt):
+    with pytest.raises(InputError, match=doubt):
+        read(with_third_column(cell_of, footer), "fill")
+
+
+@pytest.mark.parametrize(
+    ("row", "missing", "lost"), [("a,,broken", "drop", "broken"), ("a,3,-", "fill", "-")]
+)
+def test_a_class_that_loses_every_row_is_named(read, row, missing, lost):
+    table = read(f"device,level,label\na,1,ok\nb,2,worn\nb,4,\n{row}\n", missing)
+    assert any(f"No row is left in which 'label' is '{lost}'," in note for note in table.notes)

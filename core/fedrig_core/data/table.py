@@ -62,7 +62,9 @@ def read_table(path: Path, settings: TableSettings) -> DeviceTable:
     device, target = columns[device_at], columns[target_at]
     categories = [columns[at] for at in categories_at]
 
-    # Roles and the decimal mark are judged by all the rows, so that dropping some does not change them.
+    def gaps_in(column: Column) -> NDArray[np.bool_]:
+        return column.cells == "" if column in categories else column.gaps
+
     gaps = {device: device.device_gaps(device in categories)}
     all_owners = np.full(len(device.cells), -1)
     all_devices, all_owners[~gaps[device]] = device.rows(~gaps[device]).devices([], device in categories)
@@ -72,12 +74,14 @@ def read_table(path: Path, settings: TableSettings) -> DeviceTable:
     if split := take_split(table, rest):
         gaps[split] = split.where(is_missing)
     column_notes: list[str] = []
-    if settings.features is None:
-        features = _choose_features(table, rest, categories, all_owners, column_notes)
+    # A row without a device or a target, such as a spreadsheet's totals, would hide what a column holds.
+    is_sample = ~(gaps[device] | gaps_in(target))
+    if settings.features is None and is_sample.any():
+        features = _choose_features(table, rest, categories, is_sample, all_owners, column_notes)
     elif rest:
         column_notes.append(f"Left out, as table.features does not list them: {_headings(rest)}.")
     features.sort(key=lambda column: natural_key(column.heading.casefold()))
-    gaps |= {each: each.cells == "" if each in categories else each.gaps for each in (*features, target)}
+    gaps |= {each: gaps_in(each) for each in (*features, target)}
 
     notes: list[str] = []
     is_kept = rows_to_keep(table, gaps, {*features} - {device}, settings.missing, notes)
@@ -96,6 +100,12 @@ def read_table(path: Path, settings: TableSettings) -> DeviceTable:
     numbers = {column: own.rows(is_kept[~gaps[column]]) for column, own in given.items() if own.numbers}
     kept_target = numbers.get(target) or target.rows(is_kept)
     y, label_names = _read_target(table, kept_target, target in categories, settings.problem, notes)
+    if label_names and (lost_labels := sorted(target.spellings().keys() - kept_target.spellings() - {""})):
+        notes.append(
+            f"No row is left in which {quoted(target.heading)} is {listed(lost_labels, 30)}, so the scores "
+            "leave any such class out. If a class was read as a missing value, list the column in "
+            "table.categories."
+        )
     is_training = None
     if settings.missing == "fill":
         is_training = ~(_held_out(device_names, owners, settings.test_share) if is_test is None else is_test)
@@ -177,11 +187,18 @@ def take_split(table: CsvTable, rest: list[Column]) -> Column | None:
 
 
 def _choose_features(
-    table: CsvTable, rest: list[Column], categories: list[Column], owners: NDArray[np.int64], notes: list[str]
+    table: CsvTable,
+    rest: list[Column],
+    categories: list[Column],
+    is_sample: NDArray[np.bool_],
+    owners: NDArray[np.int64],
+    notes: list[str],
 ) -> list[Column]:
+    judged = {column: column.rows(is_sample) for column in rest if column not in categories}
     by_reason: dict[str | None, list[Column]] = {}
     for column in rest:
-        by_reason.setdefault(None if column in categories else roles.why_left_out(column), []).append(column)
+        reason = roles.why_left_out(judged[column], len(is_sample)) if column in judged else None
+        by_reason.setdefault(reason, []).append(column)
     features = by_reason.pop(None, [])
     left_out = [f"{_headings(columns)} ({reason})" for reason, columns in by_reason.items()]
     told = f"Left out: {'; '.join(left_out)}. To choose yourself, list table.features." if left_out else ""
@@ -193,7 +210,9 @@ def _choose_features(
         if column.heading.casefold() in seen:
             raise table.error(f"two columns are called {quoted(column.heading)}. Rename or remove one.")
         seen.add(column.heading.casefold())
-    roles.refuse_doubtful(table, [column for column in features if column not in categories], owners)
+    roles.refuse_doubtful(
+        table, [judged[column] for column in features if column in judged], owners[is_sample]
+    )
     return features
 
 

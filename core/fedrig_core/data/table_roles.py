@@ -69,7 +69,7 @@ def read_split(column: Column) -> NDArray[np.bool_]:
     return is_test
 
 
-def why_left_out(column: Column) -> str | None:
+def why_left_out(column: Column, rows_in_file: int) -> str | None:
     """Returns why a column that the experiment does not name is no feature, where that is beyond doubt."""
     cells = column.spellings()
     if all(map(is_missing_category, cells)):
@@ -82,9 +82,12 @@ def why_left_out(column: Column) -> str | None:
             return f"headed like {kind}"
     if all(is_missing(cell) or _is_date_or_time(cell) for cell in cells) and not all(map(is_missing, cells)):
         return "dates or times"
-    rows = len(column.cells)
-    counts = any(all(str(first + row) in cells for row in range(rows)) for first in (0, 1))
-    if (counts and (rows >= _ROWS_TO_JUDGE_BY or not words)) or _has_row_names(column, r"\.\.\.\d+"):
+    given = column.without_missing()
+    rows, distinct = len(given.cells), given.spellings()
+    counts = len(distinct) == rows > rows_in_file / 2 and any(
+        distinct.keys() <= {*map(str, range(first, first + rows_in_file))} for first in (0, 1)
+    )
+    if (counts and (rows >= _ROWS_TO_JUDGE_BY or not words)) or _has_row_names(given, r"\.\.\.\d+"):
         return "row numbers"
     return "text that seldom repeats" if _is_free_text(column) else None
 
@@ -114,13 +117,12 @@ def _is_date_or_time(cell: str) -> bool:
 
 def _steps_within_devices(values: NDArray[np.float64], owners: NDArray[np.int64]) -> NDArray[np.float64]:
     order = np.argsort(owners, kind="stable")
-    order = order[owners[order] >= 0]
     steps: NDArray[np.float64] = np.diff(values[order])[np.diff(owners[order]) == 0]
     return steps
 
 
 def refuse_doubtful(table: CsvTable, columns: Sequence[Column], owners: NDArray[np.int64]) -> None:
-    """Stops at a column that may be a feature, or may give the answer away. An unknown owner is -1."""
+    """Stops at a column that may be a feature, or may give the answer away."""
     for column in columns:
         key, doubt, given = heading_key(column.heading), None, column.without_missing()
         if not column.heading:
@@ -129,6 +131,8 @@ def refuse_doubtful(table: CsvTable, columns: Sequence[Column], owners: NDArray[
             doubt = "has a heading that suggests a second target"
         elif len(given.cells) >= _ROWS_TO_JUDGE_BY and _has_row_names(given, r"X(\.\d+)?|V1"):
             doubt = "may hold R's row numbers"
+        elif given is not column and all(cell.casefold() in _SPLIT_WORDS for cell in given.spellings()):
+            doubt = "may mark the test rows, but has blanks"
         elif given.numbers:
             values = given.numbers.values
             steps = _steps_within_devices(values, owners[~column.gaps])
