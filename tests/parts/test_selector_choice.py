@@ -65,7 +65,7 @@ def test_under_a_buffer(rig, first_ones, select, warnings):
 
 
 @pytest.mark.parametrize("kind", [RoundEnded, CohortSelected])
-@pytest.mark.parametrize("schedule", [(), BUFFER], ids=["cohorts", "buffer"])
+@pytest.mark.parametrize("schedule", [(), (*BUFFER, "round.window_s=0")], ids=["cohorts", "buffer"])
 def test_a_resumed_run_counts_each_round_once(tmp_path, first_ones, kind, schedule):
     settings = "data.devices=10", "population.scenario=U", "fleet.timing_only=true", first_ones, *schedule
     run(request_for(tmp_path / "whole", *settings))
@@ -73,7 +73,7 @@ def test_a_resumed_run_counts_each_round_once(tmp_path, first_ones, kind, schedu
     assert run(request_for(folder, *settings)) == 0
     (warning,) = warnings_of(summary_of(folder))
     assert [warning] == warnings_of(summary_of(tmp_path / "whole"))
-    assert f"0 of the {3 if schedule else 6} rounds" in warning  # some buffers fill without a new task
+    assert "0 of the 6 rounds" in warning
     assert "DH" not in warning
 
 

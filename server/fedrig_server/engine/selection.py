@@ -46,7 +46,6 @@ class Selection(Resumable):
         # The log does not say which devices were busy at a call, so a checkpoint holds this count.
         self._choices = None if isinstance(self._selector, Uniform) else ChoiceCount()
         self._had_choice: bool | None = None  # in the open round, if the selector has been asked in it
-        self._online = 0  # when the schedule last looked
 
     @property
     def follows_log(self) -> bool:
@@ -71,9 +70,7 @@ class Selection(Resumable):
 
     def eligible(self, online: Indices) -> Indices:
         """Leaves out the devices that have reached `privacy.max_participations`, and so check in no more."""
-        eligible = self._participations.eligible(online) if self._participations else online
-        self._online = len(eligible)
-        return eligible
+        return self._participations.eligible(online) if self._participations else online
 
     def select(self, candidates: Indices, count: int, time_s: float, context: Context) -> list[int]:
         """Returns up to `count` of the candidates, in device order. `count` is from 1 to their number."""
@@ -82,9 +79,7 @@ class Selection(Resumable):
             self._record.add(Call(candidates, count, time_s, context.model_version, list(answer)))
         if self._participations:
             self._participations.add(answer)
-        # Under a buffer with a place for everyone, spare candidates only wait for the next place's window.
-        had_to_choose = len(candidates) > count and self._online > self._experiment.select
-        self._had_choice = self._had_choice or had_to_choose or len(answer) < count
+        self._had_choice = self._had_choice or len(answer) < len(candidates)
         return answer
 
     def warning(self) -> str | None:
