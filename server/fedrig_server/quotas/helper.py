@@ -107,7 +107,10 @@ def _present_and_starting_workers(engine: docker.DockerClient) -> Iterator[str]:
     # It listens first, so that none can start unseen between the two calls.
     starts = engine.events(filters={"type": "container", "event": "start", "label": labels}, decode=True)
     yield from (each["Id"] for each in engine.api.containers(filters={"label": labels}))
-    yield from (event["Actor"]["ID"] for event in starts)
+    for event in starts:  # Podman reports a container that has any one of the labels
+        own = {f"{key}={value}" for key, value in event["Actor"]["Attributes"].items()}
+        if own.issuperset(labels):
+            yield event["Actor"]["ID"]
 
 
 def serve_quotas(port: int) -> None:
