@@ -114,7 +114,7 @@ def write_comparison_sheets(plan: Plan, sections: Sequence[Section], folder: Pat
     - `p_value`, `adjusted_p_value`: The paired test's p-value, before and after Holm's adjustment.
     - `verdict`: `better`, `worse`, `no clear difference` or `not tested`.
     - `gap_closed`, `gap_closed_low`, `gap_closed_high`: The fraction of the gap to U that the arm closes, and
-      its 95% interval.
+      its 95% interval. Without an interval the gap may be chance, and the fraction says little.
     - `like_for_like`, `like_for_like_low`, `like_for_like_high`: The same, after the arm's gain under U is
       taken off.
 
@@ -186,12 +186,14 @@ def _ratio(found: Ratio | None) -> tuple[float | None, ...]:
 
 
 def _percents(found: Ratio | None, seeds: int) -> tuple[str, str]:
-    if found and found.low is None and seeds > 1:  # a share of a gap that may be zero could be anything
-        return _NONE, "no clear gap"
+    if found is None:
+        return _NONE, _NONE
+    if found.low is None or found.high is None:  # a share of a gap that may be zero could be anything
+        return _NONE, "no clear gap" if seeds > 1 else "one seed"
     value, low, high = (
-        _NONE if each is None else str(round(100 * each)).replace("-", "−") for each in _ratio(found)
+        str(round(100 * each)).replace("-", "−") for each in (found.value, found.low, found.high)
     )
-    return value, _NONE if low == _NONE else f"{low} to {high}"
+    return value, f"{low} to {high}"
 
 
 def _factor_and_level(levels: dict[str, str]) -> tuple[str, object]:
