@@ -96,7 +96,8 @@ IGNORED = [
     ),
     (
         "",
-        "table.device_column=a table.target_column=b table.features=c table.categories=d table.missing=drop",
+        "table.device_column=a table.target_column=b table.features=c table.categories=d table.missing=drop "
+        "table.missing_words=e",
     ),
     (
         "",

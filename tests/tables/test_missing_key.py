@@ -215,3 +215,18 @@ def test_nor_does_it_hide_a_doubtful_column(read, cell_of, footer, doubt):
 def test_a_class_that_loses_every_row_is_named(read, row, missing, lost):
     table = read(f"device,level,label\na,1,ok\nb,2,worn\nb,4,\n{row}\n", missing)
     assert any(f"No row is left in which 'label' is '{lost}'," in note for note in table.notes)
+
+
+def test_further_spellings_of_a_missing_value(read):
+    text = "device;level;label\na;1,5;u\na;k.A.;v\nb;-999;v\nb;2,5;v\n"
+    with pytest.raises(InputError, match=r"'k\.A\.'.*table\.missing_words"):
+        read(text, "drop")
+    assert read(text, "drop", missing_words=["k.A.", "-999"]).x.tolist() == [[1.5], [2.5]]
+
+
+def test_a_column_of_percentages_is_read_in_percent_unless_it_holds_categories(read):
+    text = "device;level;label\na;60%;u\na;;v\nb;7,5\u00a0%;v\n"
+    table = read(text, "drop")
+    assert table.x.tolist() == [[60], [7.5]]
+    assert "Read in percent, so that 60% is 60: 'level'." in table.notes
+    assert "level=60%" in read(text, "drop", categories=["level"]).feature_names

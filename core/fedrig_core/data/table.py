@@ -59,6 +59,14 @@ def read_table(path: Path, settings: TableSettings) -> DeviceTable:
     device_at, target_at, features_at = _find_columns(table, settings)
     categories_at = [table.named_column("table.categories", name) for name in settings.categories or ()]
     columns = read_columns(table)
+    if words := {*(settings.missing_words or ())}:
+        columns = [column.with_cells(column.where(words.__contains__), "") for column in columns]
+    in_percent = {
+        at: bare
+        for at, column in enumerate(columns)
+        if at not in (device_at, *categories_at) and (bare := column.without_percent_signs())
+    }
+    columns = [in_percent.get(at, column) for at, column in enumerate(columns)]
     device, target = columns[device_at], columns[target_at]
     categories = [columns[at] for at in categories_at]
 
@@ -94,6 +102,8 @@ def read_table(path: Path, settings: TableSettings) -> DeviceTable:
         is_test = roles.read_split(split.rows(is_kept))
         notes.append(f"{quoted(split.heading)} marks {is_test.sum():,} rows for testing.")
     notes += column_notes
+    if percentages := [column for column in in_percent.values() if column in (*features, target)]:
+        notes.append(f"Read in percent, so that 60% is 60: {_headings(percentages)}.")
 
     given = {column: column.without_missing() for column in (*features, target) if column not in categories}
     settle_numbers(list(given.values()), table.delimiter, settings.decimal, notes)

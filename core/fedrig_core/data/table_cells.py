@@ -75,6 +75,17 @@ class Column:
         cells[is_replaced] = cell
         return Column(self._path, self.heading, cells, self._lines)
 
+    def without_percent_signs(self) -> "Column | None":
+        """Returns the bare numbers of a column whose values are all percentages, or else None."""
+        has_sign = np.strings.endswith(self.cells, "%")
+        if not has_sign.any() or not self.where(is_missing)[~has_sign].all():
+            return None
+        bare = self.cells.copy()
+        bare[has_sign] = [cell.removesuffix("%").rstrip() for cell in bare[has_sign].tolist()]
+        if not all(map(read_number, set(bare[has_sign].tolist()))):
+            return None
+        return Column(self._path, self.heading, bare, self._lines)
+
     def where(self, holds: Callable[[str], object]) -> NDArray[np.bool_]:
         """Marks the rows for whose cell `holds` is true."""
         cells = self.cells.tolist()
@@ -135,12 +146,15 @@ class Column:
             if INFINITE.fullmatch(cell):
                 raise self.error(row, ", which is not finite. Give a number, or remove the row.")
             if _WITH_UNIT.fullmatch(cell):
-                raise self.error(row, f". Write the number alone, like -1234.5. {mend}")
+                raise self.error(row, f". Write the number alone, without any unit. {mend}")
         if any(is_number):
             most_are = sum(is_number) * 2 >= len(is_number)
             others = "numbers" if most_are else "text"
+            correct = "Correct this cell."
+            if most_are:
+                correct += " If it stands for a missing value, add it to table.missing_words."
             raise self.error(
-                is_number.index(not most_are), f", but other rows hold {others}. Correct this cell. {mend}"
+                is_number.index(not most_are), f", but other rows hold {others}. {correct} {mend}"
             )
 
     def names(
@@ -167,7 +181,7 @@ class Column:
             notes.append(
                 f"In {quoted(self.heading)}, {quoted(name)} is read as a name, in "
                 f"{(codes == index_of[name]).sum():,} of {len(codes):,} rows. If it stands for a missing "
-                "value, fill it in or remove those rows."
+                "value, add it to table.missing_words."
             )
         return names, codes
 

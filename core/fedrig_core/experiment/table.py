@@ -51,6 +51,9 @@ class TableSettings(Table):
 
     The run says what it dropped and filled, and saves every numeric feature's median as `fill_values` in
     `inputs/task/fedrig-data.json`. A board's own table must be complete, whatever this key says."""
+    missing_words: list[str] | None = None
+    """Further spellings of a missing value, such as `["k.A.", "-999"]`. A cell with exactly that text counts
+    as empty, in every column."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of each device's rows that is kept for testing, unless a column marks the test rows.
     Such a column is headed `split`, or holds both `train` and `test`. A column headed `is_test` marks them

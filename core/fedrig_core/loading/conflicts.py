@@ -212,7 +212,7 @@ CONFLICTS = (
         "Add --set round.over_select=1"),
     Conflict(f.DEADLINE_SEARCH, (f.TIME_BUDGET,),
         "the search compares deadlines over equal numbers of rounds",
-        "Add --set max_device_time_s=none"),
+        "Add --set max_device_time_s=none, and set rounds to as many as fit in that time"),
     Conflict(f.DEADLINE_SEARCH, (f.OORT,), "Oort selects by losses, and this search trains nothing",
         "Add --set round.selection=uniform"),
 )
