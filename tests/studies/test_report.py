@@ -175,6 +175,18 @@ def test_a_grid_has_lines_over_its_numbers_and_a_mark_where_all_diverged():
     assert [[text.get_text() for text in axes.texts] for axes in (even, skewed)] == [[], ["*"]]
 
 
+def test_an_interval_that_is_cut_off_ends_in_an_arrow():
+    def arrows(spread):
+        section = section_of(
+            plan_of({"arm": ["A"]}, seeds=(0, 1)), lambda trial: finished(0.5 + spread * trial.seed)
+        )
+        with canvas.styled():
+            figure = effects.effect(section, views.of_section(section), "accuracy", normalised=False)
+        return [line.get_marker() for axes in figure.axes for line in axes.lines if not line.get_clip_on()]
+
+    assert arrows(0.001) == [] and set(arrows(0.1)) == {"v", "^"}
+
+
 def test_a_random_design_shows_each_factor_averaged_over_the_others():
     plan = plan_of({"a": ["1", "2"], "b": ["1", "2", "6"]}, "random")
     section = section_of(

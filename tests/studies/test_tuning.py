@@ -81,6 +81,7 @@ def test_each_arm_gets_its_own_best_on_other_seeds(tmp_path, capsys):
     said = " ".join(capsys.readouterr().out.split())
     assert "tuning stage 1 (short runs):" in said and "tuning stage 2 (seed 101):" in said
     assert "tuning stage 3 (seed 101, a second chance for dropped settings):" in said
+    assert "tuning chose training.learning_rate" in said
     assert said.index("runs finished") < said.index("Under H, there is no winner")
     assert said.count("at the edge") == 1 and "the best algorithm.mu lies at the edge" in said
 

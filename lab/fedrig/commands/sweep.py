@@ -103,7 +103,9 @@ def sweep(
     for remark in work.remarks:
         say(remark)
     if dry_run:
-        counts = f"{len(work.specs):,} runs, and {len(work.refusals):,} whose keys contradict each other"
+        counts = f"{len(work.specs):,} runs"
+        if work.refusals:
+            counts += f", and {len(work.refusals):,} that cannot run because their keys contradict each other"
         say(f"{work.plan.title}: {counts}.")
         if work.arms:
             most = sum(arm.most_runs for arm in work.arms)

@@ -144,8 +144,9 @@ class Study(Table):
     give one key different values. An unknown key in a factor or in a tuning grid is refused at once."""
     tune: Tune | None = None
     """Tunes each arm, the baseline too, before it runs with the study's seeds. Settings are scored as
-    `last_rounds` says, and of equal ones the first in the grid wins. If every setting that remains diverges
-    or fails, those that were dropped as hopeless are tried after all."""
+    `last_rounds` says, or over fewer rounds in a short first run. Of equal ones the first in the grid wins.
+    If every setting that remains diverges or fails, those that were dropped as hopeless are tried after all.
+    """
     quick: QuickForm | None = None
     """What `fedrig sweep --quick` changes."""
 

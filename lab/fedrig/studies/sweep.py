@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
+from fedrig.studies import settings
 from fedrig.studies.design import PlannedStudy
 from fedrig.studies.execution import RunSpec
 from fedrig.studies.folder import StudyFolder
@@ -63,7 +64,13 @@ def _tuned(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> Planne
         plan = replace(work.plan, title=f"{work.plan.title}, tuning {name}", trials=trials)
         return _run(PlannedStudy(plan, specs), folder, execute)
 
-    return work.with_choices(tune(work.arms, work.plan.last_rounds, run_stage))
+    arms = tune(work.arms, work.plan.last_rounds, run_stage)
+    if (last_rounds := work.plan.last_rounds) > 1:
+        say(f"A run's score is the mean over its last {last_rounds} rounds, and not the last accuracy above.")
+    for arm in arms:
+        if arm.chosen:
+            say(f"On {arm.experiment}, tuning chose {settings.label(arm.chosen)} for {arm.name}.")
+    return work.with_choices(arms)
 
 
 def _run(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> dict[str, Result]:

@@ -36,11 +36,11 @@ def effect(section: Section, view: View, measure: str, normalised: bool) -> Figu
     baseline, _ = point([section.baseline])
     anchor = [Estimate(baseline.mean, None, baseline.count)] if baseline else []
     for (axes, starts_row), panel, plot in zip(panels, view.panels, plots, strict=True):
-        _draw(axes, panel, plot, looks, scale)
         # Moved alone, one factor may ruin a run, and on a shared scale would flatten every other panel.
         in_view = estimates if section.is_crossed else _estimates(plot) or estimates
         low, high = _limits([*in_view, *anchor], scale)
         axes.set_ylim(low, high)
+        _draw(axes, panel, plot, looks, scale)
         if low < 0 <= min(each.mean for each in in_view):  # only the marks' strip lies below zero
             axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= high])
         if baseline:
@@ -145,12 +145,25 @@ def _draw(axes: Axes, panel: Panel, plot: Points, looks: Mapping[str, canvas.Loo
         means = [each.mean * scale if each else math.nan for each in found]
         margins = [each.margin * scale if each and each.margin is not None else math.nan for each in found]
         axes.errorbar(places, means, margins, elinewidth=0.7, **look)
+        _mark_cut_intervals(axes, places, means, margins, look)
         foot = axes.get_xaxis_transform()
         for place, mark in zip(places, marks, strict=True):
             if mark:
                 style = {"ha": "center", "va": "bottom", "size": 10, "weight": "bold", "linespacing": 0.8}
                 axes.text(
                     place, 0.01, "\n".join(mark), style, color=look["color"], transform=foot, in_layout=False
+                )
+
+
+def _mark_cut_intervals(
+    axes: Axes, places: Sequence[float], means: Sequence[float], margins: Sequence[float], look: canvas.Look
+) -> None:
+    low, high = axes.get_ylim()
+    for place, mean, margin in zip(places, means, margins, strict=True):
+        for edge, arrow, is_cut in ((low, "v", mean - margin < low), (high, "^", mean + margin > high)):
+            if is_cut:
+                axes.plot(
+                    place, edge, arrow, color=look["color"], markersize=4, clip_on=False, in_layout=False
                 )
 
 

@@ -67,7 +67,7 @@ def _figures(section: Section, analysis: Analysis) -> Iterator[tuple[str, str, s
     how = "Means over seeds, with 95% intervals."
     if view.is_marginal:
         how = "Marginal effects: means over the combinations with each level, and 95% intervals over them."
-    how += " A grey line is the baseline under U."
+    how += " An arrow marks an interval that goes on. A grey line is the baseline under U."
     if not section.is_crossed and section.factors:
         how += " Each panel has its own scale."
     if any(panel.usual for panel in view.panels):

@@ -98,7 +98,7 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     scenarios = sorted({trial.scenario for trial in plan.trials}, key=SCENARIOS.index)
     lines = [
         " ".join(map(describe_scenario, scenarios)),
-        "An arm is one choice of levels in one scenario, run on every seed.",
+        "An arm is one variant of the experiment in one scenario, run on every seed.",
         "A normalised score (÷) is divided by the baseline under U: the same seed, with no factor changed.",
         "± gives Student's 95% interval over seeds. A figure from one seed has no interval.",
         *(f"{MARKS[caveat]} marks a run that {_MEANINGS[caveat]}." for caveat in MARKS if caveats[caveat]),

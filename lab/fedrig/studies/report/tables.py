@@ -22,6 +22,7 @@ _COLUMNS = (  # measures, each with whether it is normalised
     *((name, False) for name in ("rounds_succeeded", "uploaded_bytes")),
 )
 _MAIN_KEYS = ("task", "model", "data.devices", "rounds", "max_device_time_s")
+_UNSHOWN_KEYS = ("format", "seed", "population.scenario", "fleet.gpu")  # a sweep sets these for each run
 _COUNTS = ("online", "accepted", "failed")
 
 
@@ -108,7 +109,7 @@ def settings_table(settings: Mapping[str, Any]) -> Html:
             text = each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)
             shown[f"{name}.{key}".rstrip(".")] = text
     main = ", ".join(f"{key} = {shown[key]}" for key in _MAIN_KEYS if key in shown)
-    rows = [row for row in shown.items() if row[0] not in ("format", "seed", "population.scenario")]
+    rows = [row for row in shown.items() if row[0] not in _UNSHOWN_KEYS]
     return tag("details", tag("summary", main), table(["Key", "Value"], rows, 2))
 
 
