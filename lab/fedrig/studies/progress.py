@@ -50,6 +50,8 @@ def _outcome(result: Result) -> tuple[str, str | None]:
     parts = [f"{summary['rounds_succeeded']} of {len(result.counts.online)} rounds succeeded"]
     if summary["accuracy"] is not None:
         parts.insert(0, f"last accuracy {summary['accuracy']:.1%}")
+    elif summary["loss"] is not None:
+        parts.insert(0, f"last loss {summary['loss']:.3g}")
     caveats = ["diverged"] * summary["diverged"]
     caveats += ["not trustworthy"] * (summary["fidelity"]["trustworthy"] is False)
     return ", ".join(parts + caveats), "yellow" if caveats else None

@@ -66,7 +66,7 @@ def _tuned(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> Planne
 
     arms = tune(work.arms, work.plan.last_rounds, run_stage)
     if (last_rounds := work.plan.last_rounds) > 1:
-        say(f"A run's score is the mean over its last {last_rounds} rounds, and not the last accuracy above.")
+        say(f"A run's score is the mean over its last {last_rounds} rounds, and not the last figure above.")
     for arm in arms:
         if arm.chosen:
             say(f"On {arm.experiment}, tuning chose {settings.label(arm.chosen)} for {arm.name}.")
@@ -78,7 +78,8 @@ def _run(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> dict[str
     results = {key: each for key, each in folder.results(plan).items() if each.status == "finished"}
     total = len(work.specs) + len(work.refusals)
     display = SweepDisplay(plan, len(results))
-    display.say(f"{plan.title}: {total:,} runs, of which {len(results):,} are done, in {folder.path}")
+    runs = f"{total:,} run{'s' * (total != 1)}"
+    display.say(f"{plan.title}: {runs}, of which {len(results):,} are done, in {folder.path}")
     if warning := other_versions_warning(results.values()):
         display.say(f"Warning: {warning}", "yellow")
 

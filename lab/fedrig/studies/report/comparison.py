@@ -35,7 +35,10 @@ def cells_table(section: Section) -> TextTable:
     ]
     header = ["Arm", "Scenario", "Seeds", *(title for title, _ in titles), *["Epsilon"] * has_epsilon]
     has_intervals = any(len(cell.counted) > 1 for cell in section.cells)
-    return _table(header, rows, ["± gives the 95% interval over seeds."] * has_intervals)
+    notes = ["± gives the 95% interval over seeds."] * has_intervals
+    if section.score_measures and (last_rounds := section.plan.last_rounds) > 1:
+        notes.append(f"A run's score is the mean over its last {last_rounds} rounds.")
+    return _table(header, rows, notes)
 
 
 def differences_table(section: Section, measure: str) -> TextTable:

@@ -110,7 +110,8 @@ def settings_table(settings: Mapping[str, Any]) -> Html:
             shown[f"{name}.{key}".rstrip(".")] = text
     main = ", ".join(f"{key} = {shown[key]}" for key in _MAIN_KEYS if key in shown)
     rows = [row for row in shown.items() if row[0] not in _UNSHOWN_KEYS]
-    return tag("details", tag("summary", main), table(["Key", "Value"], rows, 2))
+    unused = note("Defaults are listed even where they have no effect, such as a momentum under plain SGD.")
+    return tag("details", tag("summary", main), unused, table(["Key", "Value"], rows, 2))
 
 
 def failures_table(failed: Sequence[Run]) -> Html:
