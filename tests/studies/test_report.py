@@ -175,6 +175,14 @@ def test_a_grid_has_lines_over_its_numbers_and_a_mark_where_all_diverged():
     assert [[text.get_text() for text in axes.texts] for axes in (even, skewed)] == [[], ["*"]]
 
 
+def test_one_factors_arms_share_the_baselines_scale():
+    plan = plan_of({"arm": ["A"]}, "one_at_a_time")
+    section = section_of(plan, lambda trial: finished(0.9 if trial.levels else 0.5))
+    with canvas.styled():
+        scenarios, arms = effects.effect(section, views.of_section(section), "accuracy", False).axes
+    assert scenarios.get_ylim() == arms.get_ylim()
+
+
 def test_an_interval_that_is_cut_off_ends_in_an_arrow():
     def arrows(spread):
         section = section_of(

@@ -36,8 +36,7 @@ def effect(section: Section, view: View, measure: str, normalised: bool) -> Figu
     baseline, _ = point([section.baseline])
     anchor = [Estimate(baseline.mean, None, baseline.count)] if baseline else []
     for (axes, starts_row), panel, plot in zip(panels, view.panels, plots, strict=True):
-        # Moved alone, one factor may ruin a run, and on a shared scale would flatten every other panel.
-        in_view = estimates if section.is_crossed else _estimates(plot) or estimates
+        in_view = estimates if shares_scale(section) else _estimates(plot) or estimates
         low, high = _limits([*in_view, *anchor], scale)
         axes.set_ylim(low, high)
         _draw(axes, panel, plot, looks, scale)
@@ -48,6 +47,11 @@ def effect(section: Section, view: View, measure: str, normalised: bool) -> Figu
         if starts_row:
             axes.set_ylabel(title)
     return figure
+
+
+def shares_scale(section: Section) -> bool:
+    """Returns whether all panels get one scale. A factor that ruins runs alone would flatten the others."""
+    return section.is_crossed or len(section.factors) < 2
 
 
 def _point_maker(

@@ -68,7 +68,7 @@ def _figures(section: Section, analysis: Analysis) -> Iterator[tuple[str, str, s
     if view.is_marginal:
         how = "Marginal effects: means over the combinations with each level, and 95% intervals over them."
     how += " An arrow marks an interval that goes on. A grey line is the baseline under U."
-    if not section.is_crossed and section.factors:
+    if not effects.shares_scale(section):
         how += " Each panel has its own scale."
     if any(panel.usual for panel in view.panels):
         how += " A level in bold is the experiment's own."
