@@ -111,7 +111,7 @@ def settings_table(settings: Mapping[str, Any]) -> Html:
     main = ", ".join(f"{key} = {shown[key]}" for key in _MAIN_KEYS if key in shown)
     rows = [row for row in shown.items() if row[0] not in _UNSHOWN_KEYS]
     unused = note("Defaults are listed even where they have no effect, such as a momentum under plain SGD.")
-    return tag("details", tag("summary", main), unused, table(["Key", "Value"], rows, 2))
+    return tag("details", tag("summary", main), table(["Key", "Value"], rows, 2), unused)
 
 
 def failures_table(failed: Sequence[Run]) -> Html:
