@@ -11,7 +11,12 @@ NO_MEANS = events.NetworkMeans()
 
 
 def opening(bottlenecks=None, devices=4, fleet="live", means=NO_MEANS):
-    experiment = {"task": "digits", "data": {}, "bottlenecks": bottlenecks or {}}
+    experiment = {
+        "task": "digits",
+        "data": {},
+        "population": {"scenario": "U"},
+        "bottlenecks": bottlenecks or {},
+    }
     enforcement = events.Enforcement("none", "none")
     return [
         replace(created(), experiment=experiment, class_counts={"m": devices}),

@@ -13,7 +13,7 @@ def _number_is_text(value: Any) -> Any:
 
 
 Heading = Annotated[str, Field(min_length=1), BeforeValidator(_number_is_text)]
-Headings = Annotated[list[Heading], Field(min_length=1), WORD_IS_LIST]
+Texts = Annotated[list[Heading], Field(min_length=1), WORD_IS_LIST]
 
 
 class TableSettings(Table):
@@ -25,14 +25,14 @@ class TableSettings(Table):
     target_column: Heading | None = None
     """The column to predict. By default it is the one headed `label`, `labels`, `class`, `target` or `y`. A
     `y` counts as a coordinate if there is also a `z`, or an `x` and another target."""
-    features: Headings | None = None
+    features: Texts | None = None
     """The columns to learn from. By default they are all the others, except ids, notes, dates, row numbers,
     constant columns and free text. The run lists the columns that it uses and those that it leaves out.
 
     Text counts as free if it has more than 1,000 different values, or more than 10 and more than one for
     every two rows. You have to list the features if a column looks like a second target, Unix timestamps or
     R's row numbers, or if it rises throughout each device's rows."""
-    categories: Headings | None = None
+    categories: Texts | None = None
     """Columns whose cells are names, even if they look like numbers or missing values, as postcodes and `NA`
     do."""
     problem: Literal["classification", "regression"] | None = None
@@ -51,7 +51,7 @@ class TableSettings(Table):
 
     The run says what it dropped and filled, and saves every numeric feature's median as `fill_values` in
     `inputs/task/fedrig-data.json`. A board's own table must be complete, whatever this key says."""
-    missing_words: list[str] | None = None
+    missing_words: Texts | None = None
     """Further spellings of a missing value, such as `["k.A.", "-999"]`. A cell with exactly that text counts
     as empty, in every column."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
