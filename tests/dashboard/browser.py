@@ -68,7 +68,8 @@ def lags_s(page, folder):
         if isinstance(event, events.RoundEnded):
             happened[f"Round {event.round}"] = zero_s + event.wall_s
         elif isinstance(event, events.TaskProgressed) and event.phase in ("arrived", "stopped"):
-            happened[f"Round {event.round}/{event.device}"] = zero_s + event.wall_s
+            # If the round is played again, the sighting is still that of its first attempt.
+            happened.setdefault(f"Round {event.round}/{event.device}", zero_s + event.wall_s)
     return sorted(seen.get(what, math.inf) - at_s for what, at_s in happened.items())
 
 

@@ -12,17 +12,17 @@ def _number_is_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-Heading = Annotated[str, Field(min_length=1), BeforeValidator(_number_is_text)]
-Texts = Annotated[list[Heading], Field(min_length=1), WORD_IS_LIST]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_number_is_text)]
+Texts = Annotated[list[Text], Field(min_length=1), WORD_IS_LIST]
 
 
 class TableSettings(Table):
     """Holds `[table]`, which says how to read a user's CSV table as a task."""
 
-    device_column: Heading | None = None
+    device_column: Text | None = None
     """The column that says which device a row belongs to. By default it is the one headed `device`, `client`
     or `user`, alone or followed by `id` or `name`."""
-    target_column: Heading | None = None
+    target_column: Text | None = None
     """The column to predict. By default it is the one headed `label`, `labels`, `class`, `target` or `y`. A
     `y` counts as a coordinate if there is also a `z`, or an `x` and another target."""
     features: Texts | None = None
