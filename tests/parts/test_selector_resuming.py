@@ -72,9 +72,10 @@ def test_calls_after_the_checkpoint_are_dropped(tmp_path, monkeypatch):
     assert tasks_of(folder) == tasks_of(whole)
 
 
-def test_a_selector_that_answers_differently_cannot_resume(tmp_path):
-    mine = answering(tmp_path, "random.Random().sample(online, count)")
+def test_a_selector_that_answers_differently_cannot_resume(tmp_path, monkeypatch):
+    mine = answering(tmp_path, "online[int(__import__('os').getenv('SKIPPED_DEVICES', 0)):][:count]")
     folder = interrupted(tmp_path / "run", mine)
+    monkeypatch.setenv("SKIPPED_DEVICES", "1")
     with pytest.raises(InputError, match=r"In round 1, round.selection = .*Mine.* cannot be resumed"):
         run(request_for(folder, mine))
 
