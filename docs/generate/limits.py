@@ -8,8 +8,7 @@ from fedrig.studies import definition, design
 from fedrig.traces import entries, json_file, pickle_file
 from fedrig_core import seeds, userfiles
 from fedrig_core.csvfiles import table as csv_table
-from fedrig_core.data import table as data_table
-from fedrig_core.data import table_roles
+from fedrig_core.data import table_columns, table_encoding, table_roles
 from fedrig_core.devices import planner
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.links.files import formats as link_formats
@@ -78,12 +77,12 @@ def _limits() -> dict[str, dict[str, float]]:
         "A Flower app": {"Bytes": flower_app.MAX_APP_BYTES, "Files": flower_app.MAX_APP_FILES},
         "Any CSV file": {"Characters in a line": csv_table.MAX_LINE_LENGTH},
         "A CSV workload": {
-            "Bytes": data_table.MAX_TABLE_BYTES,
-            "Columns": data_table.MAX_COLUMNS,
-            "Cells": data_table.MAX_CELLS,
-            "Values, once each category is a column": data_table.MAX_VALUES,
-            "Classes": data_table.MAX_CLASSES,
-            "Categories in a column": table_roles.MAX_CATEGORIES,
+            "Bytes": table_columns.MAX_TABLE_BYTES,
+            "Columns": table_roles.MAX_COLUMNS,
+            "Cells": table_columns.MAX_CELLS,
+            "Values, once each category is a column": table_encoding.MAX_VALUES,
+            "Classes": table_encoding.MAX_CLASSES,
+            "Categories in a column": table_encoding.MAX_CATEGORIES,
         },
         "An availability trace in CSV": {
             "Bytes": csv_file.MAX_CSV_BYTES,

@@ -16,7 +16,7 @@ from fedrig.launch.simulated import run_simulated
 from fedrig.studies import definition, design
 from fedrig_core import userfiles
 from fedrig_core.csvfiles import table as csv_table
-from fedrig_core.data import table
+from fedrig_core.data import table_columns
 from fedrig_core.devices import planner
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import load_experiment
@@ -61,16 +61,19 @@ def test_other_dots_are_read(text):
 def test_too_many_cells_are_refused_before_they_are_kept(tmp_path, monkeypatch):
     header = ",".join(["device", "label", *(f"c{at}" for at in range(98))])
     (path := tmp_path / "wide.csv").write_text("\n\n".join([header, *["1," * 99 + "1"] * 2000]))
-    monkeypatch.setattr(table, "MAX_CELLS", 199_999)
+    monkeypatch.setattr(table_columns, "MAX_CELLS", 199_999)
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match="199,999 cells"):
-            table.read_columns(csv_table.CsvTable(path, path.read_text(), [["device"]]))
+            table_columns.read_columns(csv_table.CsvTable(path, path.read_text(), [["device"]]))
         assert tracemalloc.get_traced_memory()[1] < 1.5e6  # its cells take 3.2 MB
     finally:
         tracemalloc.stop()
-    monkeypatch.setattr(table, "MAX_CELLS", 200_000)  # blank lines do not count
-    assert len(table.read_columns(csv_table.CsvTable(path, path.read_text(), [["device"]]))[0].cells) == 2000
+    monkeypatch.setattr(table_columns, "MAX_CELLS", 200_000)  # blank lines do not count
+    assert (
+        len(table_columns.read_columns(csv_table.CsvTable(path, path.read_text(), [["device"]]))[0].cells)
+        == 2000
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedrig_core.data import table as tables
+from fedrig_core.data import table_columns, table_encoding, table_roles
 from fedrig_core.errors import InputError
 from fedrig_core.experiment.table import TableSettings
 
@@ -208,10 +209,17 @@ def test_a_wrong_or_ambiguous_table(read, text, keys, line, cause):
 
 
 @pytest.mark.parametrize(
-    "limit", ["MAX_TABLE_BYTES", "MAX_COLUMNS", "MAX_CELLS", "MAX_VALUES", "MAX_CLASSES"]
+    ("module", "limit"),
+    [
+        (table_columns, "MAX_TABLE_BYTES"),
+        (table_roles, "MAX_COLUMNS"),
+        (table_columns, "MAX_CELLS"),
+        (table_encoding, "MAX_VALUES"),
+        (table_encoding, "MAX_CLASSES"),
+    ],
 )
-def test_the_limits(read, monkeypatch, limit):
-    monkeypatch.setattr(tables, limit, 1)
+def test_the_limits(read, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 1)
     with pytest.raises(InputError, match=r"limit (of|is) 1\b"):
         read(PLAIN)
 

@@ -65,11 +65,15 @@ class CsvTable:
     def list_columns(self) -> str:
         return f"The columns are {listed([heading.strip() for heading in self.header], 30)}."
 
-    def named_column(self, key: str, name: str) -> int:
-        """Returns the index of the column `name`, which the user gave in `key`, or in a flag."""
+    def columns_called(self, name: str) -> list[int]:
+        """Returns the indices of the columns headed `name`, or else of those that differ in punctuation."""
         plain = [" ".join(heading.casefold().split()) for heading in self.header]
         found = [at for at, heading in enumerate(plain) if heading == " ".join(name.casefold().split())]
-        found = found or [at for at, each in enumerate(self.keys) if each and each == heading_key(name)]
+        return found or [at for at, each in enumerate(self.keys) if each and each == heading_key(name)]
+
+    def named_column(self, key: str, name: str) -> int:
+        """Returns the index of the column `name`, which the user gave in `key`, or in a flag."""
+        found = self.columns_called(name)
         if len(found) > 1:
             raise self.error(f"{len(found)} columns are called {quoted(name)}. Rename or remove all but one.")
         if not found:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig_core.csvfiles.cells import INFINITE, decimal_mark, device_name, folded, read_number
-from fedrig_core.csvfiles.missing import ERROR_VALUE, is_missing, is_missing_category, is_missing_device
-from fedrig_core.csvfiles.table import line_error, quoted
+from fedrig_core.csvfiles.cells import INFINITE, decimal_mark, folded, read_number
+from fedrig_core.csvfiles.missing import is_missing, is_missing_category
+from fedrig_core.csvfiles.table import line_error, listed, quoted
 from fedrig_core.errors import InputError
 
 OR_LEAVE_OUT = "To leave a feature out, list the others in table.features."
@@ -38,21 +38,24 @@ class Numbers:
     doubtful: dict[str, list[int]]  # the rows in which it may part thousands
 
 
+@dataclass(eq=False)
 class Column:
     """Holds one column's cells, parses them, and makes errors that point at a cell's line."""
 
-    def __init__(self, path: Path, heading: str, cells: NDArray[Any], lines: NDArray[np.int64]) -> None:
-        self.heading = " ".join(heading.split())
-        self.cells = cells
-        self._path = path
-        self._lines = lines
+    path: Path
+    index: int  # among the file's columns
+    heading: str
+    cells: NDArray[Any]
+    lines: NDArray[np.int64]
+    is_category: bool = False  # whether table.categories lists it
+    is_in_percent: bool = False  # whether its cells had percent signs
 
     def error(self, row: int, cause: str) -> InputError:
         cell = quoted(self.cells[row]) if self.cells[row] else "empty"
         return self.row_error(row, f"{quoted(self.heading)} is {cell}{cause}")
 
     def row_error(self, row: int, message: str) -> InputError:
-        return line_error(self._path, int(self._lines[row]), message)
+        return line_error(self.path, int(self.lines[row]), message)
 
     def spellings(self) -> dict[str, int]:
         """Returns each different cell and its first row, in the file's order."""
@@ -62,29 +65,26 @@ class Column:
         return first_rows
 
     def rows(self, is_wanted: NDArray[np.bool_]) -> "Column":
-        """Returns a column of some of the rows. Numbers that were read and settled stay as they are."""
+        """Returns a column of some of the rows."""
         if is_wanted.all():
             return self
-        part = Column(self._path, self.heading, self.cells[is_wanted], self._lines[is_wanted])
-        if numbers := vars(self).get("numbers"):
-            part.numbers = Numbers(numbers.values[is_wanted], {}, {})
-        return part
+        return replace(self, cells=self.cells[is_wanted], lines=self.lines[is_wanted])
 
     def with_cells(self, is_replaced: NDArray[np.bool_], cell: str) -> "Column":
         cells = self.cells.copy()
         cells[is_replaced] = cell
-        return Column(self._path, self.heading, cells, self._lines)
+        return replace(self, cells=cells)
 
-    def without_percent_signs(self) -> "Column | None":
-        """Returns the bare numbers of a column whose values are all percentages, or else None."""
+    def without_percent_signs(self) -> "Column":
+        """Returns the bare numbers of a column whose values are all percentages, or else the column."""
         has_sign = np.strings.endswith(self.cells, "%")
         if not has_sign.any() or not self.where(is_missing)[~has_sign].all():
-            return None
+            return self
         bare = self.cells.copy()
         bare[has_sign] = [cell.removesuffix("%").rstrip() for cell in bare[has_sign].tolist()]
         if not all(map(read_number, set(bare[has_sign].tolist()))):
-            return None
-        return Column(self._path, self.heading, bare, self._lines)
+            return self
+        return replace(self, cells=bare, is_in_percent=True)
 
     def where(self, holds: Callable[[str], object]) -> NDArray[np.bool_]:
         """Marks the rows for whose cell `holds` is true."""
@@ -95,30 +95,19 @@ class Column:
     @cached_property
     def gaps(self) -> NDArray[np.bool_]:
         """Marks a feature's or a target's missing values. More spellings count among numbers than in text."""
+        if self.is_category:
+            return np.asarray(self.cells == "")
         gaps = self.where(is_missing)
         is_text = gaps.any() and not any(map(read_number, set(self.cells.tolist())))
         return self.where(is_missing_category) if is_text else gaps
-
-    def device_gaps(self, is_category: bool) -> NDArray[np.bool_]:
-        """Marks the rows that name no device. `is_category` is whether table.categories lists the column."""
-        if is_category:
-            return self.where(lambda cell: not cell or ERROR_VALUE.fullmatch(cell))
-        return self.where(is_missing_device)
 
     def without_missing(self) -> "Column":
         """Returns the column without its `gaps`."""
         return self.rows(~self.gaps)
 
-    def refuse_missing(self, is_refused: Callable[[str], bool] | None = None) -> None:
-        """Raises InputError at the first cell of a board's table that is empty, or that `is_refused`."""
-        for cell, row in self.spellings().items():
-            if not cell or (is_refused and is_refused(cell)):
-                mend = "Fill it in, or remove the row. table.missing does not apply to a board's own table."
-                raise self.error(row, f", a missing value. {mend}")
-
     @cached_property
     def numbers(self) -> Numbers | None:
-        """Parses the cells as numbers, or gives None for a column of text. A mixture is refused."""
+        """Parses a column without gaps as numbers, or gives None for text. A mixture is refused."""
         cells: list[str] = self.cells.tolist()
         readings = {cell: read_number(cell) for cell in set(cells)}
         values: list[float] = []
@@ -140,7 +129,6 @@ class Column:
         return numbers
 
     def _refuse_unless_text(self, is_number: list[bool]) -> None:
-        self.refuse_missing(is_missing if any(is_number) else is_missing_category)
         mend = f"If the column holds categories, list it in table.categories. {OR_LEAVE_OUT}"
         for cell, row in self.spellings().items():
             if INFINITE.fullmatch(cell):
@@ -157,18 +145,13 @@ class Column:
                 is_number.index(not most_are), f", but other rows hold {others}. {correct} {mend}"
             )
 
-    def names(
-        self, notes: list[str], tidy: Callable[[str], str] = str
-    ) -> tuple[list[str], NDArray[np.int64]]:
+    def names(self, notes: list[str]) -> tuple[list[str], NDArray[np.int64]]:
         """Returns the different names in natural order, and each row's index into them."""
         name_of: dict[str, str] = {}
         first_spelling: dict[str, str] = {}
         merged = None
-        for cell, row in self.spellings().items():
-            try:
-                name = tidy(" ".join(cell.split()))
-            except ValueError as error:
-                raise self.row_error(row, str(error)) from None
+        for cell in self.spellings():
+            name = " ".join(cell.split())
             name_of[cell] = first_spelling.setdefault(folded(name), name)
             if name_of[cell] != name:
                 merged = merged or f"{quoted(name)} and {quoted(name_of[cell])}"
@@ -185,19 +168,9 @@ class Column:
             )
         return names, codes
 
-    def devices(self, notes: list[str], is_category: bool) -> tuple[list[str], NDArray[np.int64]]:
-        """Returns `names` for the device column. `is_category` is whether table.categories lists it."""
 
-        def tidy(cell: str) -> str:
-            name = device_name(cell)
-            if is_missing_device(name) and not is_category:
-                raise ValueError(
-                    f"the device is missing ({quoted(name)}). Name it on every row, or remove this one. If "
-                    "that is its name, list the column in table.categories."
-                )
-            return name
-
-        return self.names(notes, tidy)
+def headings(columns: Sequence[Column], most: int = 12) -> str:
+    return listed([column.heading for column in columns], most)
 
 
 def settle_numbers(columns: Sequence[Column], delimiter: str, stated: str | None, notes: list[str]) -> None:

@@ -50,7 +50,8 @@ class TableSettings(Table):
     device or their mark for training or testing.
 
     The run says what it dropped and filled, and saves every numeric feature's median as `fill_values` in
-    `inputs/task/fedrig-data.json`. A board's own table must be complete, whatever this key says."""
+    `inputs/task/fedrig-data.json`. A board lacks those medians, so under `fill` it refuses a missing number
+    in its own table."""
     missing_words: Texts | None = None
     """Further spellings of a missing value, such as `["k.A.", "-999"]`. A cell with exactly that text counts
     as empty, in every column."""
