@@ -2,10 +2,12 @@
 
 import ast
 import inspect
+import sys
 from collections.abc import Iterator
 from importlib import import_module
 from textwrap import dedent
-from typing import Any
+from types import ModuleType
+from typing import Any, get_origin
 
 import fedrig
 from docs.generate.docstrings import attribute_docstrings, required
@@ -25,6 +27,20 @@ These are all the public names of the package `fedrig`. Every other module is in
 start from the guides to [a model](../guides/own-model.md), [an algorithm](../guides/own-algorithm.md) and
 [a selector](../guides/selector.md).
 """
+# The classes that hooks are given, and that nobody needs to import.
+_GIVEN_TYPES = {
+    "AlgorithmSettings": """
+Has an attribute for each key of [`[algorithm]`](experiment-keys.md#algorithm), such as `settings.mu`.
+""",
+    "Coverage": """
+Says which values a device has trained, where classes train slices of the model.
+
+| Attribute | Meaning |
+|---|---|
+| `trained: Weights` | True for each value that the device has trained. The reply has no move in the others. |
+| `population_share: Tensor` | For each parameter, the share of the population's weight that trains it. |
+""",
+}
 _INTERNAL = ("FedAvg.combines_itself", "Reply.is_finite")  # only fedrig itself calls these
 _LINE_LENGTH = 100
 
@@ -36,6 +52,8 @@ def page() -> str:
     blocks = []
     for title, names in _GROUPS.items():
         blocks += [f"## {title}", *(block for name in names for block in _entry(name))]
+    blocks += ["## Other types", "Your code is given objects of these classes, and never has to import them."]
+    blocks += [block for name, text in _GIVEN_TYPES.items() for block in (f"### `{name}`", text)]
     return document("The Python API", "the code's signatures and docstrings", _OPENING, *blocks)
 
 
@@ -53,7 +71,27 @@ def _entry(name: str) -> Iterator[str]:
 
 def _definition(value: Any) -> Any:
     """Returns the `ast.ClassDef` of a class, or the `ast.FunctionDef` of a function."""
-    return ast.parse(dedent(inspect.getsource(value))).body[0]
+    definition = ast.parse(dedent(inspect.getsource(value))).body[0]
+    return _AliasExpander(sys.modules[value.__module__]).visit(definition)
+
+
+class _AliasExpander(ast.NodeTransformer):
+    """Replaces each of fedrig's private type aliases by what it stands for, in the code of one module."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        if node.id in fedrig.__all__ or not get_origin(alias := vars(self._module).get(node.id)):
+            return node
+        for statement in ast.parse(inspect.getsource(self._module)).body:
+            match statement:
+                case ast.Assign(targets=[ast.Name(id=name)], value=value) if name == node.id:
+                    return self.visit(value)
+                case ast.ImportFrom(module=str(home)) if home.startswith("fedrig"):
+                    if vars(module := import_module(home)).get(node.id) is alias:
+                        return _AliasExpander(module).visit(node)
+        return node
 
 
 def _class(kind: type) -> Iterator[str]:
@@ -96,7 +134,7 @@ def _default(value: ast.expr | None) -> str:
             given = {each.arg: ast.unparse(each.value) for each in keywords}
             factory = given.get("default_factory")
             return given.get("default") or ("{}" if factory == "dict" else f"{factory}()" if factory else "")
-    return ast.unparse(value)
+    return _source(value)
 
 
 def _type(annotation: ast.expr) -> str:
@@ -105,11 +143,16 @@ def _type(annotation: ast.expr) -> str:
             return quoted
         case ast.Subscript(value=ast.Name(id="ClassVar"), slice=inner):
             return _type(inner)
-    return ast.unparse(annotation)
+    return _source(annotation)
+
+
+def _source(node: ast.expr) -> str:
+    """Returns an expression with double quotes, as the formatter writes it."""
+    return ast.unparse(node).replace("'", '"')
 
 
 def _function(definition: ast.FunctionDef, name: str) -> Iterator[str]:
-    """Yields the signature, with its types as the source writes them, and then the docstring."""
+    """Yields the signature, with its private aliases expanded, and then the docstring."""
     assert definition.returns
     arguments = definition.args
     missing = [None] * (len(arguments.args) - len(arguments.defaults))
@@ -127,4 +170,4 @@ def _function(definition: ast.FunctionDef, name: str) -> Iterator[str]:
 
 def _parameter(argument: ast.arg, default: ast.expr | None) -> str:
     annotation = f": {_type(argument.annotation)}" if argument.annotation else ""
-    return argument.arg + annotation + (f" = {ast.unparse(default)}" if default else "")
+    return argument.arg + annotation + (f" = {_source(default)}" if default else "")

@@ -1,6 +1,11 @@
 """The manual is current, and names nothing that is not there."""
 
+import ast
+import builtins
+import collections.abc
 import re
+import typing
+from dataclasses import fields
 
 import pytest
 import typer
@@ -9,6 +14,7 @@ from typer.main import get_command
 from docs.generate import commands, generated_pages
 from docs.generate.docstrings import UndocumentedError
 from docs.generate.keys import KeyReference
+from fedrig_core.algorithms.fedavg import Coverage
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.userfiles import Table
 from tests.manual import DOCS, PAGES, ROOT, text_of
@@ -31,6 +37,19 @@ def test_the_generated_pages_are_current(generated):
 
 def test_the_pages_written_by_hand_stay_short(generated):
     assert sum(len(text_of(page).split()) for page in PAGES if page not in generated) < MOST_WORDS
+
+
+def test_the_python_reference_explains_every_type_of_ours_that_it_names(generated):
+    page = generated[DOCS / "reference" / "python.md"]
+    blocks = re.findall(r"```python\n(.*?)\n```", page, re.DOTALL)
+    signatures = [f"{block}: ..." if "def " in block else block for block in blocks]
+    signatures += [row.replace(r"\|", "|") for row in re.findall(r"^\| `(\w+: .*?)` \|", page, re.MULTILINE)]
+    nodes = [node for signature in signatures for node in ast.walk(ast.parse(signature))]
+    named = {node.id for node in nodes if isinstance(node, ast.Name) and node.id[0].isupper()}
+    explained = set(re.findall(r"^### `(?:fedrig\.)?(\w+)`", page, re.MULTILINE))
+    standard = {*dir(builtins), *typing.__all__, *collections.abc.__all__}
+    assert named - explained - standard == {"DataFrame", "Module", "NDArray", "Path", "Tensor"}
+    assert all(f"| `{field.name}: {field.type.__name__}` |" in page for field in fields(Coverage))
 
 
 def test_a_key_without_a_description_is_refused():
