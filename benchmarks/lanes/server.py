@@ -25,7 +25,7 @@ from fedrig_core.net.shaper import Shaper, interface_toward
 from fedrig_core.net.tc_commands import Shape
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.limits import Limits
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 from fedrig_server.waiting import result_of, wait_for_futures
 
 _RUNS = Path("runs")

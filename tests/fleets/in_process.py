@@ -17,7 +17,7 @@ from fedrig_core.record.events import Enforcement, RunStarted
 from fedrig_server import run as wiring
 from fedrig_server.engine.aggregator import ModelAggregator
 from fedrig_server.fleets.simulated import SimulatedFleet, intended_report
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 from fedrig_server.schedules.choosing import schedule_for
 from fedrig_server.trainers.grid import GridTrainers
 from tests.runs import interrupt_after

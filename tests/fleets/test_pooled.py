@@ -17,7 +17,7 @@ from fedrig_core.learning.training import Job
 from fedrig_core.record.events import Phases
 from fedrig_server.fleets import pooled
 from fedrig_server.network.limits import Limits
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 
 SPEED = 2.0
 LOST = TurnResult(Ending.WORKER_LOST)

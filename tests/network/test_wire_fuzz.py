@@ -19,7 +19,7 @@ from fedrig_core.experiment.schema import Experiment
 from fedrig_core.learning.weights import Layout
 from fedrig_core.net import flower_internals, records, wire
 from fedrig_core.net.rig_pb2 import Envelope
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 from fedrig_server.trainers.messages import TaskMessages
 
 many = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "150")))

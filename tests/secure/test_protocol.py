@@ -23,7 +23,7 @@ from fedrig_core.record.warn_once import WarnOnce
 from fedrig_core.secure_sum.encoding import MODULUS, Encoding
 from fedrig_core.secure_sum.set_up import SetUp, masked_bytes
 from fedrig_server.flower.secagg_workflow import StagedWorkflow
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 
 VALUES = 2000
 START = {"weight": torch.ones(VALUES), "steps": torch.tensor(7)}

@@ -17,7 +17,7 @@ from fedrig_server.boards.roster import OFF_THE_CLOCK, Roster
 from fedrig_server.boards.scores import Part, join, one_device
 from fedrig_server.federation import Federation
 from fedrig_server.network.grid import GrpcGrid, take_reply
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 from fedrig_server.submodels.personal_store import PersonalStore
 from fedrig_server.submodels.scoring import score_model
 from fedrig_server.waiting import result_of

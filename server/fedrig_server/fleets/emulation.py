@@ -16,7 +16,8 @@ from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.links import Links, measured_deliveries
 from fedrig_server.network.grid import GrpcGrid
 from fedrig_server.network.limits import BOARD_PATIENCE_S, Limits
-from fedrig_server.network.turn import SpooledReply, StartingGate, TurnResult
+from fedrig_server.network.turn import StartingGate
+from fedrig_server.network.turn_result import SpooledReply, TurnResult
 
 
 class TaskEndpoint(Protocol):

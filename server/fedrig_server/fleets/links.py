@@ -13,7 +13,7 @@ from fedrig_core.links.delivery import Delivery
 from fedrig_core.links.rates import Rates
 from fedrig_core.net.tc_commands import Shape, SharedLink
 from fedrig_core.record.events import LinkCheck, NetworkMeans
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 
 _TRACE_OVERRUN, _TRACE_SPARE_S = 4, 600.0  # a task gets its trace for so many times its length, and more
 _SETTLING_ROUND_TRIPS = 3

@@ -15,7 +15,8 @@ from fedrig_server.federation import Federation
 from fedrig_server.fleets.attempts import Attempts
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.network.hub import ALL_LOST_TIMEOUT_S
-from fedrig_server.network.turn import StartingGate, TurnResult
+from fedrig_server.network.turn import StartingGate
+from fedrig_server.network.turn_result import TurnResult
 from fedrig_server.waiting import result_of, wait_for_futures
 
 _PRESENCE_EVERY_S = 0.05

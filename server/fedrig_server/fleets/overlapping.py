@@ -12,7 +12,7 @@ from fedrig_server.fleets.attempts import Attempts
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.live import LiveFleet
 from fedrig_server.fleets.queue_fleet import QueueFleet
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 
 _LOOK_EVERY_S = 0.5
 _SETTLING_S = 0.005

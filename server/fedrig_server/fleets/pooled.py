@@ -13,7 +13,7 @@ from fedrig_server.federation import Federation
 from fedrig_server.fleets.attempts import Attempts
 from fedrig_server.fleets.emulation import Emulation
 from fedrig_server.fleets.queue_fleet import QueueFleet
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 from fedrig_server.waiting import wait_for_futures
 
 # On the wall. The rest is credited, or one sleeping phone would hold a worker for hours.

@@ -25,7 +25,7 @@ from fedrig_server.fleets.link_means import LinkMeans
 from fedrig_server.fleets.machines import Machines
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.remote import RemoteWorker
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 from fedrig_server.quotas.client import QuotaError
 from fedrig_server.waiting import result_of, wait_for_futures
 

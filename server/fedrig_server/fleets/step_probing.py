@@ -16,7 +16,7 @@ from fedrig_server.fleets.host import Host
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.network.grid import take_reply
 from fedrig_server.network.limits import Limits
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 from fedrig_server.trainers.messages import TaskMessages
 
 _CALIBRATION_WALL_S = 0.8

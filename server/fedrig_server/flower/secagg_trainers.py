@@ -16,7 +16,7 @@ from fedrig_core.secure_sum.set_up import Exchange, SetUp
 from fedrig_server.engine.interfaces import BroadcastOf, Screening, Warn
 from fedrig_server.federation import Federation
 from fedrig_server.flower.secagg_workflow import StagedWorkflow
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 from fedrig_server.trainers.grid import GridTrainers
 from fedrig_server.trainers.secure_mean import MeanTrainers
 

@@ -19,7 +19,7 @@ from fedrig_core.net.secagg_plus import PROTOCOL_RECORD, stage_of
 from fedrig_core.record.warn_once import WarnOnce
 from fedrig_core.secure_sum.set_up import FLOWER_STAGES, Exchange, SetUp
 from fedrig_server.network.plain_grid import PlainGrid
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 from fedrig_server.trainers.replies import ReplyStore
 
 _STAGE_NAMES = {theirs: ours for ours, theirs in FLOWER_STAGES.items()}

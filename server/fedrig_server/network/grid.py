@@ -27,7 +27,8 @@ from fedrig_server.network.hub import Hub
 from fedrig_server.network.limits import Limits
 from fedrig_server.network.plain_grid import PlainGrid
 from fedrig_server.network.remote import RemoteWorker
-from fedrig_server.network.turn import PhaseListener, StartingGate, Turn, TurnResult
+from fedrig_server.network.turn import PhaseListener, StartingGate, Turn
+from fedrig_server.network.turn_result import TurnResult
 from fedrig_server.quotas.client import QuotaClient
 from fedrig_server.waiting import wait_for_futures
 

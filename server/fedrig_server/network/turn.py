@@ -10,9 +10,9 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,11 +22,10 @@ from flwr.app import Message
 from fedrig_core.devices.task import Ending
 from fedrig_core.errors import FedrigError
 from fedrig_core.links.rates import Rates
-from fedrig_core.net import flower_internals, rig_pb2, wire
+from fedrig_core.net import rig_pb2, wire
 from fedrig_core.net.iproute import TcError
 from fedrig_core.net.rig_pb2 import Chunk, Envelope, FromWorker, Signal, ToWorker
 from fedrig_core.net.shaper import Shaper
-from fedrig_core.net.sockets import TcpCounters
 from fedrig_core.net.state_files import draft_path, state_path
 from fedrig_core.net.transfer import Sender, TaskClock
 from fedrig_core.record import flower_warnings
@@ -36,50 +35,13 @@ from fedrig_server.network.limits import Limits, Quota
 from fedrig_server.network.memory import MemoryLimit
 from fedrig_server.network.observer import Observer
 from fedrig_server.network.remote import RemoteWorker
+from fedrig_server.network.turn_result import SpooledReply, TurnResult
 from fedrig_server.quotas.client import QuotaClient, QuotaError
 from fedrig_server.security.certificates import Holder
 
 Exchange = grpc.aio.ServicerContext[Chunk, Chunk]
 StartingGate = Callable[[], Awaitable[float]]  # waits until other turns are ready, and gives their start
 PhaseListener = Callable[[Progress, float], None]  # hears of each phase, and the online wall time so far
-
-
-@dataclass(frozen=True)
-class SpooledReply:
-    """Points to a worker's reply, whose arrays stay in a file until they are needed."""
-
-    envelope: Envelope
-    path: Path
-
-    def load(self) -> Message:
-        if wire.link_bytes(self.envelope) != self.path.stat().st_size:  # before any size is believed
-            raise wire.MalformedMessageError("the upload is not as long as its envelope says")
-        with self.path.open("rb") as values:
-            return wire.unpack(self.envelope, lambda size: [values.read(size)])
-
-    def outline(self) -> Message:
-        """For its metrics. Its arrays may lack their values."""
-        return (
-            self.load() if self.envelope.record_bytes else flower_internals.from_bytes(self.envelope.message)
-        )
-
-
-@dataclass(frozen=True)
-class TurnResult:
-    """Says how a task ended on its worker and when each phase ended, and holds its reply, if any."""
-
-    ending: Ending
-    phase_ends_s: tuple[float, ...] = (0.0,)  # online wall time; the last is how far it got
-    uploaded_bytes: int = 0
-    worker: int | None = None
-    account: rig_pb2.Finished | None = None
-    reply: SpooledReply | None = None
-    reply_bytes: int | None = None  # that it had to upload, if its reply was made
-    # These three only under `Limits.observes`. A point is online wall time, and the bytes received by then.
-    download_progress: Sequence[tuple[float, int]] = ()
-    upload_progress: Sequence[tuple[float, int]] = ()
-    tcp: TcpCounters | None = None
-    clock_jumped: bool = False
 
 
 class Turn:

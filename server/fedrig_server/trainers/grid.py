@@ -15,7 +15,7 @@ from fedrig_core.submodels.base import base_tensors
 from fedrig_server.checkpoint import SavedState
 from fedrig_server.engine.interfaces import BroadcastOf, Screening, Trainers, Warn
 from fedrig_server.federation import Federation
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 from fedrig_server.submodels.payload import PayloadWithBase
 from fedrig_server.trainers.messages import TaskMessages
 from fedrig_server.trainers.personal_files import PersonalFiles

@@ -10,7 +10,7 @@ from fedrig_core.net import records
 from fedrig_core.net.wire import MalformedMessageError
 from fedrig_core.record.warn_once import WarnOnce
 from fedrig_server.engine.interfaces import Warn
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 
 
 class ReplyStore:

@@ -17,7 +17,7 @@ from fedrig_server.flower.apps.aggregator import AppAggregator
 from fedrig_server.flower.apps.federation import AppFederation
 from fedrig_server.flower.apps.trainers import AppTrainers
 from fedrig_server.flower.secagg_workflow import SecureSum, StagedWorkflow
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 
 _records, _ = flower_internals.legacy_parts()
 

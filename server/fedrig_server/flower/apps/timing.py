@@ -28,7 +28,7 @@ from fedrig_server.fleets.links import computed_rates
 from fedrig_server.fleets.probing import MIN_TASK_CPU_S, Prober
 from fedrig_server.network.grid import take_reply
 from fedrig_server.network.limits import Limits, Quota
-from fedrig_server.network.turn import TurnResult
+from fedrig_server.network.turn_result import TurnResult
 
 _QUOTA_HEADROOM = 1.25
 _TRIAL_QUOTA_PERCENT = 90

@@ -16,7 +16,7 @@ from fedrig_server.engine.interfaces import Screening, Trainers
 from fedrig_server.flower.apps.aggregator import AppAggregator, tensors, tensors_in
 from fedrig_server.flower.apps.federation import AppFederation
 from fedrig_server.flower.apps.shapes import Shapes, mismatched_replies
-from fedrig_server.network.turn import SpooledReply
+from fedrig_server.network.turn_result import SpooledReply
 from fedrig_server.trainers.replies import ReplyStore
 
 
