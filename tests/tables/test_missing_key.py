@@ -224,6 +224,18 @@ def test_further_spellings_of_a_missing_value(read):
     assert read(text, "drop", missing_words=["k.A.", "-999"]).x.tolist() == [[1.5], [2.5]]
 
 
+@pytest.mark.parametrize("spelling", ["-999.0", "\u2212999", "-9.99e2", "-999.000", "-999%"])
+def test_a_missing_number_is_recognised_however_it_is_written(read, spelling):
+    text = f"device,level,label\na,1.5,u\nb,{spelling},v\nb,-999.5,v\n"
+    assert read(text, "drop", missing_words=["-999"]).x.tolist() == [[1.5], [-999.5]]
+
+
+def test_a_name_must_match_a_missing_number_exactly(read):
+    text = "device,zone,label\n00,00,u\n1,0,v\n1,1,v\n"
+    table = read(text, "drop", missing_words=["0"], categories=["zone"])
+    assert (table.device_names, table.feature_names) == (["00", "1"], ["zone=00", "zone=1"])
+
+
 def test_a_column_of_percentages_is_read_in_percent_unless_it_holds_categories(read):
     text = "device;level;label\na;60%;u\na;;v\nb;7,5\u00a0%;v\n"
     table = read(text, "drop")

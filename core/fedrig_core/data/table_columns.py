@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedrig_core import userfiles
+from fedrig_core.csvfiles.cells import read_number
 from fedrig_core.csvfiles.table import CsvTable
 from fedrig_core.data.table_cells import Column
 from fedrig_core.errors import InputError
@@ -52,6 +53,20 @@ def clean_columns(
         blanked = column.with_cells(column.where(words.__contains__), "") if words else column
         if at in categories_at:
             cleaned.append(replace(blanked, is_category=True))
+        elif at in devices_at:
+            cleaned.append(blanked)
         else:
-            cleaned.append(blanked if at in devices_at else blanked.without_percent_signs())
+            cleaned.append(_without_numbers(blanked, words).without_percent_signs())
     return cleaned
+
+
+def _without_numbers(column: Column, words: Collection[str]) -> Column:
+    """Empties the cells that spell one of the words' numbers in another way, as pandas writes -999.0."""
+    if not (numbers := {reading[0] for word in words if (reading := read_number(word))}):
+        return column
+
+    def is_listed(cell: str) -> bool:
+        reading = read_number(cell.removesuffix("%").rstrip())
+        return reading is not None and reading[0] in numbers
+
+    return column.with_cells(column.where(is_listed), "")

@@ -54,7 +54,8 @@ class TableSettings(Table):
     in its own table."""
     missing_words: Texts | None = None
     """Further spellings of a missing value, such as `["k.A.", "-999"]`. A cell with exactly that text counts
-    as empty, in every column."""
+    as empty, in every column. A number also matches its other spellings, such as `-999.0`, except among the
+    devices and in the columns that `categories` lists."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of each device's rows that is kept for testing, unless a column marks the test rows.
     Such a column is headed `split`, or holds both `train` and `test`. A column headed `is_test` marks them
