@@ -84,6 +84,7 @@ class Evaluation:
     weighted_accuracy: float | None
     jain: float | None
     loss: float | None
+    metrics: dict[str, float] = field(default_factory=dict)  # the workload's own; older results lack them
 
 
 @dataclass(frozen=True)

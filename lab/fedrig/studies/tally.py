@@ -27,7 +27,7 @@ class Tally:
             case events.RoundEnded():
                 self._end_round(event)
             case events.Evaluated():
-                scores = event.accuracy, event.weighted_accuracy, event.jain, event.loss
+                scores = event.accuracy, event.weighted_accuracy, event.jain, event.loss, event.metrics
                 self._evaluations.append(Evaluation(event.round, event.time_s, *scores))
             case events.RunCreated():
                 self._population_labels = event.label_samples

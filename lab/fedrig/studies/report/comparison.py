@@ -12,17 +12,19 @@ from fedrig.studies.report.cells import CAVEAT_NAMES, MARKS, Cell
 from fedrig.studies.report.differences import Difference, compared_measures, differences
 from fedrig.studies.report.estimates import Estimate, Ratio, as_columns
 from fedrig.studies.report.gaps import gap_closed
-from fedrig.studies.report.measures import NAMES, titled
+from fedrig.studies.report.measures import NAMES, mean_format, number_format, titled
+from fedrig.studies.report.runs import OWN_METRIC
 from fedrig.studies.report.sections import Section
 from fedrig.studies.tuning_warnings import edges_of
 
 LIKE_FOR_LIKE = "Like for like (%)"
 _NONE = "–"
+_TEST_COLUMNS = ("95% interval", "Adjusted p", "Verdict")
 _OWN_FILE = re.compile(r"\d+-[\w-]*-(cells|tuned|\w+_(differences|gap))\.tex")
 
 
 def cells_table(section: Section) -> TextTable:
-    measures = [*compared_measures(section), "device_time_s", "rounds_succeeded"]
+    measures = [*compared_measures(section), *section.own_metrics, "device_time_s", "rounds_succeeded"]
     titles = [titled(section, measure) for measure in measures]
     has_epsilon = any(cell.epsilon is not None for cell in section.cells)
     rows = [
@@ -36,21 +38,34 @@ def cells_table(section: Section) -> TextTable:
     header = ["Arm", "Scenario", "Seeds", *(title for title, _ in titles), *["Epsilon"] * has_epsilon]
     has_intervals = any(len(cell.counted) > 1 for cell in section.cells)
     notes = ["± gives the 95% interval over seeds."] * has_intervals
-    if section.score_measures and (last_rounds := section.plan.last_rounds) > 1:
+    has_scores = section.score_measures or section.own_metrics
+    if has_scores and (last_rounds := section.plan.last_rounds) > 1:
         notes.append(f"A run's score is the mean over its last {last_rounds} rounds.")
     return _table(header, rows, notes)
 
 
 def differences_table(section: Section, measure: str) -> TextTable:
+    rows = [_difference_row(section, each) for each in differences(section, measure)]
+    title = f"{NAMES[measure]} difference" + " (points)" * (measure == "accuracy")
+    return _table(["Arm", "Scenario", "Pairs", title, *_TEST_COLUMNS], rows)
+
+
+def own_metrics_table(section: Section) -> TextTable:
+    """Returns the differences in all the workload's own metrics as one table, since there may be many."""
     rows = [
-        [
-            *(section.arm_name(each.cell), each.cell.scenario, _pairs(each)),
-            *(*_interval(each, titled(section, measure)[1]), _p_value(each.adjusted_p_value), each.verdict),
-        ]
+        [titled(section, measure)[0], *_difference_row(section, each)]
+        for measure in section.own_metrics
         for each in differences(section, measure)
     ]
-    title = f"{NAMES[measure]} difference" + " (points)" * (measure == "accuracy")
-    return _table(["Arm", "Scenario", "Pairs", title, "95% interval", "Adjusted p", "Verdict"], rows)
+    header = ["Metric", "Arm", "Scenario", "Pairs", "Metric's difference", *_TEST_COLUMNS]
+    return _table(header, rows, text_columns=3)
+
+
+def _difference_row(section: Section, each: Difference) -> list[str]:
+    return [
+        *(section.arm_name(each.cell), each.cell.scenario, _pairs(each)),
+        *(*_interval(each, titled(section, each.measure)[1]), _p_value(each.adjusted_p_value), each.verdict),
+    ]
 
 
 def gap_table(section: Section, measure: str) -> TextTable:
@@ -96,6 +111,7 @@ def write_latex_tables(sections: Sequence[Section], folder: Path) -> list[Path]:
         for name in compared_measures(section):
             tables[f"{name}_differences"] = differences_table(section, name)
             tables[f"{name}_gap"] = gap_table(section, name)
+        tables["metrics_differences"] = own_metrics_table(section)
         written += [
             write_latex(folder / f"{number}-{section.slug}-{kind}.tex", table)
             for kind, table in tables.items()
@@ -115,7 +131,8 @@ def write_comparison_sheets(plan: Plan, sections: Sequence[Section], folder: Pat
     - `baseline`, `measure`: What the arm is compared with, and on which measure.
     - `mean`, `low`, `high`, `n`: The mean paired difference, its 95% interval, and the number of pairs.
     - `p_value`, `adjusted_p_value`: The paired test's p-value, before and after Holm's adjustment.
-    - `verdict`: `better`, `worse`, `no clear difference` or `not tested`.
+    - `verdict`: `better`, `worse`, `no clear difference` or `not tested`. In one of the workload's own
+      metrics, a clear difference is `higher` or `lower`.
     - `gap_closed`, `gap_closed_low`, `gap_closed_high`: The fraction of the gap to U that the arm closes, and
       its 95% interval. Without an interval the gap may be chance, and the fraction says little.
     - `like_for_like`, `like_for_like_low`, `like_for_like_high`: The same, after the arm's gain under U is
@@ -159,20 +176,22 @@ def write_comparison_sheets(plan: Plan, sections: Sequence[Section], folder: Pat
     ]
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> TextTable:
-    """Returns a table of arms, with a note for each mark in its third column, which counts their seeds."""
-    marks = "".join(row[2] for row in rows)
+def _table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = (), text_columns: int = 2
+) -> TextTable:
+    """Returns a table of arms, with a note for each mark in its first column of numbers, the seeds' count."""
+    marks = "".join(row[text_columns] for row in rows)
     meanings = [
         f"{mark} {CAVEAT_NAMES[caveat]} in at least one seed."
         for caveat, mark in MARKS.items()
         if mark in marks
     ]
-    return TextTable(header, rows, 2, [*notes, *meanings])
+    return TextTable(header, rows, text_columns, [*notes, *meanings])
 
 
 def _difference_rows(sections: Sequence[Section]) -> Iterator[list[object]]:
     for section in sections:
-        for measure in compared_measures(section):
+        for measure in (*compared_measures(section), *section.own_metrics):
             for each in differences(section, measure):
                 gap = gap_closed(section, each)
                 yield [
@@ -210,10 +229,9 @@ def _keys(arms: Sequence[Tuning]) -> list[str]:
 def _mean(found: Estimate | None, measure: str, scale: float) -> str:
     if found is None:
         return _NONE
-    form = ".3f" if measure in ("jain", "loss") else ",.1f"
-    return f"{found.mean * scale:{form}}" + (
-        "" if found.margin is None else f" ± {found.margin * scale:{form}}"
-    )
+    form = mean_format(measure, found.mean) or ",.1f"
+    margin = "" if found.margin is None else f" ± {found.margin * scale:{form}}"
+    return f"{found.mean * scale:{form}}{margin}".replace("-", "−")
 
 
 def _pairs(difference: Difference) -> str:
@@ -226,11 +244,15 @@ def _marks(cells: Sequence[Cell]) -> str:
 
 
 def _interval(difference: Difference, scale: float) -> tuple[str, str]:
-    def signed(value: float) -> str:
-        return f"{value * scale:+.{2 if scale > 1 else 4}f}".replace("-", "−")
-
     if (found := difference.found) is None:
         return _NONE, _NONE
+    form = ".2f" if scale > 1 else ".4f"
+    if difference.measure.startswith(OWN_METRIC):  # its unit may be of any size
+        form = number_format(abs(found.mean) + (found.margin or 0))
+
+    def signed(value: float) -> str:
+        return f"{value * scale:+{form}}".replace("-", "−")
+
     if found.low is None or found.high is None:
         return signed(found.mean), _NONE
     return signed(found.mean), f"{signed(found.low)} to {signed(found.high)}"

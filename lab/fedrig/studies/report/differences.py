@@ -7,12 +7,13 @@ from scipy.special import stdtr
 
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.estimates import Estimate, estimate, t_quantile
+from fedrig.studies.report.runs import OWN_METRIC
 from fedrig.studies.report.sections import Section
 from fedrig.studies.tuning_warnings import some_of
 
 ALPHA = 0.05
 UNEQUAL_TIME = 0.05  # as a share of the longest arm's device time
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # as a share of the largest score
 
 
 @dataclass(frozen=True)
@@ -27,19 +28,18 @@ class Difference:
     adjusted_p_value: float | None = None
 
     @property
-    def is_gain(self) -> bool:
-        return self.found is not None and self.found.mean * sign_of_gain(self.measure) > 0
-
-    @property
     def verdict(self) -> str:
-        if self.adjusted_p_value is None:
+        if self.found is None or self.adjusted_p_value is None:
             return "not tested"
         if self.adjusted_p_value >= ALPHA:
             return "no clear difference"
-        return "better" if self.is_gain else "worse"
+        if self.measure.startswith(OWN_METRIC):  # only the user knows which way is better
+            return "higher" if self.found.mean > 0 else "lower"
+        return "better" if self.found.mean * sign_of_gain(self.measure) > 0 else "worse"
 
 
 def compared_measures(section: Section) -> list[str]:
+    """Returns the scores by which an arm can be better or worse."""
     return [name for name in section.score_measures if name in section.measures]
 
 
@@ -72,10 +72,11 @@ def paired(cell: Cell, baseline: Cell, measure: str) -> Difference:
     if found is None or found.margin is None or found.count < len(cell.runs):
         return Difference(cell, baseline, measure, found, None)
     standard_error = found.margin / t_quantile(found.count - 1)
-    if standard_error > _ROUNDING:
+    rounding = _ROUNDING * max(map(abs, (*ours.values(), *theirs.values())))
+    if standard_error > rounding:
         p_value = float(2 * stdtr(found.count - 1, -abs(found.mean) / standard_error))
     else:  # accuracies move in steps, so differences can be equal by chance. Only their signs tell then.
-        p_value = 2.0 ** (1 - found.count) if abs(found.mean) > _ROUNDING else 1.0
+        p_value = 2.0 ** (1 - found.count) if abs(found.mean) > rounding else 1.0
     return Difference(cell, baseline, measure, found, p_value)
 
 
@@ -123,7 +124,8 @@ def _winner(section: Section, cells: Sequence[Cell]) -> str:
 
 def device_time_warnings(section: Section) -> Iterator[str]:
     """Yields a warning for each scenario whose arms' scores come from unequal amounts of device time."""
-    for scenario, cells in arms_by_scenario(section).items() if compared_measures(section) else ():
+    has_scores = compared_measures(section) or section.own_metrics
+    for scenario, cells in arms_by_scenario(section).items() if has_scores else ():
         times = [(found.mean, cell) for cell in cells if (found := cell.mean("device_time_s"))]
         times.sort(key=lambda pair: pair[0])
         if times and times[0][0] < (1 - UNEQUAL_TIME) * times[-1][0]:

@@ -6,6 +6,7 @@ from statistics import fmean
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.differences import Difference, scores_by_seed, sign_of_gain
 from fedrig.studies.report.estimates import Ratio, ratio_of_means
+from fedrig.studies.report.runs import OWN_METRIC
 from fedrig.studies.report.sections import Section
 
 
@@ -20,10 +21,10 @@ class GapClosed:
 
 
 def gap_closed(section: Section, difference: Difference) -> GapClosed | None:
-    """Returns None for an arm under U, or where the baseline is no better under U."""
+    """Returns None for an arm under U, or where the baseline is not known to be better under U."""
     arm, baseline, measure = difference.cell, difference.baseline, difference.measure
     control, reference = (section.arms_under_u.get(section.arm_name(cell)) for cell in (arm, baseline))
-    if arm.scenario == "U" or reference is None:
+    if arm.scenario == "U" or reference is None or measure.startswith(OWN_METRIC):
         return None
     ours, base, ideal = (scores_by_seed(cell, measure) for cell in (arm, baseline, reference))
     seeds = [seed for seed in ours if seed in base and seed in ideal]

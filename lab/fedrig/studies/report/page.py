@@ -124,6 +124,11 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure
         return
     yield from map(_banner, _baseline_warnings(section))
     yield from map(_banner, run_warnings(run.result for run in section.runs if run.result))
+    if count := len({run.trial.run_id for run in section.runs if run.lacks_own_metrics}):
+        yield _banner(
+            f"The workload's own metrics are left out for {_some(count, 'run')}, of which an older fedrig "
+            "kept only the last evaluation's. Set last_rounds = 1, or give the sweep a new --out."
+        )
     for factor in filter(section.has_no_effect, section.factors):
         yield _banner(
             f"The factor {factor} changed nothing: all its levels gave the same results, to the last digit. "
@@ -148,7 +153,8 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure
 
 def _comparison(section: Section) -> Iterator[Html]:
     found = [comparison.differences_table(section, name) for name in differences.compared_measures(section)]
-    if found and found[0].rows:
+    found.append(comparison.own_metrics_table(section))
+    if found := [each for each in found if each.rows]:
         first = next(iter(differences.arms_by_scenario(section).values()))[0]
         baseline = section.arm_name(first) if first.levels else "the experiment with no factor changed"
         method = (
@@ -157,6 +163,11 @@ def _comparison(section: Section) -> Iterator[Html]:
             "The verdict comes from a paired t-test at 5%, adjusted by Holm's method for all the arms, and "
             "needs every seed."
         )
+        if section.own_metrics:
+            method += (
+                " fedrig does not know which way is better in the workload's own metrics, so it only says "
+                "higher or lower. Each metric is adjusted on its own."
+            )
         if not section.tuning:
             method += " This study tunes no arm, so a difference may come from settings that suit one better."
         said = (tag("p", tag("b", text)) for text in differences.conclusions(section))
@@ -181,8 +192,12 @@ def _comparison(section: Section) -> Iterator[Html]:
 
 
 def _arm_tables(found: Sequence[TextTable]) -> list[Html]:
-    shown, arms = [tables.text_table(each, "differences.csv") for each in found], len(found[0].rows)
-    return [tag("details", tag("summary", f"{arms:,} arms"), *shown)] if arms > _MOST_UNFOLDED_ROWS else shown
+    shown = []
+    for each in found:
+        table = tables.text_table(each, "differences.csv")
+        summary = tag("summary", f"{each.header[each.text_columns + 1]}: {len(each.rows):,} rows")
+        shown.append(tag("details", summary, table) if len(each.rows) > _MOST_UNFOLDED_ROWS else table)
+    return shown
 
 
 def _baseline_warnings(section: Section) -> Iterator[str]:
@@ -202,9 +217,10 @@ def _method(section: Section) -> Iterator[str]:
     last_rounds = section.plan.last_rounds
     if section.headline == "device_time_s":
         yield "These runs have no accuracy or loss."
-    elif last_rounds == 1:
+    has_scores = section.score_measures or section.own_metrics
+    if has_scores and last_rounds == 1:
         yield "A run's score is its last evaluation."
-    else:
+    elif has_scores:
         count = _range(len(last_evaluations(result, last_rounds)) for result in results)
         evaluations = f"{count} evaluation{'s' * (count != '1')}"
         yield f"A run's score is the mean of {evaluations} in its last {last_rounds} rounds."

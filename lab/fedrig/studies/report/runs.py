@@ -13,6 +13,7 @@ TOTALS = ("device_time_s", "rounds_succeeded", "uploaded_bytes")
 NORMALISED = (*SCORES, *TOTALS)
 COUNTED = ("online", "accepted", "failed", "discarded")
 MEASURES = (*NORMALISED, *(f"{kind}_per_round" for kind in COUNTED))
+OWN_METRIC = "metrics."  # begins the measure of one of the workload's own metrics, as in a run's tables
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ class Run:
         return bool(self.result and self.result.summary.get("fidelity", {}).get("trustworthy") is False)
 
     @property
+    def lacks_own_metrics(self) -> bool:
+        """Says whether the workload has metrics that an older release did not keep for the rounds scored."""
+        if self.result is None or not self.result.summary.get("metrics"):
+            return False
+        is_older = not any(each.metrics for each in self.result.evaluations)
+        return is_older and not any(name.startswith(OWN_METRIC) for name in self.scores)
+
+    @property
     def privacy(self) -> dict[str, Any]:
         """Gives the summary's figures of differential privacy, which are empty for a run without it."""
         return (self.result.summary.get("privacy") if self.result else None) or {}
@@ -76,10 +85,17 @@ def scored(trial: Trial, result: Result | None, last_rounds: int) -> Run:
     last = last_evaluations(result, last_rounds)
     scores = {
         **{name: mean_of(getattr(each, name) for each in last) for name in SCORES},
+        **{OWN_METRIC + name: value for name, value in _own_metrics(result, last).items()},
         **{name: result.summary[name] for name in TOTALS},
         **{f"{kind}_per_round": mean_of(getattr(result.counts, kind)) for kind in COUNTED},
     }
     return Run(trial, result, {name: value for name, value in scores.items() if value is not None}, {})
+
+
+def _own_metrics(result: Result, last: list[Evaluation]) -> dict[str, float | None]:
+    """Returns each metric's mean. An older result has only its summary's, which are of one evaluation."""
+    found = [result.summary.get("metrics", {})] if len(last) == 1 else [each.metrics for each in last]
+    return {name: mean_of(each.get(name) for each in found) for name in set[str]().union(*found)}
 
 
 def last_evaluations(result: Result, last_rounds: int) -> list[Evaluation]:

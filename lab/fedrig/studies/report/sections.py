@@ -10,7 +10,7 @@ from itertools import pairwise
 from fedrig.exports.style import time_unit
 from fedrig.studies.records import SCENARIOS, Plan, Result, Tuning
 from fedrig.studies.report.cells import Cell
-from fedrig.studies.report.runs import Run, scored
+from fedrig.studies.report.runs import OWN_METRIC, Run, scored
 from fedrig.studies.settings import as_number
 
 DEFAULT_TARGET_SHARE = 0.9  # of the baseline's mean accuracy
@@ -68,6 +68,11 @@ class Section:
     def measures(self) -> set[str]:
         """Names the measures that at least one run has."""
         return {measure for run in self.runs for measure in run.scores}
+
+    @cached_property
+    def own_metrics(self) -> list[str]:
+        """Names the measures that are the workload's own metrics. Whether higher is better is unknown."""
+        return sorted(name for name in self.measures if name.startswith(OWN_METRIC))
 
     @property
     def headline(self) -> str:

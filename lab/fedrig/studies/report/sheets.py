@@ -1,6 +1,7 @@
 """Writes a study's CSV files. Accuracies and shares are fractions, and an unknown figure is left empty."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from fedrig.exports.sheets import write_csv
@@ -13,6 +14,7 @@ from fedrig.studies.settings import as_cell
 from fedrig_core.record.events import SCORES
 
 Row = list[object]
+Sheet = tuple[list[str], Callable[[Section, Cell], Iterator[Row]]]  # its columns, and a cell's rows
 
 
 def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], folder: Path) -> list[Path]:
@@ -27,7 +29,8 @@ def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], 
     and `uploaded_bytes`. Each also comes with the ending `_normalised`, divided by the same seed's baseline
     under U. A seed has no such ratio if that baseline diverged, failed, is missing or scores 0. Four more
     measures count devices: `online_per_round`, `accepted_per_round`, `failed_per_round` and
-    `discarded_per_round`.
+    `discarded_per_round`. Each of the workload's own metrics is a measure `metrics.NAME`, which is not
+    normalised. Its columns come last.
 
     `runs.csv` has a row for each cell and seed, with the measures and these columns.
 
@@ -87,8 +90,9 @@ def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], 
     """
     factors = list(dict.fromkeys(factor for section in sections for factor in section.factors))
     place = ["experiment", "scenario", *(f"factor.{factor}" for factor in factors)]
+    metrics = sorted({name for section in sections for name in section.own_metrics})
     written = []
-    for name, (columns, rows_of) in _SHEETS.items():
+    for name, (columns, rows_of) in _sheets(metrics).items():
         rows = (
             [section.name, cell.scenario, *(as_cell(cell.levels.get(factor)) for factor in factors), *row]
             for section in sections
@@ -118,7 +122,7 @@ def _intervals(*found: Estimate | None) -> Row:
     return [part for each in found for part in as_columns(each)]
 
 
-def _runs(section: Section, cell: Cell) -> Iterator[Row]:
+def _runs(metrics: Sequence[str], section: Section, cell: Cell) -> Iterator[Row]:
     for run in cell.runs:
         yield [
             *(run.trial.seed, run.trial.run_id, run.state, run.is_untrained, run.is_untrustworthy),
@@ -129,10 +133,11 @@ def _runs(section: Section, cell: Cell) -> Iterator[Row]:
             run.result and run.result.true_noise_multiplier,
             run.result and run.result.summary.get("accepted_late"),
             *(run.epsilon, run.privacy.get("delta")),
+            *map(run.scores.get, metrics),
         ]
 
 
-def _cells(section: Section, cell: Cell) -> Iterator[Row]:
+def _cells(metrics: Sequence[str], section: Section, cell: Cell) -> Iterator[Row]:
     target = section.target_accuracy
     yield [
         *(len(cell.runs), len(cell.counted), *map(cell.caveats.get, MARKS)),
@@ -142,6 +147,7 @@ def _cells(section: Section, cell: Cell) -> Iterator[Row]:
         None if target is None else sum(run.time_to_s(target) is not None for run in cell.runs),
         *_intervals(cell.time_to(target)),
         *(cell.epsilon, cell.delta),
+        *_intervals(*map(cell.mean, metrics)),
     ]
 
 
@@ -161,25 +167,26 @@ def _labels(_: Section, cell: Cell) -> Iterator[Row]:
         yield [as_cell(label), *_intervals(share.accepted, share.population, share.ratio)]
 
 
-_RATIOS = [f"{name}_normalised" for name in NORMALISED]
-_SHEETS = {
-    "runs.csv": (
-        [
-            *("seed", "run_id", "status", "no_round_succeeded", "untrustworthy", *MEASURES, *_RATIOS),
-            *("target_accuracy", "time_to_target_s", "error", "true_noise_multiplier", "accepted_late"),
-            *("epsilon", "delta"),
-        ],
-        _runs,
-    ),
-    "cells.csv": (
-        [
-            *("seeds", "counted", *MARKS, *_interval_columns(*MEASURES, *_RATIOS)),
-            *("target_accuracy", "reached_target", *_interval_columns("time_to_target_s")),
-            *("epsilon", "delta"),
-        ],
-        _cells,
-    ),
-    "curves.csv": (["round", "time_s", *_interval_columns(*SCORES)], _curves),
-    "counts.csv": (["round", "seeds", *COUNTED], _counts),
-    "labels.csv": (["label", *_interval_columns("accepted_share", "population_share", "ratio")], _labels),
-}
+def _sheets(metrics: Sequence[str]) -> dict[str, Sheet]:
+    ratios = [f"{name}_normalised" for name in NORMALISED]
+    return {
+        "runs.csv": (
+            [
+                *("seed", "run_id", "status", "no_round_succeeded", "untrustworthy", *MEASURES, *ratios),
+                *("target_accuracy", "time_to_target_s", "error", "true_noise_multiplier", "accepted_late"),
+                *("epsilon", "delta", *metrics),
+            ],
+            partial(_runs, metrics),
+        ),
+        "cells.csv": (
+            [
+                *("seeds", "counted", *MARKS, *_interval_columns(*MEASURES, *ratios)),
+                *("target_accuracy", "reached_target", *_interval_columns("time_to_target_s")),
+                *("epsilon", "delta", *_interval_columns(*metrics)),
+            ],
+            partial(_cells, metrics),
+        ),
+        "curves.csv": (["round", "time_s", *_interval_columns(*SCORES)], _curves),
+        "counts.csv": (["round", "seeds", *COUNTED], _counts),
+        "labels.csv": (["label", *_interval_columns("accepted_share", "population_share", "ratio")], _labels),
+    }

@@ -10,7 +10,7 @@ from fedrig.studies.report.cells import MARKS, Cell
 from fedrig.studies.report.estimates import Estimate
 from fedrig.studies.report.importances import Importances
 from fedrig.studies.report.markup import Html, note, table, tag
-from fedrig.studies.report.measures import NAMES, titled
+from fedrig.studies.report.measures import NAMES, mean_format, number_format, titled
 from fedrig.studies.report.runs import Run
 from fedrig.studies.report.sections import Section
 
@@ -30,6 +30,8 @@ def cells_table(section: Section, cells: Sequence[Cell], factors: Sequence[str])
     columns = [column for column in _COLUMNS if column[0] in section.measures]
     if section.headline != "accuracy" and section.headline in section.measures:
         columns.insert(columns.index((section.headline, False)) + 1, (section.headline, True))
+    totals_at = columns.index(("device_time_s", False))
+    columns[totals_at:totals_at] = [(name, False) for name in section.own_metrics]
     titles = [titled(section, *column) for column in columns]
     has_target = section.target_accuracy is not None
     header = [*factors, "Scenario", "Seeds", *(title for title, _ in titles)]
@@ -61,11 +63,9 @@ def _seeds(cell: Cell) -> Html:
 def _mean(cell: Cell, measure: str, normalised: bool, scale: float) -> str:
     if (found := cell.mean(measure, normalised)) is None:
         return MARKS["diverged"] if cell.caveats["diverged"] and not cell.counted else _NONE
-    is_fine = normalised or measure in ("jain", "loss")
-    decimals = 3 if is_fine else 1 if measure.endswith("accuracy") or measure == "rounds_succeeded" else None
     # Fewer than the cell's seeds, as where a seed's baseline has diverged.
     fewer = f" (n = {found.count})" * (found.count < len(cell.counted))
-    return _number(found, scale, decimals, fewer)
+    return _number(found, scale, mean_format(measure, found.mean, normalised), fewer)
 
 
 def _epsilon(cell: Cell) -> str:
@@ -84,21 +84,16 @@ def _time(section: Section, cell: Cell) -> str:
     reached = f"{found.count if found else 0} of {cell.tries}"
     if found and found.count == cell.tries:
         return _number(found, scale, None, f" ({reached})")
-    lucky = f", in {found.mean * scale:,.{_decimals(found.mean * scale)}f}" if found else ""
+    lucky = f", in {found.mean * scale:{number_format(found.mean * scale)}}" if found else ""
     return tag("span", f"{'only ' * bool(found)}{reached}{lucky}", css="warning")
 
 
-def _number(found: Estimate, scale: float, decimals: int | None, remark: str) -> Html:
+def _number(found: Estimate, scale: float, form: str | None, remark: str) -> Html:
     mean = found.mean * scale
-    form = ".2e" if abs(mean) >= 1e9 else f",.{_decimals(mean) if decimals is None else decimals}f"
+    form = form or number_format(mean)
     margin = "" if found.margin is None else f" ±{found.margin * scale:{form}}"
     small = (part for text in (margin, remark) if text for part in (" ", tag("small", text.strip())))
     return tag("span", f"{mean:{form}}", *small)
-
-
-def _decimals(value: float) -> int:
-    """Returns the decimals that give `value` three significant digits."""
-    return max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
 
 
 def settings_table(settings: Mapping[str, Any]) -> Html:
