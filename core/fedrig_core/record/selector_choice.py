@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fedrig_core.experiment.schema import Experiment
+from fedrig_core.plurals import counted
 
 PREFIX = "The selector had a choice in "  # of the warning, by which a study finds it
 _LEAST_SHARE = 0.1  # of the rounds
@@ -23,7 +24,7 @@ class ChoiceCount:
         """Returns a warning if it hardly ever had a choice. A replay asks no selector, and gets none."""
         if self.choice_rounds >= _LEAST_SHARE * self.asked_rounds:
             return None
-        rounds = f"{self.asked_rounds:,} round{'s' * (self.asked_rounds > 1)}"
+        rounds = counted(self.asked_rounds, "round")
         count = f"{self.choice_rounds:,} of the {rounds} in which it was asked"
         only, which = ("only ", "the others") if self.choice_rounds else ("", "each")
         mend = "Lower round.select, or use more devices"

@@ -19,6 +19,7 @@ from fedrig.studies.tuning_warnings import choice_warnings
 from fedrig.terminal import duration, say
 from fedrig_core.errors import FedrigError
 from fedrig_core.failures import exporting_to, tells_of_full_disk
+from fedrig_core.plurals import counted
 from fedrig_server.interrupts import INTERRUPTED_STATUS, uninterrupted
 
 # It yields one result for each run, as they come.
@@ -78,7 +79,7 @@ def _run(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> dict[str
     results = {key: each for key, each in folder.results(plan).items() if each.status == "finished"}
     total = len(work.specs) + len(work.refusals)
     display = SweepDisplay(plan, len(results))
-    runs = f"{total:,} run{'s' * (total != 1)}"
+    runs = counted(total, "run")
     display.say(f"{plan.title}: {runs}, of which {len(results):,} are done, in {folder.path}")
     if warning := other_versions_warning(results.values()):
         display.say(f"Warning: {warning}", "yellow")

@@ -18,6 +18,7 @@ from fedrig.studies.report.runs import last_evaluations
 from fedrig.studies.report.sections import DEFAULT_TARGET_SHARE, Section
 from fedrig.studies.result_warnings import other_versions_warning, run_warnings
 from fedrig.studies.tuning_warnings import choice_warnings, unequal_tuning_warnings
+from fedrig_core.plurals import counted
 from fedrig_core.record.population_words import describe_scenario
 
 _HEAD = Html(
@@ -68,8 +69,8 @@ def page(
 def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     runs = {run.trial.run_id: run for section in sections for run in section.runs}.values()
     caveats, seeds = count_caveats(runs), len({trial.seed for trial in plan.trials})
-    counted = [run for run in runs if run.has_ended_well]
-    about = f"{_DESIGNS[plan.design]}, with {_some(seeds, 'seed')}, {_FLEETS.get(plan.on, plan.on)}"
+    in_means = [run for run in runs if run.has_ended_well]
+    about = f"{_DESIGNS[plan.design]}, with {counted(seeds, 'seed')}, {_FLEETS.get(plan.on, plan.on)}"
     title = tag("div", tag("h1", tag("span", "fedrig", css="brand"), plan.title), tag("p", about))
     status, tone = "Finished", "plain" if caveats["failed"] else "good"
     if caveats["missing"]:
@@ -77,7 +78,7 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     yield tag("header", title, tag("span", status, css=f"pill {tone}"), css="masthead")
     if caveats["missing"]:
         yield _banner(
-            f"Missing: {caveats['missing']:,} of {_some(len(runs), 'run')}. The figures below cover only "
+            f"Missing: {caveats['missing']:,} of {counted(len(runs), 'run')}. The figures below cover only "
             "those that are done. The same fedrig sweep command carries on."
         )
     if any(arm.chosen is None for arm in plan.tuning):
@@ -85,7 +86,7 @@ def _opening(plan: Plan, sections: Sequence[Section]) -> Iterator[Html]:
     if warning := other_versions_warning(run.result for run in runs if run.result):
         yield _banner(warning)
     tiles: dict[str, str] = {
-        "Runs in the means": tag("span", f"{len(counted):,} ", tag("small", f"of {len(runs):,}"))
+        "Runs in the means": tag("span", f"{len(in_means):,} ", tag("small", f"of {len(runs):,}"))
     }
     for caveat, name in CAVEAT_NAMES.items():
         is_unchecked = caveat == "untrustworthy" and plan.on == "sim"
@@ -126,7 +127,7 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure
     yield from map(_banner, run_warnings(run.result for run in section.runs if run.result))
     if count := len({run.trial.run_id for run in section.runs if run.lacks_own_metrics}):
         yield _banner(
-            f"The workload's own metrics are left out for {_some(count, 'run')}, of which an older fedrig "
+            f"The workload's own metrics are left out for {counted(count, 'run')}, of which an older fedrig "
             "kept only the last evaluation's. Set last_rounds = 1, or give the sweep a new --out."
         )
     for factor in filter(section.has_no_effect, section.factors):
@@ -207,9 +208,9 @@ def _baseline_warnings(section: Section) -> Iterator[str]:
     if lacking := [f"seed {run.trial.seed} ({run.state})" for run in unusable]:
         yield f"There is no baseline for {', '.join(lacking)}. Normalised figures leave such seeds out."
     if count := baseline.caveats["no_round_succeeded"]:
-        yield f"In {_some(count, 'seed')} the baseline under U had no round succeed, so it is untrained."
+        yield f"In {counted(count, 'seed')} the baseline under U had no round succeed, so it is untrained."
     if count := baseline.caveats["untrustworthy"]:
-        yield f"In {_some(count, 'seed')} the baseline under U is not trustworthy, nor are the ratios to it."
+        yield f"In {counted(count, 'seed')} the baseline under U is not trustworthy, nor are the ratios to it."
 
 
 def _method(section: Section) -> Iterator[str]:
@@ -269,7 +270,7 @@ def _importances(analysis: Analysis, figures: Sequence[SavedFigure]) -> Html:
             "its share does not clearly differ from another's. All these ranges hold together at 95%. The "
             "trees miss part of a weak factor's effect, so a share of a few percent may be too low.",
             *(
-                f"{NAMES[of.measure]}: {_some(of.runs, 'run')}. Left out are {of.diverged:,} that diverged, "
+                f"{NAMES[of.measure]}: {counted(of.runs, 'run')}. Left out are {of.diverged:,} that diverged, "
                 f"and {of.absent:,} that failed, are missing or lack the score."
                 for of in analysis.found
             ),
@@ -293,10 +294,6 @@ def _card(title: str, *children: Html) -> Html:
 
 def _banner(text: str) -> Html:
     return tag("p", text, css="banner")
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _range(counts: Iterable[int]) -> str:
