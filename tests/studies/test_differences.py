@@ -109,21 +109,39 @@ def test_latex_shows_text_as_it_was_written():
     assert escaped("a_b & 5% é 中") == r"a\_b \& 5\% \'{e} (U+4E2D)"
 
 
-def test_the_latex_compiles(tmp_path):
+def compiled(tables, preamble="", around="{}"):
+    """Returns the log of an article that inputs the tables."""
     if not shutil.which("pdflatex"):
         give_up = pytest.fail if os.environ.get("FEDRIG_TESTS_NEED_DOCKER") else pytest.skip
         give_up("needs pdflatex, as in Debian's texlive-latex-base")
+    folder = tables[0].parent
+    inputs = "\n\n".join(around.replace("{}", f"\\input{{{path.name}}}") for path in tables)
+    (folder / "paper.tex").write_text(
+        f"\\documentclass{{article}}{preamble}\\begin{{document}}{inputs}\\end{{document}}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout
+    return (folder / "paper.log").read_text(errors="replace")
+
+
+def test_the_latex_compiles_without_any_package(tmp_path):
     names = [r"\undefined{x}", "[1] *", "* }{ ^^5c", 'a_b & #1 $5% ~<>|"`', "μ=é ß ç 中\n\nΔ ±†"]
+    names.append("a name so long that it is wrapped [just] here")
     tables = comparison.write_latex_tables([section_of(dict.fromkeys(names, CLEAR))], tmp_path)
     assert [path.name for path in tables] == [
         f"1-demo-{kind}.tex" for kind in ("cells", "accuracy_differences", "jain_differences")
     ]
     assert r"$\pm$ gives the 95\% interval" in tables[0].read_text()
-    inputs = "\n\n".join(f"\\input{{{path.name}}}" for path in tables)
-    (tmp_path / "paper.tex").write_text(
-        f"\\documentclass{{article}}\\begin{{document}}{inputs}\\end{{document}}"
-    )
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout
-    assert "Missing character" not in (tmp_path / "paper.log").read_text(errors="replace")
+    assert "Missing character" not in compiled(tables)
+
+
+@pytest.mark.parametrize(
+    ("arms", "around"), [(3, r"\begin{table}\centering{}\caption{Arms.}\end{table}"), (3, "{}"), (60, "{}")]
+)
+def test_the_latex_fits_an_articles_page(tmp_path, arms, around):
+    names = [f"algorithm.server_learning_rate {at}, round.deadline_s 15" for at in range(arms)]
+    tables = comparison.write_latex_tables([section_of(dict.fromkeys(names, NONE))], tmp_path)
+    assert tables[1].read_text().count("no clear difference") == arms
+    log = compiled(tables, r"\usepackage{graphicx}", around)
+    assert "Overfull" not in log and "too large" not in log

@@ -1,4 +1,4 @@
-"""Writes tables as LaTeX that needs no package. The files are ASCII, so any engine and encoding read them."""
+"""Writes tables as LaTeX that fits a page. The files are ASCII, so any engine and encoding read them."""
 
 import textwrap
 import unicodedata
@@ -8,7 +8,14 @@ from pathlib import Path
 
 from fedrig_core.durable import replace_file
 
-_HEADING_WIDTH = 12
+_HEADING_WIDTH, _TEXT_WIDTH, _NOTE_WIDTH = 12, 26, 80  # in characters
+_PAGE_LINES = 40  # an article's page holds 45, and a caption needs some
+# A paper without graphicx still compiles, and LaTeX then warns of a table that is too wide.
+_FIT = (
+    "% With \\usepackage{graphicx}, this table shrinks if it is wider than the line.\n"
+    "\\noindent{\\providecommand{\\resizebox}[3]{#3}\\setlength{\\tabcolsep}{4pt}%\n"
+    "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%"
+)
 _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma sigma tau "
     "upsilon varphi chi psi omega"
@@ -42,31 +49,55 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int
-    notes: Sequence[str] = ()  # what a reader needs when the table stands alone, a line each
+    notes: Sequence[str] = ()  # what a reader needs when the table stands alone
 
 
 def write_latex(path: Path, table: TextTable) -> Path:
-    """Writes a `tabular` for `\\input`, which leaves the float and its caption to the paper."""
+    """Writes a `tabular` for `\\input`, which leaves the float and its caption to the paper.
+
+    It shrinks if it is wider than the line. One that is longer than a page is written in several parts.
+    """
     columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-    cells = map(_heading, table.header, columns), *(map(escaped, row) for row in table.rows)
-    header, *rows = (" & ".join(row) + r" \\" for row in cells)
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline"]
-    lines += [
-        rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {escaped(each)}}} \\" for each in table.notes
+    headings = [_wrapped(text, _HEADING_WIDTH) for text in table.header]
+    header = _row(headings, columns, "b")
+    notes = [
+        rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {escaped(line)}}} \\"
+        for each in table.notes
+        for line in _wrapped(each, _NOTE_WIDTH)
     ]
-    replace_file(path, "\n".join([*lines, r"\end{tabular}", ""]).encode("ascii"))
+    parts: list[list[str]] = [[]]
+    room = most_lines = _PAGE_LINES - max(map(len, headings)) - len(notes)
+    for row in table.rows:
+        cells = [_wrapped(text, _TEXT_WIDTH) for text in row[: table.text_columns]]
+        cells += [[text] for text in row[table.text_columns :]]
+        if (height := max(map(len, cells))) > room and parts[-1]:
+            parts.append([])
+            room = most_lines
+        parts[-1].append(_row(cells, columns, "t"))
+        room -= height
+    tabulars = (
+        [_FIT, rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", *notes]
+        for rows in parts
+    )
+    text = "\\par\\medskip\n".join("\n".join([*lines, r"\end{tabular}}}%", ""]) for lines in tabulars)
+    replace_file(path, text.encode("ascii"))
     return path
 
 
-def _heading(text: str, alignment: str) -> str:
-    """Breaks a long heading into lines, so that the table fits a page."""
-    lines = textwrap.wrap(text, _HEADING_WIDTH, break_long_words=False)
-    stacked = r" \\ ".join(map(escaped, lines))
-    return (
-        stacked
-        if len(lines) < 2
-        else rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{stacked}\end{{tabular}}"
-    )
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, width, break_long_words=False) or [""]
+
+
+def _row(cells: Sequence[Sequence[str]], columns: str, position: str) -> str:
+    """Joins cells that are each a list of lines. `position` aligns them by their top or bottom line."""
+
+    def cell(lines: Sequence[str], alignment: str) -> str:
+        stacked = r" \\ ".join(map(escaped, lines))
+        if len(lines) == 1:
+            return stacked
+        return rf"\begin{{tabular}}[{position}]{{@{{}}{alignment}@{{}}}}{stacked}\end{{tabular}}"
+
+    return " & ".join(map(cell, cells, columns)) + r" \\"
 
 
 def escaped(text: str) -> str:
