@@ -73,4 +73,5 @@ def test_a_sweep_says_once_that_a_model_is_unlike_the_measured_ones(data_root, t
     (tmp_path / "study.toml").write_text(HEAD + "set.population.mix = { pi4 = 1 }")
     done = CliRunner().invoke(app, ["sweep", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out")])
     assert done.exit_code == 0, done.output
-    assert " ".join(done.output.split()).count("In 2 of the runs, the model is unlike any") == 1
+    assert " ".join(done.output.split()).count("this model is unlike any") == 1
+    assert "Warning: In 2 of " in done.output

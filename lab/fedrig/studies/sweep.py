@@ -13,7 +13,7 @@ from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result, Trial
 from fedrig.studies.report import sections
 from fedrig.studies.report.differences import conclusions, device_time_warnings
-from fedrig.studies.result_warnings import other_versions_warning, run_warnings, step_time_warnings
+from fedrig.studies.result_warnings import other_versions_warning, run_warnings
 from fedrig.studies.tuning import tune
 from fedrig.studies.tuning_warnings import choice_warnings
 from fedrig.terminal import duration, say
@@ -42,8 +42,8 @@ def sweep(work: PlannedStudy, folder: StudyFolder, execute: Executor) -> int:
     finished = [each for each in results.values() if each.status == "finished"]
     if estimated := sum(each.summary["step_time_is_estimate"] for each in finished):
         say(f"Step times are estimates in {estimated:,} of the runs, and not measurements.")
-    warnings = [*step_time_warnings(finished), *run_warnings(finished), *choice_warnings(work.plan.tuning)]
     experiments = sections.of_study(work.plan, results)
+    warnings = [*run_warnings(experiments, work.warnings), *choice_warnings(work.plan.tuning)]
     for section in experiments:
         warnings += device_time_warnings(section)
     for warning in warnings:

@@ -124,7 +124,7 @@ def _section(section: Section, analysis: Analysis, figures: Sequence[SavedFigure
         yield from failures
         return
     yield from map(_banner, _baseline_warnings(section))
-    yield from map(_banner, run_warnings(run.result for run in section.runs if run.result))
+    yield from map(_banner, run_warnings([section]))
     if count := len({run.trial.run_id for run in section.runs if run.lacks_own_metrics}):
         yield _banner(
             f"The workload's own metrics are left out for {counted(count, 'run')}, of which an older fedrig "
@@ -210,7 +210,7 @@ def _baseline_warnings(section: Section) -> Iterator[str]:
     if count := baseline.caveats["no_round_succeeded"]:
         yield f"In {counted(count, 'seed')} the baseline under U had no round succeed, so it is untrained."
     if count := baseline.caveats["untrustworthy"]:
-        yield f"In {counted(count, 'seed')} the baseline under U is not trustworthy, nor are the ratios to it."
+        yield f"In {counted(count, 'seed')} the baseline under U is not trustworthy, nor are ratios to it."
 
 
 def _method(section: Section) -> Iterator[str]:
@@ -270,8 +270,8 @@ def _importances(analysis: Analysis, figures: Sequence[SavedFigure]) -> Html:
             "its share does not clearly differ from another's. All these ranges hold together at 95%. The "
             "trees miss part of a weak factor's effect, so a share of a few percent may be too low.",
             *(
-                f"{NAMES[of.measure]}: {counted(of.runs, 'run')}. Left out are {of.diverged:,} that diverged, "
-                f"and {of.absent:,} that failed, are missing or lack the score."
+                f"{NAMES[of.measure]}: {counted(of.runs, 'run')}. Left out are {of.diverged:,} that "
+                f"diverged, and {of.absent:,} that failed, are missing or lack the score."
                 for of in analysis.found
             ),
         ]

@@ -45,6 +45,7 @@ def write_sheets(sections: Sequence[Section], analyses: Mapping[str, Analysis], 
     - `epsilon`, `delta`: The run's guarantee under differential privacy.
     - `true_noise_multiplier`: Under a Flower strategy with differential privacy, the lowest noise multiplier
       that a round really had.
+    - `warnings`: The run's warnings, joined by a vertical bar.
 
     `cells.csv` has a row for each cell, with the means of the measures and these columns.
 
@@ -133,6 +134,7 @@ def _runs(metrics: Sequence[str], section: Section, cell: Cell) -> Iterator[Row]
             run.result and run.result.true_noise_multiplier,
             run.result and run.result.summary.get("accepted_late"),
             *(run.epsilon, run.privacy.get("delta")),
+            run.result and " | ".join(run.result.summary.get("warnings", ())),
             *map(run.scores.get, metrics),
         ]
 
@@ -174,7 +176,7 @@ def _sheets(metrics: Sequence[str]) -> dict[str, Sheet]:
             [
                 *("seed", "run_id", "status", "no_round_succeeded", "untrustworthy", *MEASURES, *ratios),
                 *("target_accuracy", "time_to_target_s", "error", "true_noise_multiplier", "accepted_late"),
-                *("epsilon", "delta", *metrics),
+                *("epsilon", "delta", "warnings", *metrics),
             ],
             partial(_runs, metrics),
         ),
