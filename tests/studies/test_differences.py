@@ -49,11 +49,16 @@ def test_differences_are_paired_and_adjusted_by_holm():
         ({"a": CLEAR, "b": [-0.1] * 4}, {}, "the winner is a"),
         ({"a": CLEAR, "b": CLEAR[::-1]}, {}, "has the best mean accuracy, but its lead over"),
         ({"a": NONE, "b": NONE}, {}, "its lead over these arms could be chance: "),
+        (dict.fromkeys("abc", NONE), {}, "its lead over each of the other arms could be chance."),
         ({"a": NONE}, {}, "No arm is clearly better than the baseline."),
         ({"a": [-each for each in CLEAR]}, {}, "the winner is Baseline"),
         ({"a": [1 / 360] * 4}, {"seeds": [0, 1]}, "there is no winner"),  # one more sample right, twice
         ({"a": CLEAR}, {"seeds": [0]}, "one seed cannot"),
-        ({"control": [0] * 4, "a": CLEAR}, {"design": "grid"}, "are clearly better than the baseline: a"),
+        (
+            {"control": [0] * 4, "a": CLEAR},
+            {"design": "grid"},
+            "are clearly better than the baseline (control): a",
+        ),
     ],
 )
 def test_the_winner_has_to_beat_every_arm(gains, options, said):
@@ -95,6 +100,17 @@ def test_a_band_is_shown_whole_unless_it_would_flatten_the_curve(spread, is_whol
     low, high = axes.get_ylim()
     assert (low < 0.5 - 12.7 * spread and high > 0.6 + 12.7 * spread) == is_whole
     assert high - low < 0.6
+
+
+def test_a_band_ends_where_a_score_must():
+    (figure,) = arm_curves(section_of({"a": [0.4, -0.4]}, seeds=(0, 1)))
+    heights = [y for band in figure.axes[0].collections for _, y in band.get_paths()[0].vertices]
+    assert (min(heights), max(heights)) == (0, 100)
+
+
+def test_a_random_designs_table_names_its_baseline():
+    table = comparison.differences_table(section_of({"a": NONE, "b": CLEAR}, design="random"), "accuracy")
+    assert table.notes == ["The baseline is a (the first combination drawn)."]
 
 
 def test_a_curve_never_shows_only_the_seeds_that_ran_longer():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedrig_core.durable import replace_file
 
-_HEADING_WIDTH, _TEXT_WIDTH, _NOTE_WIDTH = 12, 26, 80  # in characters
+_HEADING_WIDTH, _TEXT_WIDTH, _NOTE_WIDTH = 12, 30, 80  # in characters
 _PAGE_LINES = 40  # an article's page holds 45, and a caption needs some
 # A paper without graphicx still compiles, and LaTeX then warns of a table that is too wide.
 _FIT = (

@@ -9,7 +9,7 @@ from fedrig.studies.report import canvas
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.differences import arms_by_scenario, compared_measures
 from fedrig.studies.report.histories import plot_with_bands
-from fedrig.studies.report.measures import titled
+from fedrig.studies.report.measures import possible_range, titled
 from fedrig.studies.report.sections import Section
 
 _ARMS_A_PANEL, _COLUMNS, _PANELS_A_FIGURE = 6, 3, 12
@@ -62,7 +62,7 @@ def _figure(section: Section, panels: list[Panel]) -> Figure:
             scores = [point.scores[section.headline] for point in points]
             marked = look | {"marker": "o"} if len(points) == 1 and cell is baseline else look
             lines.append(([point.time_s * time_scale for point in points], scores, marked))
-        plot_with_bands(axes, lines, scale)
+        plot_with_bands(axes, lines, scale, possible_range(section.headline))
         axes.set(title=canvas.shown(title, 44, 1), xlabel=time_title, ylabel=score_title, xlim=(0, None))
         below.set_axis_off()
         below.legend(

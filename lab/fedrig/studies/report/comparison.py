@@ -9,7 +9,13 @@ from fedrig.exports.sheets import write_csv
 from fedrig.studies import settings
 from fedrig.studies.records import Plan, Tuning
 from fedrig.studies.report.cells import CAVEAT_NAMES, MARKS, Cell
-from fedrig.studies.report.differences import Difference, compared_measures, differences
+from fedrig.studies.report.differences import (
+    Difference,
+    arms_by_scenario,
+    baseline_name,
+    compared_measures,
+    differences,
+)
 from fedrig.studies.report.estimates import Estimate, Ratio, as_columns
 from fedrig.studies.report.gaps import gap_closed
 from fedrig.studies.report.measures import NAMES, mean_format, number_format, titled
@@ -47,7 +53,7 @@ def cells_table(section: Section) -> TextTable:
 def differences_table(section: Section, measure: str) -> TextTable:
     rows = [_difference_row(section, each) for each in differences(section, measure)]
     title = f"{NAMES[measure]} difference" + " (points)" * (measure == "accuracy")
-    return _table(["Arm", "Scenario", "Pairs", title, *_TEST_COLUMNS], rows)
+    return _table(["Arm", "Scenario", "Pairs", title, *_TEST_COLUMNS], rows, _baseline_note(section))
 
 
 def own_metrics_table(section: Section) -> TextTable:
@@ -58,7 +64,13 @@ def own_metrics_table(section: Section) -> TextTable:
         for each in differences(section, measure)
     ]
     header = ["Metric", "Arm", "Scenario", "Pairs", "Metric's difference", *_TEST_COLUMNS]
-    return _table(header, rows, text_columns=3)
+    return _table(header, rows, _baseline_note(section), text_columns=3)
+
+
+def _baseline_note(section: Section) -> list[str]:
+    """Names the baseline of a grid or a random design, which the reader of a lone table could not guess."""
+    has_baseline = section.is_crossed and arms_by_scenario(section)
+    return [f"The baseline is {baseline_name(section)}."] if has_baseline else []
 
 
 def _difference_row(section: Section, each: Difference) -> list[str]:
@@ -79,7 +91,7 @@ def gap_table(section: Section, measure: str) -> TextTable:
         for cell, gap in found
     ]
     header = ["Arm", "Scenario", "Seeds", f"{NAMES[measure]}: gap closed (%)", "95% interval"]
-    return _table([*header, *[LIKE_FOR_LIKE, "95% interval"] * has_controls], rows)
+    return _table([*header, *[LIKE_FOR_LIKE, "95% interval"] * has_controls], rows, _baseline_note(section))
 
 
 def tuned_table(section: Section) -> TextTable:

@@ -51,6 +51,14 @@ def arms_by_scenario(section: Section) -> dict[str, list[Cell]]:
     return {scenario: list(cells.values()) for scenario, cells in found.items() if len(cells) > 1}
 
 
+def baseline_name(section: Section) -> str:
+    """Says what the arms are compared with, for a section that has more than one."""
+    first = next(iter(arms_by_scenario(section).values()))[0]
+    if not first.levels:
+        return "the experiment with no factor changed"
+    return section.arm_name(first) + " (the first combination drawn)" * (section.plan.design == "random")
+
+
 def differences(section: Section, measure: str) -> list[Difference]:
     """Returns every arm's difference, with p-values that Holm's method has adjusted for their number."""
     found = [
@@ -89,11 +97,12 @@ def conclusions(section: Section) -> Iterator[str]:
         own = [each for each in found if each.cell.scenario == scenario]
         text = f"Under {scenario}, {_winner(section, cells)}"
         if any(each.adjusted_p_value is not None for each in own):
+            baseline = "the baseline" + f" ({section.arm_name(cells[0])})" * section.is_crossed
             better = [section.arm_name(each.cell) for each in own if each.verdict == "better"]
             if better:
-                text += f" These arms are clearly better than the baseline: {some_of(better)}."
+                text += f" These arms are clearly better than {baseline}: {some_of(better)}."
             else:
-                text += " No arm is clearly better than the baseline."
+                text += f" No arm is clearly better than {baseline}."
         yield text
 
 
@@ -118,6 +127,8 @@ def _winner(section: Section, cells: Sequence[Cell]) -> str:
     if close:
         names = some_of([section.arm_name(each.baseline) for each in close])
         doubt = f"{names} could be chance" if len(close) == 1 else f"these arms could be chance: {names}"
+        if len(close) == len(rivals) > 2:
+            doubt = "each of the other arms could be chance"
         return f"there is no winner. {name} has the best mean {measure}, but its lead over {doubt}.{aside}"
     return f"the winner is {name}: its {measure} is clearly better than every other arm's.{aside}"
 

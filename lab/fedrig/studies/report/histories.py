@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from fedrig.studies.report import canvas
 from fedrig.studies.report.cells import Cell
 from fedrig.studies.report.estimates import Estimate
-from fedrig.studies.report.measures import titled
+from fedrig.studies.report.measures import possible_range, titled
 from fedrig.studies.report.runs import COUNTED
 from fedrig.studies.report.sections import Section
 
@@ -35,7 +35,7 @@ def curves(section: Section, cells: Sequence[Cell]) -> Figure | None:
             points = cell.curve()
             places = [point.time_s * time_scale if by_time else point.round for point in points]
             lines.append((places, [point.scores[measure] for point in points], look))
-        plot_with_bands(axes, lines, scale)
+        plot_with_bands(axes, lines, scale, possible_range(measure))
         if by_time and section.target_accuracy is not None:
             axes.axhline(section.target_accuracy * scale, **canvas.RULE)
         axes.set(xlabel=time_title if by_time else "Round", ylabel=title, xlim=(0, None))
@@ -84,7 +84,7 @@ def labels(section: Section, cells: Sequence[Cell]) -> Figure | None:
             (range(len(names)), [getattr(each.get(name), part, None) for name in names], look)
             for each, (_, look) in zip(shares, series, strict=True)
         ]
-        plot_with_bands(axes, lines, scale)
+        plot_with_bands(axes, lines, scale, (0, math.inf if part == "ratio" else 1))
         axes.set_xticks(range(0, len(names), every), ticks, rotation=0 if canvas.fits(ticks, 5) else 90)
         axes.set(xlabel=xlabel, ylabel=title)
         if part == "ratio":
@@ -108,19 +108,27 @@ def _figure(section: Section, cells: Sequence[Cell]) -> tuple[Figure, Series]:
 
 
 def plot_with_bands(
-    axes: Axes, lines: Sequence[tuple[Sequence[float], Sequence[Estimate | None], canvas.Look]], scale: float
+    axes: Axes,
+    lines: Sequence[tuple[Sequence[float], Sequence[Estimate | None], canvas.Look]],
+    scale: float,
+    possible: tuple[float, float] = (-math.inf, math.inf),
 ) -> None:
-    """Draws lines with their intervals. A vast interval, as two seeds can give, is cut off."""
-    bands = []
+    """Draws lines with their intervals, as far as the values are possible before scaling.
+
+    A vast interval, as two seeds can give, is cut off.
+    """
+    bands, (least, most) = [], (scale * each for each in possible)
     for places, found, look in lines:
         means = scale * np.array([each.mean if each else None for each in found], dtype=float)
         margins = scale * np.array([each.margin if each else None for each in found], dtype=float)
         axes.plot(places, means, markevery=_marked(axes, places), **look)
-        bands.append((places, means - margins, means + margins, look["color"]))
+        lows, highs = np.maximum(means - margins, least), np.minimum(means + margins, most)
+        bands.append((places, lows, highs, look["color"]))
     axes.margins(y=_MOST_BAND_REACH)
     lowest, highest = axes.get_ylim()
+    opacity = min(0.12, 0.36 / len(bands))  # many bands on top of each other would hide the lines
     for places, lows, highs, colour in bands:
-        axes.fill_between(places, lows, highs, color=colour, alpha=0.12, linewidth=0)
+        axes.fill_between(places, lows, highs, color=colour, alpha=opacity, linewidth=0)
     axes.margins(y=0.05)
     low, high = axes.get_ylim()
     axes.set_ylim(max(low, lowest), min(high, highest))

@@ -32,6 +32,11 @@ def titled(section: Section, measure: str, normalised: bool = False) -> tuple[st
     return (f"{name} (MB)", 1e-6) if measure.endswith("_bytes") else (name, 1)
 
 
+def possible_range(measure: str) -> tuple[float, float]:
+    """Returns the least and the most that a score can be. A user's loss can be anything."""
+    return (0, 1) if measure in ("accuracy", "weighted_accuracy", "jain") else (-math.inf, math.inf)
+
+
 def number_format(value: float, digits: int = 3) -> str:
     """Returns the format that shows `value` with at least that many significant digits."""
     if not value:

@@ -156,8 +156,7 @@ def _comparison(section: Section) -> Iterator[Html]:
     found = [comparison.differences_table(section, name) for name in differences.compared_measures(section)]
     found.append(comparison.own_metrics_table(section))
     if found := [each for each in found if each.rows]:
-        first = next(iter(differences.arms_by_scenario(section).values()))[0]
-        baseline = section.arm_name(first) if first.levels else "the experiment with no factor changed"
+        baseline = differences.baseline_name(section)
         method = (
             f"Each arm's score minus its baseline's, seed by seed. The baseline is {baseline}, in the arm's "
             "own scenario. Each interval is for its own row, and is not adjusted for the number of rows. "
@@ -255,7 +254,8 @@ def _factor(section: Section, factor: str) -> Html:
     cells.sort(key=lambda cell: section.levels(factor).index(cell.levels[factor]))
     marks = [f" {mark}" for mark in MARKS.values() if any(mark in cell.marks for cell in cells)]
     summary = tag("summary", factor, tag("b", *marks, css="warning"))
-    return tag("details", summary, tables.cells_table(section, cells, [factor]))
+    unfolded = {"open": ""} if len(section.cells) <= _MOST_UNFOLDED_ROWS else {}
+    return tag("details", summary, tables.cells_table(section, cells, [factor]), **unfolded)
 
 
 def _importances(analysis: Analysis, figures: Sequence[SavedFigure]) -> Html:
@@ -273,6 +273,7 @@ def _importances(analysis: Analysis, figures: Sequence[SavedFigure]) -> Html:
                 f"{NAMES[of.measure]}: {counted(of.runs, 'run')}. Left out are {of.diverged:,} that "
                 f"diverged, and {of.absent:,} that failed, are missing or lack the score."
                 for of in analysis.found
+                if of.diverged or of.absent
             ),
         ]
     return _card("fANOVA importances", *shown, *map(note, remarks))
