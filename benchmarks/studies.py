@@ -32,6 +32,7 @@ REPEATS = 3
 LONG_ROUNDS, STUDY_RUNS, SAMPLE_RUNS = 5000, 1030, 30
 MOST_REFUSAL_S, MOST_READING_S, MOST_STUDY_CPU_MIN = 1, 8, 50
 _OF_A_RESULT = ("status", "evaluations", "counts", "accepted_labels", "population_labels")
+_OF_AN_EVALUATION = ("round", "time_s", "accuracy", "weighted_accuracy", "jain", "loss")
 _OF_A_SUMMARY = ("model_sha256", "accuracy", "jain", "loss", "diverged", "outcomes", "device_time_s")
 # No command plays a part of a study. This prints the plan, and the results of the runs that it is given.
 _PLAY = """
@@ -120,6 +121,7 @@ def released_sample(scratch: Path) -> Played:
 def agreement(name: str, now: Played, then: Played) -> Iterator[Check]:
     def compared(result: Mapping[str, Any]) -> dict[str, str]:
         values = {key: result[key] for key in _OF_A_RESULT}
+        values["evaluations"] = [[each[key] for key in _OF_AN_EVALUATION] for each in values["evaluations"]]
         values |= {key: result["summary"].get(key) for key in _OF_A_SUMMARY}
         return {key: json.dumps(value, sort_keys=True) for key, value in values.items()}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedrig.terminal import duration, plain_console, printable, progress_bar, rate, size
+from fedrig_core.plurals import counted
 from fedrig_core.record import events
 from fedrig_core.record.fidelity import explain
 from fedrig_core.record.network_words import describe_means, remark_on_peak
@@ -174,8 +175,8 @@ class Terminal:
         late = sum(task.accepted_late for task in ended) if self._keeps_late_updates else 0
         losses = {outcome: outcomes[outcome] for outcome in _LOSSES if outcome in outcomes}
         counts = {"of them late": late, **losses, "still running": self._running}
-        counted = [f"{count} {what}" for what, count in counts.items() if count]
-        remarks = ", ".join([*counted, *([_FAILURES[event.failure]] if event.failure else [])])
+        tallies = [f"{count} {what}" for what, count in counts.items() if count]
+        remarks = ", ".join([*tallies, *([_FAILURES[event.failure]] if event.failure else [])])
         if self._keeps_late_updates and event.failure == "too_few_online":
             remarks += " and free"
         width = 34 if self._keeps_late_updates else 20
@@ -227,7 +228,7 @@ def _privacy_rows(privacy: dict[str, Any]) -> dict[str, str]:
     most, spread = privacy["most_selections"], privacy["device_epsilons"]
     return {
         "privacy": f"epsilon {privacy['epsilon']:.4g} at delta {privacy['delta']:g}, for a device selected "
-        f"{most:,} time{'s' * (most != 1)}",
+        f"{counted(most, 'time')}",
         "by device": f"{spread['p50']:.4g} at the median and {spread['p90']:.4g} at the 90th percentile; "
         f"{privacy['selected_devices']:,} devices were selected",
         "Poisson": f"such sampling would give {privacy['poisson']['epsilon']:.4g}, which is not valid here",

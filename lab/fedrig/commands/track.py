@@ -7,6 +7,7 @@ import typer
 
 from fedrig.terminal import say
 from fedrig_core.errors import InputError
+from fedrig_core.plurals import counted
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -46,4 +47,4 @@ def track(
         if follow:
             say(f"Following {folder}. Ctrl-C stops this, and leaves the run going.")
         count = tracking.track(folder, trackers, follow)
-        say(f"Logged {count:,} run{'s' * (count != 1)} from {folder}.")
+        say(f"Logged {counted(count, 'run')} from {folder}.")

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from fedrig_core.plurals import counted
+
 
 class Findings:
     """Counts an import's repairs by cause, and keeps the first example of each."""
@@ -18,7 +20,7 @@ class Findings:
 
     def lines(self) -> list[str]:
         return [
-            f"{action} {count:,} {thing}{'s' * (count != 1)}: {cause} (first: {first})."
+            f"{action} {counted(count, thing)}: {cause} (first: {first})."
             for ((action, thing, cause), count), first in zip(
                 self.counts.items(), self._first.values(), strict=True
             )

@@ -53,6 +53,7 @@ from fedrig_core.links.files.recording import (
     Recording,
     edges_from_starts,
 )
+from fedrig_core.plurals import counted
 from fedrig_core.traces.csv_file import FIRST_SERIAL_DAY, LAST_SERIAL_DAY
 
 _HEAD_CHARACTERS = 100_000
@@ -127,7 +128,7 @@ def _rows_without_header(path: Path, text: str, options: ReadOptions) -> tuple[s
         cells = next(csv.reader([line[:1000]], delimiter=delimiter, skipinitialspace=True))
         if len(cells) < 2 or any(cells[2:]):
             mend = "Without a header, each line needs two: a time and a rate. Or add a header."
-            raise line_error(path, number, f"it has {len(cells)} cell{'s' * (len(cells) != 1)}. {mend}")
+            raise line_error(path, number, f"it has {counted(len(cells), 'cell')}. {mend}")
         rows.append((number, cells))
     return delimiter, rows
 

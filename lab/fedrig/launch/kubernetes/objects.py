@@ -10,6 +10,7 @@ from fedrig.launch.kubernetes.manifests import FOLDER, RESIZE, templates
 from fedrig.launch.kubernetes.names import RunNames
 from fedrig.launch.on_cluster import RefusedError
 from fedrig.terminal import say
+from fedrig_core.plurals import counted
 from fedrig_server.start_progress import StartProgress
 
 PATIENCE_VARIABLE = "FEDRIG_KUBERNETES_PATIENCE_S"
@@ -86,7 +87,7 @@ def wait_for_pods(cluster: Cluster, names: RunNames, workers: int) -> None:
         running = [pod for pod in pods if is_running(pod)]
         if len(running) > workers:
             nodes = len({pod["spec"]["nodeName"] for pod in running})
-            say(f"The server and {workers:,} workers run on {nodes:,} node{'s' * (nodes > 1)}.")
+            say(f"The server and {workers:,} workers run on {counted(nodes, 'node')}.")
             return
         progress.note(len(running))
         if (problem := next(_problems(cluster, names, pods, workers), None)) is None:
