@@ -72,6 +72,25 @@ def test_a_small_loss_keeps_three_digits():
     assert comparison.cells_table(section).rows[0][3] == "0.000123"
 
 
+def test_a_small_difference_in_loss_is_not_shown_as_zero():
+    def small(trial):
+        return finished(losses=[1e-4 - bool(trial.levels) * (3e-5 + trial.seed * 1e-6)])
+
+    (section,) = sections.of_study(plan(1), results_of(plan(1), small))
+    assert comparison.differences_table(section, "loss").rows[0][3] == "−0.0000310"
+
+
+def test_a_metric_that_stops_being_finite_gives_its_seed_no_score():
+    def overflowing(trial):
+        sound = {"perplexity": 10.0 + trial.seed**2 * bool(trial.levels)}
+        return with_metrics(sound, {} if trial.levels and trial.seed == 2 else sound)
+
+    (section,) = sections.of_study(plan(2), results_of(plan(2), overflowing))
+    assert differences(section, "metrics.perplexity")[0].verdict == "not tested"
+    (row,) = (row for row in comparison.cells_table(section).rows if row[0] == "mine")
+    assert row[4] == "10.50 ± 6.35 (n = 2)"
+
+
 @pytest.mark.parametrize("last_rounds", [1, 2])
 def test_an_older_result_counts_only_if_its_summary_has_the_score(tmp_path, last_rounds):
     folder = stored(tmp_path, plan(last_rounds), outcome)

@@ -32,6 +32,12 @@ def test_warnings_that_differ_only_in_numbers_are_shown_once():
     ]
 
 
+def test_a_runs_first_warning_of_a_kind_stands_for_its_later_ones():
+    assert shown(lambda trial: ["Worker 1 was lost.", "Worker 2 was lost."]) == [
+        "In 1 of 1 run, with details that vary: Worker 1 was lost."
+    ]
+
+
 def test_many_kinds_of_warning_are_cut_short():
     *first, last = shown(lambda trial: [f"Device d{trial.seed} is odd."], range(MOST_KINDS + 5))
     assert len(first) == MOST_KINDS and last.startswith("The runs gave 5 other warnings.")

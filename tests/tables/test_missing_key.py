@@ -224,10 +224,29 @@ def test_further_spellings_of_a_missing_value(read):
     assert read(text, "drop", missing_words=["k.A.", "-999"]).x.tolist() == [[1.5], [2.5]]
 
 
-@pytest.mark.parametrize("spelling", ["-999.0", "\u2212999", "-9.99e2", "-999.000", "-999%"])
+@pytest.mark.parametrize("spelling", ["-999.0", "\u2212999", "-9.99e2", "-999%"])
 def test_a_missing_number_is_recognised_however_it_is_written(read, spelling):
     text = f"device,level,label\na,1.5,u\nb,{spelling},v\nb,-999.5,v\n"
     assert read(text, "drop", missing_words=["-999"]).x.tolist() == [[1.5], [-999.5]]
+
+
+@pytest.mark.parametrize(
+    ("word", "missing", "real", "value"),
+    [
+        ("99", "99.000", '"99,000"', 99_000),
+        ("-9999", '"-9,999"', "-9.999", -9.999),
+        ("9,999", "9999", "9.999", 9.999),
+    ],
+)
+def test_the_decimal_mark_decides_which_cells_are_a_missing_number(read, word, missing, real, value):
+    text = f"device,level,label\na,1.5,u\nb,{missing},v\nb,{real},v\n"
+    table = read(text, "drop", missing_words=[word], decimal=".")
+    assert table.x[:, 0].tolist() == pytest.approx([1.5, value])
+
+
+def test_a_cell_that_may_be_a_missing_number_needs_the_decimal_mark(read):
+    with pytest.raises(InputError, match=r"line 3: .*'99,000'.*table\.missing_words.*table\.decimal"):
+        read('device,level,label\na,1.5,u\nb,"99,000",v\nb,2,v\n', "drop", missing_words=["99"])
 
 
 def test_a_name_must_match_a_missing_number_exactly(read):

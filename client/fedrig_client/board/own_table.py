@@ -66,7 +66,7 @@ def _used_columns(kit: Manifest, table: CsvTable) -> roles.UsedColumns:
     device_keys = roles.heading_keys(settings.device_column, roles.DEVICE_HEADINGS)
     devices_at = [at for at in rest_at if table.keys[at] in device_keys]
     categories_at = [at for name in settings.categories or () for at in table.columns_called(name)]
-    columns = clean_columns(read_columns(table), settings.missing_words, categories_at, devices_at)
+    columns = clean_columns(read_columns(table), settings, categories_at, devices_at)
     device = None
     for at in devices_at:
         if len((device := DeviceColumn(columns[at])).names) > 1:

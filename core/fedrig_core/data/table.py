@@ -71,7 +71,7 @@ def _used_columns(table: CsvTable, settings: TableSettings) -> tuple[roles.UsedC
     """Returns the columns by their roles, and notes on those that are left out."""
     device_at, target_at, features_at = roles.find_columns(table, settings)
     categories_at = [table.named_column("table.categories", name) for name in settings.categories or ()]
-    columns = clean_columns(read_columns(table), settings.missing_words, categories_at, [device_at])
+    columns = clean_columns(read_columns(table), settings, categories_at, [device_at])
     device, target = DeviceColumn(columns[device_at]), columns[target_at]
     features = [columns[at] for at in features_at]
     rest = [column for column in columns if column not in (device.column, target, *features)]

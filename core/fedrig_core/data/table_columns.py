@@ -13,6 +13,7 @@ from fedrig_core.csvfiles.cells import read_number
 from fedrig_core.csvfiles.table import CsvTable
 from fedrig_core.data.table_cells import Column
 from fedrig_core.errors import InputError
+from fedrig_core.experiment.table import TableSettings
 
 MAX_TABLE_BYTES = 250_000_000
 MAX_CELLS = 50_000_000
@@ -43,12 +44,12 @@ def read_columns(table: CsvTable) -> list[Column]:
 
 def clean_columns(
     columns: list[Column],
-    missing_words: Collection[str] | None,
+    settings: TableSettings,
     categories_at: Collection[int],
     devices_at: Collection[int],
 ) -> list[Column]:
     """Empties the cells that hold a missing word, marks the categories, and takes percent signs off."""
-    words, cleaned = {*(missing_words or ())}, []
+    words, cleaned = {*(settings.missing_words or ())}, []
     for at, column in enumerate(columns):
         blanked = column.with_cells(column.where(words.__contains__), "") if words else column
         if at in categories_at:
@@ -56,17 +57,33 @@ def clean_columns(
         elif at in devices_at:
             cleaned.append(blanked)
         else:
-            cleaned.append(_without_numbers(blanked, words).without_percent_signs())
+            cleaned.append(_without_numbers(blanked, words, settings.decimal).without_percent_signs())
     return cleaned
 
 
-def _without_numbers(column: Column, words: Collection[str]) -> Column:
+def _without_numbers(column: Column, words: Collection[str], decimal: str | None) -> Column:
     """Empties the cells that spell one of the words' numbers in another way, as pandas writes -999.0."""
-    if not (numbers := {reading[0] for word in words if (reading := read_number(word))}):
+    numbers = {values[0] for word in words if len(values := _possible_values(word, decimal)) == 1}
+    if not numbers:
         return column
+    missing_cells = set()
+    for cell, row in column.spellings().items():
+        if numbers.intersection(values := _possible_values(cell, decimal)):
+            if len(values) > 1:
+                raise column.error(
+                    row,
+                    ", which is one of table.missing_words or not, depending on the decimal mark. "
+                    'Set table.decimal to "." or ",".',
+                )
+            missing_cells.add(cell)
+    return column.with_cells(column.where(missing_cells.__contains__), "")
 
-    def is_listed(cell: str) -> bool:
-        reading = read_number(cell.removesuffix("%").rstrip())
-        return reading is not None and reading[0] in numbers
 
-    return column.with_cells(column.where(is_listed), "")
+def _possible_values(cell: str, decimal: str | None) -> list[float]:
+    """Returns no value for text, and two for a cell such as 9,999 while the decimal mark is unknown."""
+    if (reading := read_number(cell.removesuffix("%").rstrip())) is None:
+        return []
+    value, mark, may_part_thousands = reading
+    if not may_part_thousands or mark == decimal:
+        return [value]
+    return [round(value * 1000)] if decimal else [value, round(value * 1000)]

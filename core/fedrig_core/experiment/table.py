@@ -51,7 +51,7 @@ class TableSettings(Table):
 
     The run says what it dropped and filled, and saves every numeric feature's median as `fill_values` in
     `inputs/task/fedrig-data.json`. A board lacks those medians, so under `fill` it refuses a missing number
-    in its own table."""
+    in its own table. It tells of the rows that it drops only in its own log."""
     missing_words: Texts | None = None
     """Further spellings of a missing value, such as `["k.A.", "-999"]`. A cell with exactly that text counts
     as empty, in every column. A number also matches its other spellings, such as `-999.0`, except among the

@@ -24,13 +24,15 @@ def run_warnings(sections: Sequence[Section], already_shown: Collection[str] = (
     `already_shown` has the warnings of the study's design, which a sweep gives before its first run.
     """
     results = {key: each for section in sections for key, each in _finished(section).items()}
-    kinds = defaultdict[str, dict[str, str]](dict)  # by kind, then by run: its last warning of that kind
+    kinds = defaultdict[str, dict[str, str]](dict)  # by kind, then by run: its first warning of that kind
+    wordings = defaultdict[str, set[str]](set)  # by kind
     for section in sections:
         for run_id, text in _warnings(section):
             kind = _kind_of(text)
             starts = f"On {section.name}, {kind}", f"On {section.name}, the factor {kind}"
             if not any(each.startswith(starts) for each in already_shown):
-                kinds[kind][run_id] = text
+                kinds[kind].setdefault(run_id, text)
+                wordings[kind].add(text)
 
     def how_many(texts: dict[str, str]) -> str:
         return f"In {len(texts):,} of {counted(len(results), 'run')}"
@@ -47,10 +49,10 @@ def run_warnings(sections: Sequence[Section], already_shown: Collection[str] = (
             f"{how_many(texts)} the true noise multiplier is unknown, or not the one that was asked for."
             f"{lowest} One run says: {_first(texts)}"
         )
-    commonest = sorted(kinds.values(), key=len, reverse=True)
-    for texts in commonest[:MOST_KINDS]:
-        varying = ", with details that vary" * (len(set(texts.values())) > 1)
-        yield f"{how_many(texts)}{varying}: {_first(texts)}"
+    commonest = sorted(kinds, key=lambda kind: len(kinds[kind]), reverse=True)
+    for kind in commonest[:MOST_KINDS]:
+        varying = ", with details that vary" * (len(wordings[kind]) > 1)
+        yield f"{how_many(kinds[kind])}{varying}: {_first(kinds[kind])}"
     if rest := commonest[MOST_KINDS:]:
         yield f"The runs gave {counted(len(rest), 'other warning')}. exports/runs.csv has all of each run's."
 

@@ -16,7 +16,7 @@ from fedrig.studies.report.differences import (
     compared_measures,
     differences,
 )
-from fedrig.studies.report.estimates import Estimate, Ratio, as_columns
+from fedrig.studies.report.estimates import Ratio, as_columns
 from fedrig.studies.report.gaps import gap_closed
 from fedrig.studies.report.measures import NAMES, mean_format, number_format, titled
 from fedrig.studies.report.runs import OWN_METRIC
@@ -36,7 +36,7 @@ def cells_table(section: Section) -> TextTable:
     rows = [
         [
             *(section.arm_name(cell), cell.scenario, f"{len(cell.counted)}{cell.marks}"),
-            *(_mean(cell.mean(name), name, scale) for name, (_, scale) in zip(measures, titles, strict=True)),
+            *(_mean(cell, name, scale) for name, (_, scale) in zip(measures, titles, strict=True)),
             *[_NONE if cell.epsilon is None else f"{cell.epsilon:.4g}"] * has_epsilon,
         ]
         for cell in section.cells
@@ -238,12 +238,13 @@ def _keys(arms: Sequence[Tuning]) -> list[str]:
     return list(dict.fromkeys(key for arm in arms for key in (*arm.grid, *arm.idle)))
 
 
-def _mean(found: Estimate | None, measure: str, scale: float) -> str:
-    if found is None:
+def _mean(cell: Cell, measure: str, scale: float) -> str:
+    if (found := cell.mean(measure)) is None:
         return _NONE
     form = mean_format(measure, found.mean) or ",.1f"
     margin = "" if found.margin is None else f" ± {found.margin * scale:{form}}"
-    return f"{found.mean * scale:{form}}{margin}".replace("-", "−")
+    fewer = f" (n = {found.count})" * (found.count < len(cell.counted))
+    return f"{found.mean * scale:{form}}{margin}{fewer}".replace("-", "−")
 
 
 def _pairs(difference: Difference) -> str:
@@ -259,8 +260,10 @@ def _interval(difference: Difference, scale: float) -> tuple[str, str]:
     if (found := difference.found) is None:
         return _NONE, _NONE
     form = ".2f" if scale > 1 else ".4f"
-    if difference.measure.startswith(OWN_METRIC):  # its unit may be of any size
-        form = number_format(abs(found.mean) + (found.margin or 0))
+    reach = abs(found.mean) + (found.margin or 0)
+    # The unit of a user's metric or loss may be of any size.
+    if difference.measure.startswith(OWN_METRIC) or (difference.measure == "loss" and 0 < reach < 0.01):
+        form = number_format(reach)
 
     def signed(value: float) -> str:
         return f"{value * scale:+{form}}".replace("-", "−")

@@ -93,9 +93,13 @@ def scored(trial: Trial, result: Result | None, last_rounds: int) -> Run:
 
 
 def _own_metrics(result: Result, last: list[Evaluation]) -> dict[str, float | None]:
-    """Returns each metric's mean. An older result has only its summary's, which are of one evaluation."""
+    """Returns the mean of each metric that is finite in all these evaluations.
+
+    An older result has only its summary's metrics, which are of one evaluation.
+    """
     found = [result.summary.get("metrics", {})] if len(last) == 1 else [each.metrics for each in last]
-    return {name: mean_of(each.get(name) for each in found) for name in set[str]().union(*found)}
+    names = [name for name in set[str]().union(*found) if all(name in each for each in found)]
+    return {name: mean_of(each[name] for each in found) for name in names}
 
 
 def last_evaluations(result: Result, last_rounds: int) -> list[Evaluation]:
