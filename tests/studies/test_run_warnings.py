@@ -5,7 +5,7 @@ from fedrig.studies.design import lay_out
 from fedrig.studies.execution import execute_run
 from fedrig.studies.folder import StudyFolder
 from fedrig.studies.report import figures, sections, write_report
-from fedrig.studies.result_warnings import MOST_KINDS, run_warnings
+from fedrig.studies.report.result_warnings import MOST_KINDS, run_warnings
 from fedrig.studies.sweep import sweep
 from fedrig_core.plurals import counted
 from tests.studies.made_up import finished, plan_of, results_of

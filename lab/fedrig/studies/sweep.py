@@ -13,7 +13,7 @@ from fedrig.studies.progress import SweepDisplay
 from fedrig.studies.records import Result, Trial
 from fedrig.studies.report import sections
 from fedrig.studies.report.differences import conclusions, device_time_warnings
-from fedrig.studies.result_warnings import other_versions_warning, run_warnings
+from fedrig.studies.report.result_warnings import other_versions_warning, run_warnings
 from fedrig.studies.tuning import tune
 from fedrig.studies.tuning_warnings import choice_warnings
 from fedrig.terminal import duration, say

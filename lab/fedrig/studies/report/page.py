@@ -14,9 +14,9 @@ from fedrig.studies.report.figures import SavedFigure
 from fedrig.studies.report.importances import RESAMPLES, Analysis
 from fedrig.studies.report.markup import Html, note, tag
 from fedrig.studies.report.measures import NAMES
+from fedrig.studies.report.result_warnings import other_versions_warning, run_warnings
 from fedrig.studies.report.runs import last_evaluations
 from fedrig.studies.report.sections import DEFAULT_TARGET_SHARE, Section
-from fedrig.studies.result_warnings import other_versions_warning, run_warnings
 from fedrig.studies.tuning_warnings import choice_warnings, unequal_tuning_warnings
 from fedrig_core.plurals import counted
 from fedrig_core.record.population_words import describe_scenario
