@@ -235,8 +235,8 @@ class RunRecord:
                 rates += " or algorithm.server_learning_rate"
             self._warn_once(
                 "divergence",
-                f"By round {event.round} the run has diverged: its loss has blown up, or its updates are not "
-                f"finite. A lower {rates} may help.",
+                f"By round {event.round} the loss has blown up, or the updates are not finite. Unless the "
+                f"run recovers, it counts as diverged. A lower {rates} may help.",
             )
 
     def _warn_of_ignored_keys(self, started: events.RunStarted) -> None:

@@ -40,4 +40,4 @@ def test_just_the_corrupt_devices_nans_are_rejected_and_that_is_no_divergence(tm
 def test_a_run_that_diverges_says_so_once(tmp_path, settings):
     summary = run(tmp_path, *settings)
     assert summary["diverged"]
-    assert sum("has diverged" in text for text in summary["warnings"]) == 1
+    assert sum("counts as diverged" in text for text in summary["warnings"]) == 1
