@@ -74,6 +74,10 @@ class Cell:
     def delta(self) -> float | None:
         return next((run.privacy["delta"] for run in self.runs if run.privacy), None)
 
+    def count_remark(self, found: Estimate) -> str:
+        """Returns " (n = 2)" if a mean leaves out some counted seeds, as where one's baseline diverged."""
+        return f" (n = {found.count})" * (found.count < len(self.counted))
+
     def mean(self, measure: str, normalised: bool = False) -> Estimate | None:
         found = estimate((run.ratios if normalised else run.scores).get(measure) for run in self.counted)
         if found and normalised and all(run.is_baseline for run in self.runs):

@@ -243,8 +243,7 @@ def _mean(cell: Cell, measure: str, scale: float) -> str:
         return _NONE
     form = mean_format(measure, found.mean) or ",.1f"
     margin = "" if found.margin is None else f" ± {found.margin * scale:{form}}"
-    fewer = f" (n = {found.count})" * (found.count < len(cell.counted))
-    return f"{found.mean * scale:{form}}{margin}{fewer}".replace("-", "−")
+    return f"{found.mean * scale:{form}}{margin}{cell.count_remark(found)}".replace("-", "−")
 
 
 def _pairs(difference: Difference) -> str:

@@ -63,9 +63,7 @@ def _seeds(cell: Cell) -> Html:
 def _mean(cell: Cell, measure: str, normalised: bool, scale: float) -> str:
     if (found := cell.mean(measure, normalised)) is None:
         return MARKS["diverged"] if cell.caveats["diverged"] and not cell.counted else _NONE
-    # Fewer than the cell's seeds, as where a seed's baseline has diverged.
-    fewer = f" (n = {found.count})" * (found.count < len(cell.counted))
-    return _number(found, scale, mean_format(measure, found.mean, normalised), fewer)
+    return _number(found, scale, mean_format(measure, found.mean, normalised), cell.count_remark(found))
 
 
 def _epsilon(cell: Cell) -> str:
