@@ -1,7 +1,9 @@
 """Checks that a profile predicts a board's task time, on a container held to a share of one CPU.
 
-The profile is taken once, over SSH. A prediction is a simulated run that uses it. A measurement is a real
-run with the stand-in as a board, timed by the server's clock, on sample counts that the profile never saw.
+The profile is taken over SSH. A prediction is a simulated run that uses it. A measurement is a real run with
+the stand-in as a board, timed by the server's clock, on sample counts that the profile never saw.
+
+A second profile, taken at the end, shows how far the host's own speed has moved. No prediction uses it.
 """
 
 import os
@@ -12,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.report import Check, finish
-from fedrig_core.devices.profiles import read_profiles
+from fedrig_core.devices.profiles import Normal, read_profiles
 from fedrig_core.record.events import TaskEnded
 from tests.boards.stand_in import docker, stand_in
 from tests.runs import FEDRIG, events_of, free_port
@@ -33,6 +35,11 @@ EMULATED = "--set=population.profiles=profile.toml", "--set=population.uniform_c
 
 def fedrig(*arguments: str) -> None:
     subprocess.run([*FEDRIG, *arguments], check=True, timeout=1200)
+
+
+def profiled_step_ms(file_name: str) -> Normal:
+    fedrig("profile", "--boards", "boards.toml", f"--out={file_name}")
+    return read_profiles(Path(file_name)).classes["pi"].step_ms["digits"]
 
 
 def mean_times_s(samples: int, name: str, *options: str) -> tuple[float, float]:
@@ -65,8 +72,7 @@ def main() -> None:
         profiled = f"--set=training.max_samples={PROFILED_SAMPLES}"
         fedrig("pi", "setup", "boards.toml", "experiment.toml", *ON_THE_BOARD, profiled)
         docker("update", "--cpu-period=100000", f"--cpu-quota={round(QUOTA_CPUS * 100_000)}", board.container)
-        fedrig("profile", "--boards", "boards.toml")
-        step = read_profiles(Path("profile.toml")).classes["pi"].step_ms["digits"]
+        step = profiled_step_ms("profile.toml")
         checks.append(Check(f"a step at {QUOTA_CPUS:.0%} of a CPU, ms", f"{step.mean:g} ± {step.sd:g}"))
         for samples in SAMPLES:
             predicted_s, predicted_training_s = mean_times_s(
@@ -84,6 +90,8 @@ def main() -> None:
                     f"{samples} samples: error of the training alone", predicted_training_s / training_s - 1
                 ),
             ]
+        drift = profiled_step_ms("again.toml").mean / step.mean - 1
+        checks.append(Check("the step in a second profile, against the first", drift))
     finish(checks)
 
 
