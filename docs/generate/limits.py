@@ -9,7 +9,7 @@ from fedrig.traces import entries, json_file, pickle_file
 from fedrig_core import seeds, userfiles
 from fedrig_core.csvfiles import table as csv_table
 from fedrig_core.data import table_columns, table_encoding, table_roles
-from fedrig_core.devices import planner
+from fedrig_core.devices import outage_finder
 from fedrig_core.experiment.schema import Experiment
 from fedrig_core.links.files import formats as link_formats
 from fedrig_core.links.files import recording
@@ -62,8 +62,8 @@ def _limits() -> dict[str, dict[str, float]]:
             "Files in `population.profiles`": _largest(Experiment, "population.profiles"),
         },
         "A round": {
-            f"Outages that its tasks meet, beyond the first {planner._FEW_OUTAGES} of each": (
-                planner.MAX_OUTAGES_PER_ROUND
+            f"Outages that its tasks meet, beyond the first {outage_finder._FEW_OUTAGES} of each": (
+                outage_finder.MAX_OUTAGES_PER_ROUND
             ),
             "Samples times epochs, in one task or in the tasks that the simulator trains together": (
                 seeds.MAX_SHUFFLED_SAMPLES

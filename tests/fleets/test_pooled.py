@@ -27,8 +27,7 @@ def task(name, start_s=0.0, training_s=8.0, **changes):
     """It is meant to take a second more than its training at each end."""
     link, intended = SimpleNamespace(setup_s=0.0), Phases(1.0, training_s, 1.0)
     plain = Task(
-        *(name, Job(0, 1, 1), 0, start_s, 1, 1.0, False, Payload(100, 100), link, 100.0, 100.0, intended),
-        *(Outages(), math.inf, False),
+        name, Job(0, 1, 1), 0, start_s, 1, 1.0, Payload(100, 100), link, 100.0, 100.0, intended, math.inf
     )
     return replace(plain, **changes)
 

@@ -17,7 +17,7 @@ from fedrig.studies import definition, design
 from fedrig_core import userfiles
 from fedrig_core.csvfiles import table as csv_table
 from fedrig_core.data import table_columns
-from fedrig_core.devices import planner
+from fedrig_core.devices import outage_finder
 from fedrig_core.errors import InputError
 from fedrig_core.loading.files import load_experiment
 from fedrig_core.record.events import RoundEnded, TaskEnded
@@ -149,7 +149,7 @@ def test_a_later_retry_is_the_float_that_adding_windows_gives(retry_s, window_s,
 
 @pytest.mark.parametrize(("period_s", "words"), [(2e-7, "more than 1,000 outages"), (2e-300, "too short")])
 def test_a_trace_that_flickers_is_refused(tmp_path, monkeypatch, period_s, words):
-    monkeypatch.setattr(planner, "MAX_OUTAGES_PER_ROUND", 1000)
+    monkeypatch.setattr(outage_finder, "MAX_OUTAGES_PER_ROUND", 1000)
     (tmp_path / "trace.csv").write_text(f"device,start_s,end_s,period_s\na,0,{period_s * 0.9},{period_s}")
     with pytest.raises(InputError, match=words):
         simulate(tmp_path / "run", f"population.trace={tmp_path / 'trace.csv'}", "rounds=20")

@@ -57,3 +57,6 @@ class Outages:
             device_s, wall_s = returns_s, cut_s + min((returns_s - leaves_s) / speed, longest_s)
             spans.append((cut_s, wall_s))
         return Outages(tuple(spans))
+
+
+NO_OUTAGES = Outages()

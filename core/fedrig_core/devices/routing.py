@@ -41,6 +41,7 @@ class Router:
         self._routed = {
             name for name, link in self._links.items() if experiment.bottlenecks or not link.is_plain
         }
+        self.has_routes = bool(self._routed)
         self.bottlenecks = sorted(
             experiment.bottlenecks.items(), key=lambda each: (-(each[1].devices or math.inf), each[0])
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fedrig_core.devices.outages import Outages
+from fedrig_core.devices.outages import NO_OUTAGES, Outages
 from fedrig_core.devices.profiles import Link
 from fedrig_core.devices.route import Route
 from fedrig_core.learning.training import Job
@@ -66,7 +66,7 @@ class Stage(NamedTuple):
         return self.name == "masked_update"
 
 
-# Tasks and reports are never changed. Freezing them would make a simulated round some percent slower.
+# Only the planner changes a task, and nothing changes a report. Freezing them would slow the simulator.
 @dataclass(slots=True)
 class Task:
     """One device's download, training and upload, with the times that they are meant to take."""
@@ -77,15 +77,15 @@ class Task:
     start_s: float
     full_steps: int
     work_steps: float  # its steps, and what comes before them counted as steps
-    straggler: bool
     payload: Payload
     link: Link
     downlink_bytes_per_s: float
     uplink_bytes_per_s: float
     intended: Phases  # online time
-    outages: Outages
     stop_s: float  # from its start, when it is given up: the deadline, a dropping outage, or infinity
-    drops: bool  # whether an outage is what stops it
+    drops: bool = False  # whether an outage is what stops it
+    outages: Outages = NO_OUTAGES
+    straggler: bool = False
     attempt: int = 1
     is_real: bool = False  # a board's, of which no time is intended
     route: Route | None = None  # unless its link is its own, keeps the drawn rates, and has no delay

@@ -46,7 +46,7 @@ class LocalProblem:
     """Whether to compute `Trained.mean_gradient`."""
 
 
-@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to build
+@dataclass(slots=True, unsafe_hash=True)  # only the planner changes one, and frozen is slow to build
 class Job:
     """Says which device's data to train on, in which round, and for how many steps."""
 

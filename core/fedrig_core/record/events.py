@@ -24,7 +24,7 @@ SCORES = ("accuracy", "weighted_accuracy", "jain", "loss")  # that every evaluat
 CUT_OFF_CAUSES = ("round_closed", "run_ended", "round_halted")
 
 
-@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to build
+@dataclass(slots=True, unsafe_hash=True)  # only the planner changes one, and frozen is slow to build
 class Phases:
     """Holds the durations of a task's download, training and upload, without the time offline."""
 
@@ -344,7 +344,7 @@ class TaskProgressed(Stamped):
     """That stage's deadline, counted from its start."""
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)  # `task_ended` gives the required fields by position, which is quicker
 class TaskEnded(Stamped):
     """A task's outcome is final. It is recorded when the round that judges the task closes.
 
@@ -355,7 +355,7 @@ class TaskEnded(Stamped):
     first.
     """
 
-    event: Literal["task_ended"] = "task_ended"
+    event: Literal["task_ended"] = field(default="task_ended", kw_only=True)
     round: int
     """The round that judged the task."""
     task_id: str

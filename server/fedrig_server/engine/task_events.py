@@ -17,42 +17,40 @@ def task_ended(
     cause: str | None,
     loss_rms: Mapping[str, float],
 ) -> events.TaskEnded:
-    task, population = report.task, federation.population
-    device, elapsed_s = task.job.device, report.elapsed_s
-    device_class = population.class_of[device]
-    measured, watts = report.measured, population.classes[device_class].watts
-    return events.TaskEnded(
-        round=task.job.round_number,
-        task_id=task.id,
-        attempt=task.attempt,
-        model_version=task.model_version,
-        device=device,
-        device_class=device_class,
-        link=population.link_of[device],
-        samples=federation.samples_used(device),
-        steps=task.job.steps,
-        full_steps=task.full_steps,
-        straggler=task.straggler,
-        outcome=outcome,
-        cause=cause,
-        start_s=task.start_s,
-        elapsed_s=elapsed_s,
-        outages=_until(task.outages.spans, elapsed_s) if task.outages.spans else (),
-        intended=task.intended,
-        measured=measured,
-        stopped_in=report.stopped_in,
-        meant_to_arrive=task.meant_to_arrive,
-        downloaded_bytes=report.downloaded_bytes,
-        uploaded_bytes=report.uploaded_bytes,
-        transfers_are_modelled=not report.is_timed_by_tcp,
-        speed=report.speed,
-        worker=report.worker,
-        cpu=report.cpu,
-        is_real=task.is_real,
-        energy_j=watts.joules(measured) if watts else None,
-        loss_rms=loss_rms.get(task.id),
-        network=_network_use(report, federation.traffic_steps_s) if task.route else None,
+    task, population, elapsed_s = report.task, federation.population, report.elapsed_s
+    job, measured, spans = task.job, report.measured, task.outages.spans
+    device_class = population.class_of[job.device]
+    watts = population.classes[device_class].watts
+    ended = events.TaskEnded(
+        job.round_number,
+        task.id,
+        task.attempt,
+        task.model_version,
+        job.device,
+        device_class,
+        population.link_of[job.device],
+        federation.samples_used(job.device),
+        job.steps,
+        task.full_steps,
+        task.straggler,
+        outcome,
+        cause,
+        task.start_s,
+        elapsed_s,
+        _until(spans, elapsed_s) if spans else (),
+        task.intended,
+        measured,
+        report.stopped_in,
+        task.meant_to_arrive,
+        report.downloaded_bytes,
+        report.uploaded_bytes,
     )
+    ended.transfers_are_modelled, ended.is_real = not report.is_timed_by_tcp, task.is_real
+    ended.speed, ended.worker, ended.cpu = report.speed, report.worker, report.cpu
+    ended.energy_j = watts.joules(measured) if watts else None
+    ended.loss_rms = loss_rms.get(task.id)
+    ended.network = _network_use(report, federation.traffic_steps_s) if task.route else None
+    return ended
 
 
 def with_stages(

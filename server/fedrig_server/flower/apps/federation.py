@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from fedrig_core.algorithms import Algorithm
-from fedrig_core.devices.outages import Outages
 from fedrig_core.devices.planner import Planner
 from fedrig_core.devices.population import Population
 from fedrig_core.devices.profiles import Normal, load_profiles
@@ -54,11 +53,6 @@ class Slowdowns(StepTimes):
         return factor.mean * self.typical_cpu_s, factor.sd * self.typical_cpu_s
 
 
-class _AppPlanner(Planner):
-    def _outages(self, device: int, start_s: float, stop_s: float, work_s: float) -> Outages:
-        return super()._outages(device, start_s, stop_s, _WORK_SPREAD * work_s)
-
-
 @dataclass(frozen=True)
 class AppFederation(Federation):
     """Holds an app's devices, with an empty task, model and algorithm. Its plans are only forecasts."""
@@ -83,7 +77,9 @@ class AppFederation(Federation):
 
     def after_trial(self, payload: Payload, typical_cpu_s: float) -> "AppFederation":
         slowdowns = Slowdowns(self.experiment, self.population, typical_cpu_s)
-        planner = _AppPlanner(self.experiment, self.population, slowdowns, measures_loss=False)
+        planner = Planner(
+            self.experiment, self.population, slowdowns, measures_loss=False, work_spread=_WORK_SPREAD
+        )
         return replace(self, trial_payload=payload, step_times=slowdowns, planner=planner)
 
 
