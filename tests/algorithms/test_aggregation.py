@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedrig_core.aggregation.screening import Screener
 from fedrig_core.algorithms import robust
 from fedrig_core.algorithms.fedavg import Reply, Update
 from fedrig_core.learning.weights import Weights
@@ -83,6 +84,25 @@ def test_a_reply_is_finite_only_if_all_of_it_is(bad):
     assert not Reply(Weights(good, {"mean": spoilt})).is_finite()
     assert not Reply(Weights(good), {"change": spoilt}).is_finite()
     assert not Reply(Weights(good), loss_before=bad).is_finite()
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+@pytest.mark.parametrize("place", range(3))
+def test_among_updates_that_are_screened_together_only_the_spoilt_one_is_rejected(bad, place):
+    screener = Screener(build_algorithm(make_experiment()), pytest.fail)
+    good, spoilt = torch.ones(2), torch.tensor([1, bad])
+    for reply in (
+        Reply(Weights(spoilt)),
+        Reply(Weights(good, {"mean": spoilt})),
+        Reply(Weights(good), {"change": spoilt}),
+        Reply(Weights(good), loss_before=bad),
+    ):
+        updates = [update([1, 2]), update([3, 4], samples=0)]
+        expected = [updates[0], "zero_weight"]
+        assert screener.screen_together(updates) == expected
+        updates.insert(place, Update(reply, 1))
+        expected.insert(place, "not_finite")
+        assert screener.screen_together(updates) == expected
 
 
 def test_faithful_fedpd_skips_its_share_of_exchanges():

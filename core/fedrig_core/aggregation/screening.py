@@ -1,10 +1,10 @@
 """Decides whether an update may be aggregated, by the same rules on every fleet."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from fedrig_core.algorithms.fedavg import FedAvg, Update
+from fedrig_core.algorithms.fedavg import FedAvg, Update, are_finite
 from fedrig_core.learning.sample_loss import needs_loss_rms, wants_loss_rms
 from fedrig_core.record.warn_once import WarnOnce
 
@@ -28,10 +28,19 @@ class Screener:
 
     def screen(self, update: Update, samples: int | None = None) -> Update | str:
         """Returns the update, or the cause of its rejection. `samples` is what its device is known to use."""
+        return self._screen(update, samples, update.reply.is_finite())
+
+    def screen_together(self, updates: Sequence[Update]) -> list[Update | str]:
+        """Returns `screen`'s answer for each update. It is quicker, and needs room for a copy of them all."""
+        if len(updates) > 1 and are_finite([each.reply for each in updates]):
+            return [self._screen(each, None, True) for each in updates]
+        return [self.screen(each) for each in updates]
+
+    def _screen(self, update: Update, samples: int | None, is_finite: bool) -> Update | str:
         is_optional = self._wants_loss_rms and not self._needs_loss_rms
         if is_void := is_optional and not math.isfinite(update.loss_rms or 0.0):
             update = replace(update, loss_rms=None)  # an update counts as it would under any other selector
-        if fault := self._find_fault(update, samples):
+        if fault := self._find_fault(update, samples, is_finite):
             return self.reject(fault)
         if is_void:
             self._warn_once(
@@ -46,7 +55,7 @@ class Screener:
             self._warn_once(f"Updates are rejected as {fault.cause}: {fault.explanation}.", fault.cause)
         return fault.cause
 
-    def _find_fault(self, update: Update, samples: int | None) -> Fault | None:
+    def _find_fault(self, update: Update, samples: int | None, is_finite: bool) -> Fault | None:
         if update.samples < 1:
             return Fault("zero_weight")
         if samples is not None and update.samples != samples:
@@ -56,7 +65,7 @@ class Screener:
         has_wrong_rms = self._needs_loss_rms if update.loss_rms is None else not self._wants_loss_rms
         if (needs_loss and loss is None) or has_wrong_rms or rms < 0:
             return Fault("malformed")
-        if not (math.isfinite(rms) and update.reply.is_finite()):
+        if not (math.isfinite(rms) and is_finite):
             if self._algorithm.experiment.privacy.clip is None:
                 return Fault("not_finite")
             # A rejection could fail the round, and so let the values of one update decide the model.

@@ -6,7 +6,7 @@ state: it proposes a pending one, which counts only if the update is accepted in
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -75,10 +75,19 @@ class Reply:
     """Which values the device has trained. The server sets it, and only under `algorithm.widths`."""
 
     def is_finite(self) -> bool:
-        tensors = [*self.vectors.values()]
-        if self.model is not None:
-            tensors += [self.model.parameters, *self.model.buffers.values()]
-        return math.isfinite(self.loss_before or 0) and all(map(_is_finite, tensors))
+        return are_finite([self])
+
+
+def are_finite(replies: Sequence[Reply]) -> bool:
+    """Returns whether the replies hold only finite numbers. It joins their vectors to check them at once."""
+    models = [each.model for each in replies if each.model is not None]
+    vectors = [each.parameters for each in models]
+    vectors += [vector for each in replies if each.vectors for vector in each.vectors.values()]
+    if len(replies) > 1 and vectors:
+        vectors = [torch.cat(vectors)]
+    buffers = [value for each in models if each.buffers for value in each.buffers.values()]
+    losses = [each.loss_before for each in replies if each.loss_before]
+    return all(map(math.isfinite, losses)) and all(map(_is_finite, vectors + buffers))
 
 
 def _is_finite(tensor: Tensor) -> bool:

@@ -31,7 +31,11 @@ class PersonalLayers:
 
 
 class LocalTask:
-    """Calls the hooks before and after a device's training. `broadcast` and `state` are never changed."""
+    """Calls the hooks before and after a device's training. `broadcast` and `state` are never changed.
+
+    Only a user's algorithm, compression and corruption read `job`. Without them, the simulator shares one
+    instance among devices that have neither state nor personal layers.
+    """
 
     def __init__(
         self,

@@ -79,9 +79,12 @@ class CohortTrainer:
         self,
         jobs: Sequence[Job],
         problem_of: Callable[[Job], LocalProblem],
-        deliver: Callable[[Job, Trained], None],
+        deliver: Callable[[list[Job], list[Trained]], None],
     ) -> None:
-        """Trains the jobs. The pool's threads call both functions, so only current work is in memory."""
+        """Trains the jobs, and delivers each stack's results together.
+
+        The pool's threads call both functions, so only current work is in memory.
+        """
         # Longest first: the cores end together, and a stack's jobs are alike.
         ordered, size = sorted(jobs, key=lambda job: -job.steps), self._stack_size
 
@@ -94,8 +97,7 @@ class CohortTrainer:
             if (results := unless_it_draws(train) if is_watched else train()) is None:
                 unseeded.append((stack, problems))
                 return
-            for job, trained in zip(stack, results, strict=True):
-                deliver(job, trained)
+            deliver(stack, results)
             if self._leaves_gaps:
                 release_freed_memory()
 

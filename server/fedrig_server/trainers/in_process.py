@@ -45,6 +45,11 @@ class InProcessTrainers(Trainers[Update]):
             self._personal: federation.experiment.algorithm.personal,
         }
         self._stores = [store for store, is_used in kept.items() if is_used]
+        self._is_users_algorithm = federation.experiment.has_own_algorithm
+        # If no hook can depend on the device, one `LocalTask` serves all that train together.
+        self._are_tasks_alike = not (
+            self._is_users_algorithm or self._stores or federation.compressor or self._corruption.devices
+        )
         self._updates: dict[str, Update] = {}  # by task id; without their tensors, if those are spooled
         self._update_bytes = (1 + len(federation.algorithm.reply_vectors)) * federation.initial_model.nbytes
         self._spool = tensor_store.TensorStore[str](work_dir / "updates", 0)
@@ -99,35 +104,50 @@ class InProcessTrainers(Trainers[Update]):
         self, tasks: dict[int, Task], width: float, sent: Broadcast, screening: Screening, spools: bool
     ) -> None:
         """Trains tasks of one round and one width. The two inner functions run on the training threads."""
-        federation = self._federation.at_width(width)
-        layout, compressor = federation.layout, federation.compressor
+        compressor = self._federation.at_width(width).compressor
         training: dict[int, LocalTask] = {}
-        is_users = federation.experiment.has_own_algorithm  # no built-in hook reads its context
+        common: tuple[LocalTask, LocalProblem] | None = None
 
         def problem_of(job: Job) -> LocalProblem:
-            own = replace(sent, context=federation.context_of(tasks[job.device])) if is_users else sent
-            state, personal = self._states.committed(job.device), None
-            if isinstance(layout, SharedLayout):
-                personal = PersonalLayers(layout, self._personal.committed(job.device))
-            task = LocalTask(federation.algorithm, job, own, state, personal, self._corruption)
-            training[job.device] = task
-            return task.local_problem()
+            nonlocal common
+            if common:
+                training[job.device], problem = common
+                return problem
+            task = training[job.device] = self._local_task(tasks[job.device], width, sent)
+            problem = task.local_problem()
+            if self._are_tasks_alike:
+                common = task, problem
+            return problem
 
-        def deliver(job: Job, trained: Trained) -> None:
-            task_id, answer = tasks[job.device].id, training.pop(job.device).make_reply(trained, compressor)
-            if isinstance(answer, Fault):
-                screening.rejections[task_id] = self._screener.reject(answer)
-                return
-            reply, samples = answer.reply, federation.samples_used(job.device)
-            if compressor and answer.coded:
-                reply = compressor.decode(answer.coded, sent.model)
-            screening.note(task_id, update := self._screener.screen(Update(reply, samples, trained.loss_rms)))
-            if isinstance(update, Update):
-                self._states.propose(job, answer.pending)
-                self._personal.propose(job, answer.personal)
-                self._updates[task_id] = self._spooled(task_id, update) if spools else update
+        def deliver(jobs: list[Job], results: list[Trained]) -> None:
+            answered, updates = [], []
+            for job, trained in zip(jobs, results, strict=True):
+                task, answer = tasks[job.device], training.pop(job.device).make_reply(trained, compressor)
+                if isinstance(answer, Fault):
+                    screening.rejections[task.id] = self._screener.reject(answer)
+                    continue
+                reply, samples = answer.reply, self._federation.samples_used(job.device)
+                if compressor and answer.coded:
+                    reply = compressor.decode(answer.coded, sent.model)
+                answered.append((task, answer))
+                updates.append(Update(reply, samples, trained.loss_rms))
+            for (task, answer), update in zip(answered, self._screener.screen_together(updates), strict=True):
+                screening.note(task.id, update)
+                if isinstance(update, Update):
+                    self._states.propose(task.job, answer.pending)
+                    self._personal.propose(task.job, answer.personal)
+                    self._updates[task.id] = self._spooled(task.id, update) if spools else update
 
         self._trainers[width].train([task.job for task in tasks.values()], problem_of, deliver)
+
+    def _local_task(self, task: Task, width: float, sent: Broadcast) -> LocalTask:
+        federation, job = self._federation.at_width(width), task.job
+        if self._is_users_algorithm:  # no built-in hook reads its context
+            sent = replace(sent, context=federation.context_of(task))
+        state, personal = self._states.committed(job.device), None
+        if isinstance(federation.layout, SharedLayout):
+            personal = PersonalLayers(federation.layout, self._personal.committed(job.device))
+        return LocalTask(federation.algorithm, job, sent, state, personal, self._corruption)
 
     def _spooled(self, task_id: str, update: Update) -> Update:
         reply = update.reply
