@@ -7,18 +7,20 @@ With FEDRIG_LANES=namespaces, network namespaces take their place.
 
 For a curve, all of 400 unequal devices train on up to 50 samples, in five rounds with one seed, and none goes
 offline. The models are Synthetic's and the FEMNIST CNN. The formula's curve uses FLASH's 19 links, and `far`
-has their median rates. For a point, eight containers run up to three rounds under twice the critical
-deadline. It all takes about 25 minutes.
+has their median rates. Each network is also set beside the formula at that network's own mean rates, so that
+a slower link does not count as the formula's error. For a point, eight containers run up to three rounds
+under twice the critical deadline. It all takes about 25 minutes.
 """
 
 import math
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, ScalarFormatter
 
@@ -29,16 +31,19 @@ from fedrig.deadline.finding import find_deadline
 from fedrig.deadline.loading import load_for_search
 from fedrig.deadline.trials import Trials
 from fedrig.exports.style import look, save_figure, styled
+from fedrig_core.devices.profiles import load_profiles
+from fedrig_core.links.catalog import load_rate_trace
+from fedrig_core.links.rates import BYTES_PER_MEGABIT
 from fedrig_core.record.events import TaskEnded
 from fedrig_core.record.log import read_events
 from fedrig_core.record.summary import Summary
 
-FORMULA, FAR = "the papers' formula", "a far and lossy link"
+FORMULA, LTE, FAR = "the papers' formula", "an LTE trace", "a far and lossy link"
 SMALL, LARGE = "A small model (2.4 kB)", "A large model (26 MB)"
 UPDATE_FRACTION = 0.8
 NETWORKS = {
     FORMULA: (),
-    "an LTE trace": ("population.links=lte",),
+    LTE: ("population.links=lte",),
     "a shared access point": ("bottlenecks.wifi={ devices = 8, downlink_mbps = 20, uplink_mbps = 20 }",),
     FAR: ("population.links=far",),
 }
@@ -61,12 +66,37 @@ class Curve:
         return 1 - self.trials.under(deadline_s).on_time_share
 
 
-def find_curve(model: str, network: str) -> Curve:
-    preset, *settings = *MODELS[model], *COMMON, *NETWORKS[network], *SIMULATED
+def find_curve(model: str, network_settings: Sequence[str]) -> Curve:
+    preset, *settings = *MODELS[model], *COMMON, *network_settings, *SIMULATED
     finding = find_deadline(
         load_for_search(preset, settings), seeds=1, on_trial=lambda seed, deadline_s: None
     )
     return Curve(finding.critical.deadline_s, Trials(finding.experiment))
+
+
+def formula_settings(scratch: Path) -> dict[str, Sequence[str]]:
+    """Returns each network as the formula sees it: with its devices' mean rates, and nothing else."""
+    lte = {
+        f"{way}_mbps": float(load_rate_trace("lte", way, seed=1).mean_bytes_per_s) / BYTES_PER_MEGABIT
+        for way in ("downlink", "uplink")
+    }
+    far = load_profiles([]).links["far"].model_dump(include=set(lte))
+    profile = scratch / "formula.toml"
+    profile.write_text(tomli_w.dumps({"links": {"steady-lte": lte, "near": far}}), encoding="utf-8")
+    own = {LTE: "population.links=steady-lte", FAR: "population.links=near"}
+    return dict.fromkeys(NETWORKS, ()) | {
+        network: (f"population.profiles={profile}", links) for network, links in own.items()
+    }
+
+
+def beside_formula(curves: dict[tuple[str, str], Curve], scratch: Path) -> Iterator[Check]:
+    settings = formula_settings(scratch)
+    for (model, network), curve in curves.items():
+        formula_s = find_curve(model, settings[network]).critical_s
+        yield Check(
+            f"{model}, {network}: critical deadline; the formula's at these rates; lost at that",
+            f"{curve.critical_s:g} s; {formula_s:g} s; {curve.lost_share(formula_s):.0%}",
+        )
 
 
 def plot(curves: dict[tuple[str, str], Curve], out: Path) -> None:
@@ -130,17 +160,11 @@ def confirm(model: str, network: str, critical_s: float, formula_s: float, scrat
 
 
 def main(out: Path | None = None) -> None:
-    curves = {(model, network): find_curve(model, network) for model in MODELS for network in NETWORKS}
-    checks = [
-        Check(
-            f"{model}, {network}: critical deadline; lost at the formula's",
-            f"{curve.critical_s:g} s; {curve.lost_share(curves[model, FORMULA].critical_s):.0%}",
-        )
-        for (model, network), curve in curves.items()
-    ]
+    curves = {(model, name): find_curve(model, NETWORKS[name]) for model in MODELS for name in NETWORKS}
     if out:
         plot(curves, out)
     with tempfile.TemporaryDirectory() as scratch:
+        checks = list(beside_formula(curves, Path(scratch)))
         for (model, network), curve in curves.items():
             formula_s = curves[model, FORMULA].critical_s
             checks += confirm(model, network, curve.critical_s, formula_s, Path(scratch))
