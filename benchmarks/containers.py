@@ -45,10 +45,21 @@ def summary_of(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "summary.json").read_bytes())
 
 
+def _bytes_in_proc(pid: int, file: str, *fields: str) -> list[int]:
+    """Reads the fields at one moment. Raises OSError or IndexError if the process has ended."""
+    text = Path(f"/proc/{pid}/{file}").read_text(encoding="utf-8")
+    return [1024 * int(text.split(f"\n{field}:")[1].split()[0]) for field in fields]
+
+
 def peak_rss_bytes(pid: int) -> int:
-    """Raises OSError or IndexError if the process has ended."""
-    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
-    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+    return _bytes_in_proc(pid, "status", "VmHWM")[0]
+
+
+def peak_pss_bytes(pid: int) -> int:
+    """Returns the kernel's own peak RSS, less what the process now shares with others."""
+    # psutil reads these two apart, so memory that is freed in between would count twice.
+    rss, pss = _bytes_in_proc(pid, "smaps_rollup", "Rss", "Pss")
+    return peak_rss_bytes(pid) - (rss - pss)
 
 
 def run_on_containers(
@@ -67,7 +78,7 @@ def run_on_containers(
 
 
 class _PeakMemory:
-    """Peak PSS: the kernel's own peak RSS, less what the process shares with others.
+    """Keeps the highest peak PSS of the server, and of any worker.
 
     It needs a Linux host, and the right to look at the containers' processes.
     """
@@ -83,8 +94,6 @@ class _PeakMemory:
         for process in psutil.process_iter(["cmdline", "name"]):
             command = process.info["cmdline"] or []
             if command[:4] == ["python", "-P", "-m", "fedrig"] and command[4] in self.peak_bytes:
-                with suppress(psutil.NoSuchProcess, FileNotFoundError, IndexError):
-                    peak_rss = peak_rss_bytes(process.pid)
-                    now = process.memory_full_info()
-                    peak = peak_rss - (now.rss - now.pss)
+                with suppress(ProcessLookupError, FileNotFoundError, IndexError):
+                    peak = peak_pss_bytes(process.pid)
                     self.peak_bytes[command[4]] = max(self.peak_bytes[command[4]], peak)
