@@ -5,10 +5,6 @@ The times are stored in tcp_fit.csv. To fit to those without measuring: python -
 The fit gives the least mean error. Its settings cover 15 kB to 30 MB, 1 to 140 Mbit/s, round trips of 15 to
 350 ms and up to 4% loss, on constant links of one device each. The stored transfers ran between network
 namespaces, with the containers' qdiscs, delay line and TCP settings.
-
-On those settings, the error of the median time is as follows, at the median and the 90th percentile. CUBIC
-has 0.33% and 2.3% without loss, and 0.85% and 10% with it. BBR has 1.7% and 5.0%, and 2.5% and 11%. The drawn
-times spread less than the measured ones: 20% against 21% under CUBIC, and 4.3% against 6.3% under BBR.
 """
 
 import csv
