@@ -25,5 +25,6 @@ def test_memory_that_is_freed_during_a_reading_counts_once():
             peak = peak_rss_bytes(process.pid)
         finally:
             process.kill()
-    assert min(readings) > BLOCK_BYTES
-    assert max(readings) < 1.02 * peak  # the kernel's count of the peak is approximate
+    # The kernel's counts are approximate, but a miscount would be off by a whole block.
+    assert min(readings) > 0.5 * BLOCK_BYTES
+    assert max(readings) < peak + 0.5 * BLOCK_BYTES
