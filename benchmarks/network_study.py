@@ -75,7 +75,7 @@ def find_curve(model: str, network_settings: Sequence[str]) -> Curve:
 
 
 def formula_settings(scratch: Path) -> dict[str, Sequence[str]]:
-    """Returns each network as the formula sees it: with its devices' mean rates, and nothing else."""
+    """Returns settings with only the mean rates, for each network that does not use the default links."""
     lte = {
         f"{way}_mbps": float(load_rate_trace("lte", way, seed=1).mean_bytes_per_s) / BYTES_PER_MEGABIT
         for way in ("downlink", "uplink")
@@ -83,16 +83,15 @@ def formula_settings(scratch: Path) -> dict[str, Sequence[str]]:
     far = load_profiles([]).links["far"].model_dump(include=set(lte))
     profile = scratch / "formula.toml"
     profile.write_text(tomli_w.dumps({"links": {"steady-lte": lte, "near": far}}), encoding="utf-8")
-    own = {LTE: "population.links=steady-lte", FAR: "population.links=near"}
-    return dict.fromkeys(NETWORKS, ()) | {
-        network: (f"population.profiles={profile}", links) for network, links in own.items()
-    }
+    profiles = f"population.profiles={profile}"
+    return {LTE: (profiles, "population.links=steady-lte"), FAR: (profiles, "population.links=near")}
 
 
 def beside_formula(curves: dict[tuple[str, str], Curve], scratch: Path) -> Iterator[Check]:
     settings = formula_settings(scratch)
     for (model, network), curve in curves.items():
-        formula_s = find_curve(model, settings[network]).critical_s
+        formula = find_curve(model, settings[network]) if network in settings else curves[model, FORMULA]
+        formula_s = formula.critical_s
         yield Check(
             f"{model}, {network}: critical deadline; the formula's at these rates; lost at that",
             f"{curve.critical_s:g} s; {formula_s:g} s; {curve.lost_share(formula_s):.0%}",
