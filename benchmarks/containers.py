@@ -57,7 +57,7 @@ def peak_rss_bytes(pid: int) -> int:
 
 def peak_pss_bytes(pid: int) -> int:
     """Returns the kernel's own peak RSS, less what the process now shares with others."""
-    # psutil reads these two apart, so memory that is freed in between would count twice.
+    # psutil reads RSS and PSS at different moments, so memory freed in between would count twice.
     rss, pss = _bytes_in_proc(pid, "smaps_rollup", "Rss", "Pss")
     return peak_rss_bytes(pid) - (rss - pss)
 

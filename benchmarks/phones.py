@@ -5,9 +5,9 @@ python -m benchmarks.phones flash_availability_30min.npy [docs/images/phones.png
 The real sample has 723 of FLASH's phones, every 30 minutes for five days. The recipe is sampled in the same
 way, for seeds 1 to 20.
 
-That sampling shows nothing shorter than 30 minutes. So tests/traces/test_generator.py holds the recipe's
-short and long sessions between those of two finer traces: the charging log of FLASH's predecessor, and a
-smartphone trace of 2014.
+That sampling shows nothing shorter than 30 minutes. So tests/traces/test_generator.py checks that the
+recipe's shares of short and long sessions lie between those of two finer traces: the charging log of FLASH's
+predecessor, and a smartphone trace of 2014.
 """
 
 import sys
